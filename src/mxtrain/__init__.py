@@ -1,0 +1,1 @@
+"""A SageMaker training container for Apache MXNet."""

@@ -1,0 +1,1 @@
+"""Built-in algorithms: each makes a graph and stages for the loop."""

@@ -1,0 +1,1 @@
+"""One supervisor per host: its processes, its peers, and local clusters."""

@@ -1,0 +1,1 @@
+"""From channels to batches: readers, order and sharding, augmentation, feed."""

@@ -1,0 +1,53 @@
+"""What the data folder offers to an algorithm."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from mxtrain.job.model_input import ModelInput, Normalization
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One host's share of a step. Every batch has `Data.rows` rows, so graphs keep one shape."""
+
+    data: NDArray[Any]
+    """(rows, *ModelInput.shape), C-contiguous, and the receiver's to keep."""
+    labels: NDArray[Any]
+    """(rows,) int64 class indices or, for multi-label data, (rows, classes) float32 of 0 and 1."""
+    real: NDArray[Any]
+    """(rows,) bool. Other rows are padding: true images, to keep BatchNorm sane, but unweighted."""
+    indices: NDArray[Any]
+    """(rows,) int64: each row's place in its data set."""
+    global_count: int
+    """The samples of this step on all hosts: what the summed gradient is divided by."""
+
+
+class Data(Protocol):
+    """A job's samples as one host sees them. All hosts agree on every attribute."""
+
+    input: ModelInput
+    classes: tuple[str, ...]
+    class_counts: tuple[int, ...]
+    """Training samples of each class, on all hosts."""
+    normalization: Normalization
+    """The training data's mean and deviation; the same for any number of hosts."""
+    train_samples: int
+    validation_samples: int
+    """0 when the job has no validation data."""
+    global_batch: int
+    rows: int
+    steps_per_epoch: int
+    fingerprint: Mapping[str, Any]
+    """JSON facts under readable keys that tell this training set from another, for resuming."""
+
+    def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
+        """The batches of steps `start` to `stop - 1`, each a pure function of seed and step."""
+
+    def validation_batches(self) -> Generator[Batch, None, None]:
+        """This host's share. Over all hosts, each sample is `real` exactly once."""
+
+    def close(self) -> None:
+        """Stop threads, release files, and write the list of skipped samples."""

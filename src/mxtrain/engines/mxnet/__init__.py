@@ -1,0 +1,1 @@
+"""The engine that runs graphs on MXNet's own executor."""

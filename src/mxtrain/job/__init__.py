@@ -1,0 +1,1 @@
+"""What a job is: its folders, channels, hosts, hyperparameters, errors and log lines."""

@@ -1,0 +1,75 @@
+"""Reads a job from its /opt/ml tree. Each config file is optional."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mxtrain.job.channels import Channels
+from mxtrain.job.errors import UserError, excerpt
+from mxtrain.job.files import read_json
+from mxtrain.job.hyperparameters import parse_hyperparameters
+from mxtrain.job.paths import Paths
+from mxtrain.job.settings import Settings
+
+
+@dataclass(frozen=True)
+class Hosts:
+    names: tuple[str, ...] = ("algo-1",)
+    """Sorted as text, so that every host sees one order whatever its own file says."""
+    current: str = "algo-1"
+
+    @property
+    def rank(self) -> int:
+        return self.names.index(self.current)
+
+    @property
+    def leader(self) -> str:
+        return self.names[0]
+
+
+@dataclass(frozen=True)
+class Job:
+    paths: Paths
+    hosts: Hosts
+    channels: Channels
+    settings: Settings
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.paths.root / (self.settings.checkpoint_dir or self.paths.checkpoints)
+
+
+def read_job(paths: Paths) -> Job:
+    hosts = read_hosts(paths)
+    settings = parse_hyperparameters(_read_object(paths.config / "hyperparameters.json"))
+    file = paths.config / "inputdataconfig.json"
+    declared = _read_object(file)
+    for name, entry in declared.items():
+        if not isinstance(entry, dict):
+            raise UserError(f"{file}: channel {excerpt(name)} must be an object, such as {{}}.")
+    return Job(paths, hosts, Channels.find(paths.channels, declared), settings)
+
+
+def read_hosts(paths: Paths) -> Hosts:
+    file = paths.config / "resourceconfig.json"
+    config = _read_object(file)
+    names = config.get("hosts") or [config.get("current_host") or Hosts.current]
+    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+        raise UserError(f'{file}: "hosts" must be a list of names, not {excerpt(names)}.')
+    if len(set(names)) < len(names):
+        raise UserError(f'{file}: "hosts" names a host twice. List each host once.')
+    current = config.get("current_host") or (names[0] if len(names) == 1 else None)
+    if current not in names:
+        raise UserError(
+            f'{file}: "current_host" is {excerpt(current)}; set it to one of {excerpt(names)}.'
+        )
+    return Hosts(tuple(sorted(names)), str(current))
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    content = read_json(file)
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold one JSON object, in braces.")
+    return content

@@ -1,0 +1,25 @@
+"""Errors that are written for the person who runs the job."""
+
+
+class JobError(Exception):
+    """A failure whose message says what went wrong and what to do; shown with no traceback."""
+
+
+class UserError(JobError):
+    """The job's own hyperparameters, data or files are at fault, so a retry cannot help."""
+
+
+class PeerLost(JobError):
+    """Another process of the job went away. This is an effect; the cause is reported elsewhere."""
+
+
+def excerpt(value: object, limit: int = 60) -> str:
+    """Quote a user's value, short enough to leave room for the remedy in a failure file."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def some_of(names: list[str], limit: int = 8) -> str:
+    """Join the first few names and count the rest."""
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

@@ -1,0 +1,78 @@
+"""Reading small JSON files as people save them, and writing files whole or not at all."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mxtrain.job.errors import JobError, UserError
+
+# SageMaker's checkpoint agent does not upload files with this suffix.
+PARTIAL_SUFFIX = ".sagemaker-ignore"
+MAX_JSON_BYTES = 32 << 20
+
+
+def read_json(path: Path) -> Any:
+    """Parse a JSON file in UTF-8, -16 or -32, with or without a byte order mark."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_JSON_BYTES + 1)
+        if len(content) > MAX_JSON_BYTES:
+            raise UserError(f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB for JSON.")
+        return json.loads(content)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, "
+            f"column {error.colno}. Correct the file."
+        ) from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be read as JSON.") from None
+    except ValueError:
+        raise UserError(f"{path} is not JSON text. Save it as UTF-8.") from None
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name; what is written there replaces `path` once it is safely on disk."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        _flush(partial)
+        partial.replace(path)
+        # Some network file systems cannot flush a folder.
+        with contextlib.suppress(OSError):
+            _flush(path.parent)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def cannot_write(path: Path, error: OSError) -> JobError:
+    return UserError(
+        f"Cannot write {path}: {error.strerror}. Make that folder writable and give it room "
+        "(volume_size on SageMaker)."
+    )
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

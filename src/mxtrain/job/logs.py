@@ -1,0 +1,38 @@
+"""Log lines: plain text on standard output, each with its host."""
+
+import logging
+import sys
+from pathlib import Path
+
+from mxtrain.job.files import cannot_write
+
+log = logging.getLogger("mxtrain")
+
+
+class _HostFormatter(logging.Formatter):
+    def __init__(self, host: str) -> None:
+        super().__init__()
+        self._host = host
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname}: "
+        prefix = f"[{self.formatTime(record, '%H:%M:%S')} {self._host}] {level}"
+        # Log services split on newlines, so every line needs the prefix.
+        return "\n".join(prefix + line for line in super().format(record).splitlines())
+
+
+def start_logging(host: str, file: Path | None = None) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+    if file:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            handlers.append(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))
+        except OSError as error:
+            raise cannot_write(file, error) from None
+    for handler in handlers:
+        handler.setFormatter(_HostFormatter(host))
+    for old in log.handlers:
+        old.close()
+    log.handlers = handlers
+    log.setLevel(logging.INFO)
+    log.propagate = False

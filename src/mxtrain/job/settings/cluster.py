@@ -1,0 +1,41 @@
+"""Hyperparameters of devices and hosts."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import NonNegativeInt
+
+from mxtrain.job.settings.declare import Group, setting
+
+KvStore = Literal["local", "device", "dist_sync", "dist_device_sync"]
+
+
+class ClusterSettings(Group):
+    engine: Literal["auto", "mxnet"] = setting("auto", "What runs the graph.")
+    gpus: tuple[NonNegativeInt, ...] | None = setting(
+        None, "The indices of the GPUs to use, such as `0,2`. Default: all.", "gpu_ids"
+    )
+    num_gpus: int | None = setting(
+        None, "Uses the first so many GPUs; 0 trains on the CPU on purpose.", ge=0
+    )
+    cpu_contexts: int = setting(
+        1, "Splits each batch over this many CPU contexts, as over GPUs.", gt=0, le=64
+    )
+    precision_dtype: Literal["float32", "float16"] = setting(
+        "float32", "`float16` needs GPUs, and keeps float32 master weights.", "dtype", "precision"
+    )
+    kv_store: KvStore | None = setting(
+        None, "How gradients are summed. Default: chosen from hosts and GPUs.", "kvstore"
+    )
+    startup_timeout: float = setting(
+        900.0, "Seconds to wait for the other hosts and their DNS names.", gt=0
+    )
+    heartbeat_timeout: float = setting(
+        30.0, "Seconds of silence after which a host counts as lost.", ge=1
+    )
+
+    def conflicts(self) -> Iterator[str]:
+        if self.gpus and self.num_gpus is not None:
+            yield "gpus and num_gpus are both set; keep one."
+        if self.gpus and len(set(self.gpus)) < len(self.gpus):
+            yield "gpus names a GPU twice; list each once."

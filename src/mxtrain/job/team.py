@@ -1,0 +1,35 @@
+"""How the workers of a job agree with each other."""
+
+from typing import Any, Protocol
+
+
+class Team(Protocol):
+    """The job's workers, one per host. Every worker must make the same calls in the same order."""
+
+    @property
+    def rank(self) -> int:
+        """This host's place in the sorted host list. Rank 0 leads and writes."""
+
+    @property
+    def hosts(self) -> tuple[str, ...]: ...
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every host's JSON value, by rank, on every host."""
+
+    def share(self, content: bytes) -> bytes:
+        """The leader's bytes, on every host."""
+
+
+class Solo:
+    """The team of a one-host job."""
+
+    rank = 0
+
+    def __init__(self, host: str = "algo-1") -> None:
+        self.hosts = (host,)
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def share(self, content: bytes) -> bytes:
+        return content

@@ -1,0 +1,1 @@
+"""Networks as MXNet symbols, and the weights they start from."""

@@ -1,0 +1,1 @@
+"""The machine and the MXNet library on it."""
