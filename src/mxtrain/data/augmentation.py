@@ -1,0 +1,99 @@
+"""What augmentation a job asks for, its random numbers, and the part done on whole batches."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from mxtrain.data.order import AUGMENT, random_stream
+from mxtrain.job.errors import UserError
+from mxtrain.job.model_input import ModelInput
+from mxtrain.job.settings.data import DataSettings
+
+_CROP = {"random_crop": True, "random_flip": True}
+_COLOUR = {"hue_shift": 36, "saturation_shift": 50, "lightness_shift": 50}
+_AFFINE = {"max_rotation": 10.0, "max_shear": 0.1, "max_stretch": 0.25}
+_PRESETS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "crop": _CROP,
+    "crop_color": _CROP | _COLOUR,
+    "crop_color_transform": _CROP | _COLOUR | _AFFINE,
+}
+
+
+class Draw(enum.IntEnum):
+    """Each choice has a random number of its own, so turning one on leaves the others alone."""
+
+    TOP, LEFT, FLIP, AREA, RATIO, ROTATION, SHEAR, STRETCH, SCALE = range(9)
+    BRIGHTNESS, CONTRAST, SATURATION, HUE_SHIFT, SATURATION_SHIFT, LIGHTNESS_SHIFT = range(9, 15)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    settings: DataSettings
+    """With the preset's values filled in."""
+    padding: int
+
+    @classmethod
+    def of(cls, settings: DataSettings, model_input: ModelInput) -> "Augmentation | None":
+        preset = _PRESETS[settings.augmentation_type]
+        settings = settings.model_copy(
+            update={name: value for name, value in preset.items() if not settings.given(name)}
+        )
+        side = min(model_input.shape[-2:])
+        padding = settings.crop_padding
+        if padding is None:
+            padding = 0 if (model_input.resize or 0) > side else max(1, round(side / 8))
+        crops = settings.random_crop and not settings.random_resized_crop
+        found = cls(settings, padding if crops else 0)
+        if not (crops or settings.random_flip or not found.fits_batches):
+            return None
+        if not model_input.is_image:
+            raise UserError(
+                "Augmentation needs images, but the data is rows of features. Turn it off or, if "
+                "the rows are pixels, set image_shape."
+            )
+        if found.recolours and (model_input.dtype != "uint8" or model_input.shape[0] not in (1, 3)):
+            raise UserError(
+                "Colour augmentation needs grey or RGB pixels as whole numbers from 0 to 255. "
+                "Save the images that way, or turn it off."
+            )
+        return found
+
+    @property
+    def warps(self) -> bool:
+        s = self.settings
+        return any((s.max_rotation, s.max_shear, s.max_stretch, s.min_scale != 1, s.max_scale != 1))
+
+    @property
+    def recolours(self) -> bool:
+        s = self.settings
+        shifts = s.hue_shift, s.saturation_shift, s.lightness_shift
+        return any((s.brightness, s.contrast, s.saturation, *shifts))
+
+    @property
+    def fits_batches(self) -> bool:
+        """Whether `shift_and_flip` does all of it."""
+        return not (self.warps or self.recolours or self.settings.random_resized_crop)
+
+    def draws(self, step: int, first_place: int, rows: int) -> NDArray[Any]:
+        """A row of numbers in [0, 1) for each of these places in the step's global batch."""
+        stream = random_stream(self.settings.seed, AUGMENT, step)
+        return stream.random((first_place + rows, len(Draw)))[first_place:]
+
+    def shift_and_flip(self, images: NDArray[Any], draws: NDArray[Any]) -> NDArray[Any]:
+        """Augment an NCHW batch of the input's own size, which may be changed in place."""
+        if pad := self.padding:
+            count, channels, height, width = images.shape
+            padded = np.zeros((count, channels, height + 2 * pad, width + 2 * pad), images.dtype)
+            padded[:, :, pad:-pad, pad:-pad] = images
+            top, left = (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * pad + 1)).astype(np.intp).T
+            windows = sliding_window_view(padded, (height, width), axis=(2, 3))
+            images = np.ascontiguousarray(windows[np.arange(count), :, top, left])
+        if self.settings.random_flip:
+            flipped = draws[:, Draw.FLIP] < 0.5
+            images[flipped] = images[flipped][..., ::-1]
+        return images

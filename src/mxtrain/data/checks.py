@@ -1,0 +1,163 @@
+"""Looks the data over before training: damaged samples, its statistics and its identity."""
+
+import contextlib
+import hashlib
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.feed import Workers
+from mxtrain.data.loader import Loader
+from mxtrain.data.samples import BadSample, EncodedImages, Samples
+from mxtrain.data.shapes import chunks
+from mxtrain.data.skipped import Skipped
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.logs import log
+from mxtrain.job.model_input import ModelInput, Normalization
+from mxtrain.job.team import Team
+
+_HASHED_IMAGES = 64
+_HASHED_ROWS = 1024
+_MEASURED_VALUES = 1 << 23
+_CHECKED_AT_ONCE = 4096
+
+
+def without_damaged(samples: Samples, skipped: Skipped, workers: Workers, sharers: Team) -> Samples:
+    """`sharers` are the hosts that hold these same samples; each decodes a part of them."""
+    content = samples.content
+    if isinstance(content, np.ndarray):
+        problems = dict.fromkeys(
+            _not_finite(content), "it holds NaN, infinity or too large a number"
+        )
+    elif skipped.allowed:  # else the first damaged image ends the job whenever it is met
+        log.info("Checking %d images, because max_bad_samples is set.", len(samples))
+        own = samples.positions[sharers.rank :: len(sharers.hosts)]
+        found = sharers.gather(_undecodable(content, own, skipped.allowed, workers))
+        problems = dict(sorted(map(tuple, itertools.chain(*found))))
+    else:
+        return samples
+    bad = np.isin(samples.positions, list(problems))
+    for position in samples.positions[bad].tolist():
+        skipped.add(samples.where(position), problems[position])
+    return samples.select(~bad)
+
+
+def _not_finite(array: NDArray[Any]) -> list[int]:
+    if array.dtype.kind != "f":
+        return []
+    found = []
+    for rows in chunks(array):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(array[rows].astype(np.float32, copy=False))
+        found += (
+            np.flatnonzero(~finite.reshape(len(finite), -1).all(axis=1)) + rows.start
+        ).tolist()
+    return found
+
+
+def _undecodable(
+    images: EncodedImages, positions: NDArray[Any], allowed: int, workers: Workers
+) -> list[tuple[int, str]]:
+    from mxtrain.data.decoding import decode
+
+    def check(some: NDArray[Any]) -> list[tuple[int, str]]:
+        problems = []
+        for position in some.tolist():
+            try:
+                decode(images.read(position), 1, lambda height, width: 8)
+            except BadSample as problem:
+                problems.append((position, str(problem)))
+        return problems
+
+    found: list[tuple[int, str]] = []
+    for first in range(0, len(positions), _CHECKED_AT_ONCE):
+        some = positions[first : first + _CHECKED_AT_ONCE]
+        found.extend(
+            itertools.chain(*workers.map(check, (some[s] for s in workers.slices(len(some)))))
+        )
+        if len(found) > allowed:
+            break
+    return found[: allowed + 1]
+
+
+def identity(samples: Samples, labels: NDArray[Any]) -> dict[str, Any]:
+    """Facts that do not depend on paths or times. Only a spread of the content is read."""
+    content, digest = samples.content, hashlib.sha256()
+    if isinstance(content, np.ndarray):
+        count = min(_HASHED_ROWS, _MEASURED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
+        with np.errstate(over="ignore"):
+            digest.update(content[samples.spread(count)].astype(np.float32).tobytes())
+    else:
+        for position in samples.spread(_HASHED_IMAGES).tolist():
+            with contextlib.suppress(BadSample):  # whoever decodes it will say so
+                digest.update(content.read(position))
+    return {
+        "samples": len(samples),
+        "labels": hashlib.sha256(labels[samples.positions].tobytes()).hexdigest()[:16],
+        "content": digest.hexdigest()[:16],
+    }
+
+
+def require_same(samples: Samples, channel: str, sharers: Team) -> None:
+    if len(sharers.hosts) == 1:
+        return
+    facts = identity(samples, samples.labels.values)
+    facts["classes"] = hashlib.sha256(ascii(samples.labels.names).encode()).hexdigest()[:16]
+    leader, *_ = hosts = sharers.gather(facts)
+    differing = [
+        f"{host} ({theirs['samples']} samples)"
+        if theirs["samples"] != leader["samples"]
+        else f"{host} (other {', '.join(key for key in leader if theirs[key] != leader[key])})"
+        for host, theirs in zip(sharers.hosts, hosts, strict=True)
+        if theirs != leader
+    ]
+    if differing:
+        raise UserError(
+            f"The {channel} data on {some_of(differing)} is not that on {sharers.hosts[0]} "
+            f"({leader['samples']} samples). Give every host the same files, or set the channel's "
+            "distribution to ShardedByS3Key."
+        )
+
+
+def measure(
+    samples: Samples, model_input: ModelInput, workers: Workers, team: Team, sharded: bool
+) -> Normalization:
+    """The mean and deviation of every row of features, or of a spread of the images."""
+    own = None
+    if len(samples) and (sharded or team.rank == 0):
+        own = [len(samples), *(m.tolist() for m in _moments(samples, model_input, workers))]
+    counts, means, variances = zip(*filter(None, team.gather(own)), strict=True)
+    mean, variance = _pool(counts, means, variances)
+    deviation = np.sqrt(variance)
+    deviation[deviation <= 1e-7 * np.abs(mean)] = 1  # a constant must not be divided by 0
+    return Normalization(tuple(mean.tolist()), tuple(deviation.tolist()))
+
+
+def _moments(
+    samples: Samples, model_input: ModelInput, workers: Workers
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    size, positions = math.prod(model_input.shape), samples.positions
+    if model_input.is_image:
+        most = 8192 if isinstance(samples.content, np.ndarray) else 1024
+        positions = samples.spread(min(most, max(32, _MEASURED_VALUES // size)))
+    loader = Loader(samples, model_input, training=True)
+    axes = (0, 2, 3) if model_input.is_image else (0,)
+
+    def of(some: NDArray[Any]) -> tuple[int, NDArray[Any], NDArray[Any]]:
+        values = loader.take(some).astype(np.float64)
+        return len(some), values.mean(axis=axes), values.var(axis=axes)
+
+    # The parts do not depend on the thread count, so neither does the rounding.
+    rows = max(1, (1 << 18) // size)
+    parts = (positions[first : first + rows] for first in range(0, len(positions), rows))
+    results = workers.map(of, parts) if loader.needs_threads else map(of, parts)
+    return _pool(*zip(*results, strict=True))
+
+
+def _pool(counts: Any, means: Any, variances: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    mean = np.average(means, axis=0, weights=counts)
+    spread = np.array(variances) + (np.array(means) - mean) ** 2
+    return mean, np.average(spread, axis=0, weights=counts)

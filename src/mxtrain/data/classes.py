@@ -1,0 +1,134 @@
+"""Turns labels as they were written into the classes of the job, the same on every host."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.samples import ABSENT, Labels, Samples
+from mxtrain.data.skipped import Skipped
+from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.job.settings.data import MAX_CLASSES, DataSettings
+from mxtrain.job.team import Team
+
+_MAX_MULTI_LABEL_CELLS = 1 << 32
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    multi_label: bool
+    label_format: str | None
+    """`multi-hot` or `class-id` where the channel's content type says so."""
+
+    @classmethod
+    def find(
+        cls, train: Samples, settings: DataSettings, label_format: str | None, team: Team
+    ) -> "Classes":
+        """Numbers stand for themselves. Names are sorted as text, as im2rec and Gluon sort them."""
+        labels, values = train.labels, train.labels.values[train.positions]
+        names, count = [], 0
+        if labels.names is not None:
+            names = [labels.names[int(code)] for code in np.unique(values[values != ABSENT])]
+            if len(names) > MAX_CLASSES:
+                raise UserError(
+                    f"{train.where(int(train.positions[0]))} and the samples after it have over "
+                    f"{MAX_CLASSES:,} different labels, the limit. Check label_column."
+                )
+        elif _is_hot(labels, values, label_format):
+            count = int(np.bincount((values != ABSENT).sum(axis=1)).argmax())
+        else:
+            count = int(values[_is_index(values, MAX_CLASSES)].max(initial=-1)) + 1
+        hosts = team.gather([names, count])
+        names = sorted({name for theirs, _ in hosts for name in theirs})
+        wanted = settings.num_classes
+        if not names:
+            names = [str(n) for n in range(wanted or max(count for _, count in hosts))]
+        elif wanted and wanted != len(names):
+            raise UserError(
+                f"num_classes={wanted}, but the training data has {len(names)} classes: "
+                f"{some_of(names)}. Correct num_classes or leave it out."
+            )
+        return cls(tuple(names), settings.multi_label, label_format)
+
+    def assign(self, samples: Samples, skipped: Skipped) -> tuple[Samples, NDArray[Any]]:
+        """The samples whose labels are good, and by position a class index or a row of flags."""
+        labels, values, count = samples.labels, samples.labels.values, len(self.names)
+        if self.multi_label and len(values) * count > _MAX_MULTI_LABEL_CELLS:
+            raise UserError(
+                f"{len(values):,} samples of {count:,} classes are over the multi_label limit of "
+                f"{_MAX_MULTI_LABEL_CELLS:,} flags. Use fewer classes, or shard the channel."
+            )
+        present = values != ABSENT
+        hot = _is_hot(labels, values[samples.positions], self.label_format)
+        if hot:
+            good = (_is_index(values, 2) == present).all(axis=1) & (present.sum(axis=1) == count)
+            chosen = values == 1
+            indices = np.broadcast_to(np.arange(values.shape[1]), values.shape)
+        else:
+            indices = values if labels.names is None else self._places(labels.names, values)
+            chosen = _is_index(indices, count)
+            good = (chosen == present).all(axis=1)
+        if not self.multi_label:
+            good &= chosen.sum(axis=1) == 1
+        good = good[samples.positions]
+        for position in samples.positions[~good].tolist():
+            skipped.add(samples.where(position), self._problem(labels, position, hot))
+
+        rows, columns = np.nonzero(chosen & (indices < count))
+        found = indices[rows, columns].astype(np.int64)
+        targets: NDArray[Any]
+        if self.multi_label:
+            targets = np.zeros((len(values), count), np.uint8)
+            targets[rows, found] = 1
+        else:
+            targets = np.zeros(len(values), np.int64)
+            targets[rows] = found
+        return samples.select(good), targets
+
+    def counts(self, targets: NDArray[Any]) -> list[int]:
+        if self.multi_label:
+            return targets.sum(axis=0, dtype=np.int64).tolist()
+        return np.bincount(targets, minlength=len(self.names)).tolist()
+
+    def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
+        place = {name: index for index, name in enumerate(self.names)}
+        table = np.array([*(place.get(name, -1) for name in names), -1])
+        return table[np.where(codes == ABSENT, -1, codes).astype(np.int64)]
+
+    def _problem(self, labels: Labels, position: int, hot: bool) -> str:
+        row = labels.values[position]
+        row, count = row[row != ABSENT], len(self.names)
+        shown = some_of([f"{value:.10g}" for value in row])
+        if hot and (len(row) != count or not _is_index(row, 2).all()):
+            return f"its labels ({shown}) should be {count} flags of 0 or 1, one for each class"
+        if labels.names is not None:
+            for name in (labels.names[int(code)] for code in row):
+                if name not in self.names:
+                    known = some_of(list(self.names))
+                    return f"its class {excerpt(name)} is not in the training data ({known})"
+        elif not hot and not _is_index(row, count).all():
+            wrong = row[~_is_index(row, count)][0]
+            if count < 2:
+                return f"its label {wrong:.10g} is not a whole number from 0 to {MAX_CLASSES - 1}"
+            return (
+                f"its label {wrong:.10g} is not a whole number from 0 to {count - 1} "
+                f"(the job has {count} classes; see num_classes)"
+            )
+        given = int((row == 1).sum()) if hot else len(row)
+        return f"it has {given} labels, which needs multi_label=true"
+
+
+def _is_index(values: NDArray[Any], count: int) -> NDArray[Any]:
+    return (values >= 0) & (values < count) & (values == np.floor(values))
+
+
+def _is_hot(labels: Labels, values: NDArray[Any], label_format: str | None) -> bool:
+    """Whether rows hold a flag for each class, not class numbers. A few bad rows do not sway it."""
+    if labels.names is not None or values.shape[1] < 2 or not len(values):
+        return False
+    if label_format:
+        return label_format == "multi-hot"
+    flags, present = _is_index(values, 2), values != ABSENT
+    return bool(((flags == present).all(axis=1) & (flags.sum(axis=1) > 1)).mean() > 0.5)

@@ -1,0 +1,116 @@
+"""Fills batch rows from samples: all at once from memory, or one image at a time."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.augmentation import Augmentation
+from mxtrain.data.samples import BadSample, Samples
+from mxtrain.data.skipped import refusal
+from mxtrain.job.model_input import ModelInput
+
+
+class Loader:
+    """Works in positions. `training` allows the faster scaling that predictions need not match."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        model_input: ModelInput,
+        augmentation: Augmentation | None = None,
+        training: bool = False,
+        cache_bytes: int = 0,
+    ) -> None:
+        self.input, self.augmentation = model_input, augmentation
+        self._samples, self._training = samples, training
+        self._by_batch = augmentation is None or augmentation.fits_batches
+        # The samples at the input's own size, and which of them are there (None: all).
+        self._resident: NDArray[Any] | None = None
+        self._present: NDArray[Any] | None = None
+        content = samples.content
+        if isinstance(content, np.ndarray):
+            if content.shape[1:] == model_input.shape and model_input.resize is None:
+                self._resident = content
+        elif model_input.resize is None:
+            count = len(samples.labels.values)
+            if count * math.prod(model_input.shape) <= cache_bytes:
+                # Filled during the first epoch, so that training starts at once.
+                self._resident = np.empty((count, *model_input.shape), np.uint8)
+                self._present = np.zeros(count, bool)
+
+    @property
+    def needs_threads(self) -> bool:
+        on_disk = isinstance(self._resident, np.memmap)
+        return self._resident is None or self._present is not None or on_disk or not self._by_batch
+
+    def has_in_memory(self, positions: NDArray[Any]) -> bool:
+        """Whether `take` is so quick that handing it to a thread would cost more."""
+        if self._present is None:
+            return not self.needs_threads
+        return self._by_batch and bool(self._present[positions].all())
+
+    def take(self, positions: NDArray[Any], draws: NDArray[Any] | None = None) -> NDArray[Any]:
+        if not self.has_in_memory(positions):
+            out = np.empty((len(positions), *self.input.shape), self.input.dtype)
+            self.fill(out, positions, draws)
+            return out
+        return self._take_resident(positions, draws)
+
+    def fill(self, out: NDArray[Any], positions: NDArray[Any], draws: NDArray[Any] | None) -> None:
+        """Safe to call from several threads."""
+        if self._resident is not None and self._present is None and self._by_batch:
+            out[:] = self._take_resident(positions, draws)
+            return
+        from mxtrain.data.transforms import put_planes
+
+        for row, position in enumerate(positions.tolist()):
+            try:
+                image = self._image(position, () if draws is None else draws[row].tolist())
+            except BadSample as problem:
+                raise refusal(self._samples.where(position), problem) from None
+            put_planes(image, out[row])
+
+    def _take_resident(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
+        assert self._resident is not None
+        data = np.ascontiguousarray(self._resident[positions], self.input.dtype)
+        if self.augmentation and draws is not None:
+            return self.augmentation.shift_and_flip(data, draws)
+        return data
+
+    def _image(self, position: int, draws: Sequence[float]) -> NDArray[Any]:
+        from mxtrain.data.decoding import decode
+        from mxtrain.data.transforms import centre_crop, put_planes
+
+        content, channels = self._samples.content, self.input.shape[0]
+        if isinstance(content, np.ndarray):
+            image = self._from_planes(content[position])
+        elif self._resident is not None and self._present is not None and self._present[position]:
+            image = self._from_planes(self._resident[position])
+        elif self.input.resize is None:
+            image = centre_crop(decode(content.read(position), channels), self.input)
+            if self._resident is not None and self._present is not None:
+                put_planes(image, self._resident[position])
+                self._present[position] = True
+        else:
+            spare = functools.partial(self._view.spare, draws) if self._training else None
+            image = decode(content.read(position), channels, spare)
+        return self._view.render(image, draws) if self._training else centre_crop(image, self.input)
+
+    def _from_planes(self, planes: NDArray[Any]) -> NDArray[Any]:
+        import cv2
+
+        image = planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
+        image = np.ascontiguousarray(image, self.input.dtype)
+        # The other way needs no work: `put_planes` repeats grey for every channel.
+        to_grey = (len(planes), self.input.shape[0]) == (3, 1)
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if to_grey else image
+
+    @functools.cached_property
+    def _view(self) -> Any:
+        from mxtrain.data.transforms import TrainingView
+
+        return TrainingView(self.input, self.augmentation)

@@ -1,0 +1,81 @@
+"""Which samples a host takes at each step. Everything here is a pure function of seed and step."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+SHUFFLE, AUGMENT, SPLIT = range(3)
+
+
+def random_stream(seed: int, purpose: int, *counters: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *counters)))
+
+
+class Share(NamedTuple):
+    indices: NDArray[Any]
+    """One for each row. The real ones come first."""
+    real_count: int
+    global_count: int
+
+
+class Order:
+    """`sizes` is each host's sample count for a sharded channel, or the one count of any other."""
+
+    def __init__(
+        self, sizes: Sequence[int], global_batch: int, rank: int, hosts: int, seed: int | None
+    ) -> None:
+        self.rows = -(-global_batch // hosts)
+        self.first_place = rank * self.rows
+        self._sizes, self._global_batch, self._rank, self._seed = sizes, global_batch, rank, seed
+        self._sharded = len(sizes) > 1
+        self._size = sizes[rank] if self._sharded else sizes[0]
+        self.steps = -(-sum(sizes) // global_batch)
+        if self._sharded:  # the largest shard must get through, at `rows` a step
+            self.steps = max(self.steps, -(-max(sizes) // self.rows))
+        self._epoch = -1
+        self._shuffled: NDArray[Any] = np.arange(0)
+
+    def share(self, step: int) -> Share:
+        epoch, place = divmod(step, self.steps)
+        if self._sharded:
+            # Every shard is spread over the whole epoch, so no step sees only the larger ones.
+            counts = [
+                self._taken(size, place + 1) - self._taken(size, place) for size in self._sizes
+            ]
+            first, real, total = self._taken(self._size, place), counts[self._rank], sum(counts)
+        else:
+            first = place * self._global_batch + self.first_place
+            total = min(self._global_batch, self._size - place * self._global_batch)
+            real = min(max(total - self.first_place, 0), self.rows)
+        shuffled = self._of_epoch(epoch)
+        indices = shuffled[first : first + self.rows].copy()
+        if len(indices) < self.rows:
+            indices = shuffled[np.arange(first, first + self.rows) % len(shuffled)]
+        return Share(indices, real, total)
+
+    def _taken(self, size: int, steps: int) -> int:
+        return -(-size * steps // self.steps)
+
+    def _of_epoch(self, epoch: int) -> NDArray[Any]:
+        if epoch != self._epoch:
+            # An empty shard still fills its rows, with stand-ins.
+            self._epoch, self._shuffled = epoch, np.arange(self._size or self.rows)
+            if self._seed is not None:
+                shard = self._rank if self._sharded else 0
+                random_stream(self._seed, SHUFFLE, epoch, shard).shuffle(self._shuffled)
+        return self._shuffled
+
+
+def held_out(strata: NDArray[Any], share: float, seed: int) -> NDArray[Any]:
+    """A mask of `share` of each stratum, which leaves every stratum a sample to train on."""
+    shuffled = random_stream(seed, SPLIT).permutation(len(strata))
+    grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(strata[grouped], return_index=True, return_counts=True)
+    # Rounding the running total, not each stratum, keeps the share true with many small strata.
+    wanted = np.diff(np.floor(np.cumsum(sizes) * share + 0.5), prepend=0)
+    place_in_stratum = np.arange(len(strata)) - np.repeat(starts, sizes)
+    mask = np.zeros(len(strata), bool)
+    mask[grouped] = place_in_stratum < np.repeat(np.minimum(wanted, sizes - 1), sizes)
+    return mask

@@ -1,0 +1,103 @@
+"""Makes samples of arrays, whatever their layout."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.readers.listing import composed
+from mxtrain.data.samples import ABSENT, Labels, Samples, no_samples
+from mxtrain.job.errors import UserError
+from mxtrain.job.settings.data import MAX_CHANNELS
+
+MAX_FEATURES = 200_000
+
+
+def array_samples(origin: str, data: Any, labels: Any) -> Samples:
+    try:
+        data, labels = (a if isinstance(a, np.memmap) else np.asarray(a) for a in (data, labels))
+    except ValueError:
+        raise UserError(f"{origin} has rows of different lengths. Give them one shape.") from None
+    if data.dtype.kind not in "buif" or not 1 <= data.ndim <= 4 or 0 in data.shape[1:]:
+        raise UserError(
+            f"{origin} holds {data.dtype} of shape {data.shape}. Samples must be numbers, shaped "
+            "(N, features), (N, H, W), (N, H, W, C) or (N, C, H, W)."
+        )
+    if labels.ndim not in (1, 2) or len(labels) != len(data) or 0 in labels.shape[1:]:
+        raise UserError(
+            f"{origin} has {len(data)} samples, but labels of shape {labels.shape}. "
+            "Give each sample one label, or one row of them."
+        )
+    content = _channels_first(origin, data.view(np.uint8) if data.dtype == bool else data)
+    return Samples(
+        content if isinstance(content, np.memmap) else np.ascontiguousarray(content),
+        _labels(origin, labels if labels.ndim == 2 else labels[:, None]),
+        lambda position: f"{origin}, sample {position}",
+        np.arange(len(data)),
+    )
+
+
+def _channels_first(origin: str, data: NDArray[Any]) -> NDArray[Any]:
+    if data.ndim == 2 and data.shape[1] > MAX_FEATURES:
+        raise UserError(
+            f"{origin} has {data.shape[1]:,} features; the limit is {MAX_FEATURES:,}. "
+            "If they are pixels, save them as (N, H, W, C)."
+        )
+    if data.ndim in (1, 3):
+        return data[:, None]
+    if data.ndim == 2:
+        return data
+    first, last = data.shape[1], data.shape[3]
+    if first == last or min(first, last) > MAX_CHANNELS:
+        raise UserError(
+            f"{origin} has the shape {data.shape}, in which the channels cannot be told. Images "
+            f"need 1 to {MAX_CHANNELS} channels, and sides longer than that."
+        )
+    return data if first < last else data.transpose(0, 3, 1, 2)
+
+
+def _labels(origin: str, labels: NDArray[Any]) -> Labels:
+    if labels.dtype.kind in "buif":
+        return Labels(np.asarray(labels, np.float64))
+    if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels.flat):
+        labels = labels.astype(str)
+    if labels.dtype.kind not in "US":
+        raise UserError(f"{origin} has labels of type {labels.dtype}. Use numbers or text.")
+    found, codes = np.unique(labels, return_inverse=True)
+    names = (n.decode(errors="replace") if isinstance(n, bytes) else n for n in found.tolist())
+    return Labels(codes.reshape(labels.shape).astype(np.float64), tuple(map(composed, names)))
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    """The arrays of several files as one data set."""
+    parts = [part for part in parts if len(part)]
+    if len(parts) < 2:
+        return parts[0] if parts else no_samples()
+    arrays: list[Any] = [part.content for part in parts]
+    for part, array in zip(parts, arrays, strict=True):
+        if array.shape[1:] != arrays[0].shape[1:] or (
+            (part.labels.names is None) != (parts[0].labels.names is None)
+        ):
+            raise UserError(
+                f"{part.where(0)} (shape {array.shape[1:]}) differs from {parts[0].where(0)} "
+                f"(shape {arrays[0].shape[1:]}) in its shape or its kind of label. Give all "
+                "files of a channel one form."
+            )
+    starts = [0, *itertools.accumulate(map(len, arrays))]
+    wheres = [part.where for part in parts]
+    values = np.full((starts[-1], max(part.labels.values.shape[1] for part in parts)), ABSENT)
+    names: list[str] = []
+    for part, start in zip(parts, starts, strict=False):
+        rows, columns = part.labels.values.shape
+        values[start : start + rows, :columns] = part.labels.values + len(names)
+        names.extend(part.labels.names or ())
+
+    def where(position: int) -> str:
+        file = bisect.bisect_right(starts, position) - 1
+        return wheres[file](position - starts[file])
+
+    positions = np.concatenate([p.positions + at for p, at in zip(parts, starts, strict=False)])
+    return Samples(np.concatenate(arrays), Labels(values, tuple(names) or None), where, positions)

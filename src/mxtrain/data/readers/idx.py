@@ -1,0 +1,64 @@
+"""IDX, the format of MNIST, gzipped or not."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.readers.arrays import array_samples, joined
+from mxtrain.data.readers.reading import check_fits_memory
+from mxtrain.data.samples import Samples
+from mxtrain.job.errors import UserError
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_NOT_THE_SET_NAME = re.compile(r"images?|labels?|idx\d|u?byte|short|int|float|double|gz$|[-._ ]")
+
+
+def read_idx_files(files: Mapping[str, str]) -> Samples:
+    pairs: dict[str, dict[bool, Path]] = {}
+    for name, path in files.items():
+        pair = pairs.setdefault(_NOT_THE_SET_NAME.sub("", name.lower()), {})
+        # A file and its gzipped copy often lie side by side.
+        pair.setdefault(bool(re.search(r"(label|idx1)[^/]*$", name.lower())), Path(path))
+    parts = []
+    for pair in pairs.values():
+        if len(pair) < 2:
+            raise UserError(
+                f"{next(iter(pair.values()))} has no {'images' if True in pair else 'labels'} "
+                "file beside it. IDX files come in pairs, such as train-images-idx3-ubyte and "
+                "train-labels-idx1-ubyte; do not shard them."
+            )
+        parts.append(array_samples(str(pair[False]), read_idx(pair[False]), read_idx(pair[True])))
+    return joined(parts)
+
+
+def read_idx(path: Path) -> NDArray[Any]:
+    try:
+        with path.open("rb") as raw:
+            # Browsers unpack a download and keep its name, so the name cannot be trusted.
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            zero, code, rank = struct.unpack(">HBB", file.read(4))
+            if zero or code not in _TYPES or not 1 <= rank <= 4:
+                raise UserError(f"{path} does not start as an IDX file does. Upload it again.")
+            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            kind = np.dtype(_TYPES[code])
+            check_fits_memory(path, math.prod(max(1, side) for side in shape) * kind.itemsize)
+            size = math.prod(shape) * kind.itemsize
+            content = file.read(size + 1)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise UserError(f"{path} is cut or damaged ({error}). Upload it again.") from None
+    if len(content) != size:
+        found = (
+            "holds more"
+            if len(content) > size
+            else f"ends in sample {len(content) * shape[0] // size}"
+        )
+        raise UserError(f"{path} declares {shape[0]} samples but {found}. Upload it again.")
+    return np.frombuffer(content, kind).reshape(shape).astype(kind.newbyteorder("="), copy=False)

@@ -1,0 +1,116 @@
+"""NPZ files, and pairs of NPY files. Nothing is ever unpickled."""
+
+import contextlib
+import math
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.readers import splits
+from mxtrain.data.readers.arrays import array_samples, joined
+from mxtrain.data.readers.reading import Role, check_fits_memory
+from mxtrain.data.samples import Samples
+from mxtrain.job.errors import UserError, some_of
+
+_MAPPED_ABOVE_BYTES = 1 << 30
+_LABEL_WORDS = ("y", "label", "labels", "target", "targets")
+_DATA_WORDS = ("x", "data", "image", "images", "imgs", "features", "inputs")
+_UNNAMED = {"arr_0": "x", "arr_1": "y"}
+
+
+def read_npz_files(files: Mapping[str, str], role: Role) -> Samples:
+    parts = []
+    for path in map(Path, files.values()):
+        with _errors_named(path), zipfile.ZipFile(path) as archive:
+            members = _members(archive)
+            pairs = _pairs(splits.choose(members, members, role))
+            if not pairs:
+                raise UserError(
+                    f"{path} holds the arrays {some_of(list(members)) or '(none)'}. Name the "
+                    "samples x and the labels y: numpy.savez(file, x=..., y=...)."
+                )
+            for pair in pairs:
+                data, labels = (_read_member(path, archive, members[key]) for key in pair)
+                parts.append(array_samples(f"{path} ({pair[0]})", data, labels))
+    return joined(parts)
+
+
+def npz_holds_both_sets(path: str) -> bool:
+    with _errors_named(Path(path)), zipfile.ZipFile(path) as archive:
+        return splits.held_out_split(_members(archive)) is not None
+
+
+def read_npy_files(files: Mapping[str, str]) -> Samples:
+    paths = {name[: -len(".npy")]: Path(path) for name, path in files.items()}
+    pairs = _pairs(paths)
+    paired = {name for pair in pairs for name in pair}
+    if lone := [
+        str(paths[name]) for name in paths if name not in paired and (_parse(name) or not pairs)
+    ]:
+        raise UserError(
+            f"{some_of(lone, 4)}: NPY files come in pairs of samples and labels, such as x.npy "
+            "and y.npy. Name them so, and do not shard them."
+        )
+    return joined(
+        [array_samples(str(paths[x]), _read_npy(paths[x]), _read_npy(paths[y])) for x, y in pairs]
+    )
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    return {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+
+
+def _parse(name: str) -> tuple[tuple[str, ...], bool] | None:
+    """What is left of a name without its word for samples or labels, and whether it is labels."""
+    folder, _, base = _UNNAMED.get(name, name).rpartition("/")
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", base).lower())
+    rest = (folder, *(word for word in words if word not in (*_LABEL_WORDS, *_DATA_WORDS)))
+    if len(rest) > len(words):
+        return None
+    return rest, any(word in _LABEL_WORDS for word in words)
+
+
+def _pairs(names: Iterable[str]) -> list[tuple[str, str]]:
+    found = {parsed: name for name in names if (parsed := _parse(name))}
+    return [
+        (name, found[rest, True])
+        for (rest, is_labels), name in sorted(found.items())
+        if not is_labels and (rest, True) in found
+    ]
+
+
+def _read_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with archive.open(member) as file:
+        first_version = np.lib.format.read_magic(file) == (1, 0)
+        formats = np.lib.format
+        read = formats.read_array_header_1_0 if first_version else formats.read_array_header_2_0
+        shape, _, kind = read(file)
+        check_fits_memory(path, math.prod(shape) * max(1, kind.itemsize))
+        file.seek(0)
+        return formats.read_array(file, allow_pickle=False)
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    with _errors_named(path):
+        mapped = np.lib.format.open_memmap(path, mode="r")
+        return mapped if mapped.nbytes > _MAPPED_ABOVE_BYTES else np.array(mapped)
+
+
+@contextlib.contextmanager
+def _errors_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # numpy and zipfile raise all kinds on damaged files
+        if re.search("allow_pickle|Python objects", str(error)):
+            raise UserError(
+                f"{path} holds pickled Python objects, which are never loaded. Save arrays of "
+                "numbers or text, with one shape for all samples."
+            ) from None
+        raise UserError(f"{path} is cut or damaged ({str(error)[:100]}). Save it again.") from None

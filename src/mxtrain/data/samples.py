@@ -1,0 +1,60 @@
+"""What a reader finds: content that can be read by position, and labels as they were written."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+ABSENT = -np.inf
+"""Fills the row of a sample that has fewer labels than another."""
+
+
+class BadSample(Exception):
+    """One sample cannot be used. The message says why; whoever catches it knows where."""
+
+
+class EncodedImages(Protocol):
+    def read(self, position: int) -> bytes:
+        """One image file's bytes. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: NDArray[Any]
+    """(samples, most labels of one sample) floats: numbers or, with `names`, places in it."""
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    content: NDArray[Any] | EncodedImages
+    """An array is (samples, features) or (samples, channels, height, width)."""
+    labels: Labels
+    where: Callable[[int], str]
+    """The file, and the line or record, of a position."""
+    positions: NDArray[Any]
+    """The places in `content` and `labels` that make up the data set, in its order."""
+    columns: tuple[str, ...] | None = None
+    """The names of a table's features."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def select(self, chosen: NDArray[Any]) -> "Samples":
+        return dataclasses.replace(self, positions=self.positions[chosen])
+
+    def spread(self, count: int) -> NDArray[Any]:
+        """At most `count` positions from all over the data set; the same ones every time."""
+        if len(self) <= count:
+            return self.positions
+        # Steps of the golden ratio cannot fall in with a pattern in the data, as even ones can.
+        places = (np.arange(count) * 0.6180339887498949 % 1 * len(self)).astype(np.int64)
+        return self.positions[np.unique(places)]
+
+
+def no_samples() -> Samples:
+    """An empty channel, or an empty shard of one."""
+    return Samples(np.empty((0, 0), np.uint8), Labels(np.empty((0, 1))), str, np.arange(0))

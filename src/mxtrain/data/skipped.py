@@ -1,0 +1,58 @@
+"""The job's allowance of bad samples, and the list of those it skipped."""
+
+import json
+from pathlib import Path
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.files import write_whole
+from mxtrain.job.logs import log
+from mxtrain.job.team import Team
+
+LIST_NAME = "skipped-samples.jsonl"
+_LOGGED = 10
+
+
+def refusal(where: str, problem: object, allowed: int = 0) -> UserError:
+    if not allowed:
+        return UserError(f"{where}: {problem}. Correct or remove it, or set max_bad_samples.")
+    return UserError(
+        f"{where}: {problem}. That makes more bad samples than max_bad_samples={allowed}. "
+        "Correct the data, or raise the limit."
+    )
+
+
+class Skipped:
+    """Samples are skipped only before the first step, so that all hosts count the same ones."""
+
+    def __init__(self, allowed: int) -> None:
+        self.allowed = allowed
+        self._problems: dict[str, str] = {}
+        self._agreed: list[tuple[str, str]] = []
+
+    def add(self, where: str, problem: object) -> None:
+        self._problems[where] = str(problem)
+        self._check(len(self._problems) + len(self._agreed), where, problem)
+
+    def agree(self, team: Team, sharded: bool) -> None:
+        """Count what was added since the last call: by every shard, or by one replica."""
+        own = list(self._problems.items()) if sharded or team.rank == 0 else []
+        self._problems.clear()
+        for host, problems in zip(team.hosts, team.gather(own), strict=True):
+            for where, problem in problems:
+                self._agreed.append((f"{where} on {host}" if sharded else where, problem))
+                self._check(len(self._agreed), *self._agreed[-1])
+
+    def report(self, folder: Path | None) -> None:
+        if not self._agreed:
+            return
+        for where, problem in self._agreed[:_LOGGED]:
+            log.warning("Skipped %s: %s.", where, problem)
+        listed = f"; {folder / LIST_NAME} lists them" if folder else ""
+        log.warning("Bad samples skipped: %d%s.", len(self._agreed), listed)
+        if folder:
+            lines = (json.dumps({"sample": at, "problem": why}) + "\n" for at, why in self._agreed)
+            write_whole(folder / LIST_NAME, "".join(lines).encode())
+
+    def _check(self, count: int, where: str, problem: object) -> None:
+        if count > self.allowed:
+            raise refusal(where, problem, self.allowed)
