@@ -91,8 +91,8 @@ class Augmentation:
             padded = np.zeros((count, channels, height + 2 * pad, width + 2 * pad), images.dtype)
             padded[:, :, pad:-pad, pad:-pad] = images
             top, left = (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * pad + 1)).astype(np.intp).T
-            windows = sliding_window_view(padded, (height, width), axis=(2, 3))
-            images = np.ascontiguousarray(windows[np.arange(count), :, top, left])
+            windows = sliding_window_view(padded, (1, channels, height, width))
+            images = np.ascontiguousarray(windows[np.arange(count), 0, top, left, 0])
         if self.settings.random_flip:
             flipped = draws[:, Draw.FLIP] < 0.5
             images[flipped] = images[flipped][..., ::-1]

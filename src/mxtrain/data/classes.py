@@ -42,6 +42,11 @@ class Classes:
             count = int(values[_is_index(values, MAX_CLASSES)].max(initial=-1)) + 1
         hosts = team.gather([names, count])
         names = sorted({name for theirs, _ in hosts for name in theirs})
+        if names and any(count for _, count in hosts):
+            raise UserError(
+                f"Some shards have numbers for labels, and others names ({some_of(names)}). "
+                "Write all labels one way."
+            )
         wanted = settings.num_classes
         if not names:
             names = [str(n) for n in range(wanted or max(count for _, count in hosts))]

@@ -1,42 +1,20 @@
-"""Puts a job's data together: reads it, agrees on it with the other hosts, and builds the feeds."""
+"""The two ways to a job's data: from its channels, and from arrays."""
 
-import base64
 import contextlib
-import dataclasses
-import hashlib
-import math
 import re
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mxtrain.data import checks
-from mxtrain.data.augmentation import Augmentation
-from mxtrain.data.batches import Batch, Data
-from mxtrain.data.classes import Classes
-from mxtrain.data.feed import Feed, WaitMeter, Workers
-from mxtrain.data.loader import Loader
-from mxtrain.data.order import Order, held_out
+from mxtrain.data.assembly import Assembly, Part
+from mxtrain.data.batches import Data
 from mxtrain.data.readers import ChannelReader
 from mxtrain.data.readers.arrays import array_samples
 from mxtrain.data.readers.reading import Reading
-from mxtrain.data.samples import Labels, Samples, no_samples
-from mxtrain.data.shapes import as_images, find_input
-from mxtrain.data.skipped import Skipped
-from mxtrain.job.channels import Channels
-from mxtrain.job.errors import UserError, some_of
-from mxtrain.job.logs import log
-from mxtrain.job.model_input import ModelInput, Normalization
+from mxtrain.data.samples import no_samples
+from mxtrain.job.channels import Channel, Channels
+from mxtrain.job.errors import UserError
 from mxtrain.job.settings.data import DataSettings
-from mxtrain.job.team import Solo, Team
-from mxtrain.runtime.cpus import usable_cpus
-
-DEFAULT_BATCH = 64
-_STAND_IN_BYTES = 4 << 20
+from mxtrain.job.team import Team
 
 
 def open_data(
@@ -44,30 +22,24 @@ def open_data(
 ) -> Data:
     """Every host calls this once, from its main thread. `output_dir` gets the skipped samples."""
     with contextlib.ExitStack() as resources:
-        opening = _Opening(settings, team, resources)
-        reading = Reading(settings, opening.skipped, resources)
-        reader = ChannelReader(channels.train, channels.get("train_lst"), reading, team)
-        train = opening.checked("training", reader.read("train"), reader.sharded)
-        label_format = re.search(r"label-format\s*=\s*(multi-hot|class-id)", reader.content_type)
+        assembly = Assembly(settings, team, resources)
+        reading = Reading(settings, assembly.skipped, resources)
+        reader, lists = ChannelReader(channels.train, reading, team), channels.get("train_lst")
+        train = assembly.checked("training", reader.read("train", lists), reader.is_sharded(lists))
+        _require_samples(train, channels.train)
+
+        lists = channels.get("validation_lst")
         if channels.validation:
-            lists = channels.get("validation_lst")
-            reader = ChannelReader(channels.validation, lists, reading, team)
-            samples = reader.read("validation")
+            reader = ChannelReader(channels.validation, reading, team)
+            samples = reader.read("validation", lists)
         else:
-            samples = reader.read_held_out(channels.get("validation_lst"))
-        validation = opening.checked("validation", samples, reader.sharded)
-        if channels.validation and not validation.total:
-            raise UserError(
-                f"The validation channel {channels.validation.path} holds no samples. "
-                "Check its address, or leave the channel out."
-            )
-        if not train.total:
-            raise UserError(
-                f"The training channel {channels.train.path} holds no samples. Check its address."
-            )
-        return opening.finish(
-            train, validation, label_format[1] if label_format else None, output_dir
-        )
+            samples = reader.read_held_out(lists)
+        validation = assembly.checked("validation", samples, reader.is_sharded(lists))
+        if channels.validation:
+            _require_samples(validation, channels.validation)
+
+        stated = re.search(r"label-format\s*=\s*(multi-hot|class-id)", channels.train.content_type)
+        return assembly.finish(train, validation, stated[1] if stated else None, output_dir)
 
 
 def data_from_arrays(
@@ -75,208 +47,19 @@ def data_from_arrays(
 ) -> Data:
     """Each pair is (samples, labels), shaped as in an NPZ file, and the same on every host."""
     with contextlib.ExitStack() as resources:
-        opening = _Opening(settings, team, resources)
+        assembly = Assembly(settings, team, resources)
         parts = []
         for name, pair in (("training", train), ("validation", validation)):
-            origin = f"The {name} array"
-            samples = no_samples() if pair is None else array_samples(origin, *pair)
-            parts.append(opening.checked(name, samples, sharded=False))
+            samples = no_samples() if pair is None else array_samples(f"The {name} array", *pair)
+            parts.append(assembly.checked(name, samples, sharded=False))
         if not parts[0].total:
             raise UserError("The training array holds no samples.")
-        return opening.finish(parts[0], parts[1], None, None)
+        return assembly.finish(parts[0], parts[1], None, None)
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The training or the validation set."""
-
-    samples: Samples
-    sharded: bool
-    sizes: list[int]
-    """Of each shard, or of the whole."""
-    targets: NDArray[Any] = dataclasses.field(default_factory=lambda: np.arange(0))
-
-    @property
-    def total(self) -> int:
-        return sum(self.sizes)
-
-
-class _Opening:
-    def __init__(self, settings: DataSettings, team: Team, resources: contextlib.ExitStack) -> None:
-        self.skipped = Skipped(settings.max_bad_samples)
-        self._settings, self._team, self._resources = settings, team, resources
-        self._workers = Workers(usable_cpus())
-        resources.callback(self._workers.shutdown, cancel_futures=True)
-        per_host = settings.batch_size or DEFAULT_BATCH
-        self._global_batch = settings.global_batch_size or per_host * len(team.hosts)
-
-    def checked(self, name: str, samples: Samples, sharded: bool) -> _Part:
-        sharded = sharded and len(self._team.hosts) > 1
-        sharers = Solo() if sharded else self._team
-        checks.require_same(samples, name, sharers)
-        samples = as_images(samples, self._settings)
-        return self._counted(
-            checks.without_damaged(samples, self.skipped, self._workers, sharers), sharded
+def _require_samples(part: Part, channel: Channel) -> None:
+    if not part.total:
+        raise UserError(
+            f"The channel {channel.name} ({channel.path}) holds no usable samples. "
+            "Check its address and its files."
         )
-
-    def finish(
-        self, train: _Part, validation: _Part, label_format: str | None, output_dir: Path | None
-    ) -> Data:
-        settings, team = self._settings, self._team
-        classes = Classes.find(
-            train.samples, settings, label_format, team if train.sharded else Solo()
-        )
-        train, validation = (self._labelled(part, classes) for part in (train, validation))
-        if team.rank == 0:
-            self.skipped.report(output_dir)
-        if settings.num_training_samples not in (None, train.total):
-            log.warning(
-                "num_training_samples is %d, but the data has %d samples; going by the data.",
-                settings.num_training_samples,
-                train.total,
-            )
-        if settings.validation_split and validation.total:
-            log.warning("validation_split is not used, because the job has validation data.")
-        elif settings.validation_split:
-            train, validation = self._split(train)
-        counts = self._class_counts(train, classes)
-        model_input = find_input(train.samples, validation.samples, settings, team)
-        augmentation = Augmentation.of(settings, model_input)
-        if model_input.is_image and model_input.dtype != "uint8":
-            log.warning(
-                "The pixels are not whole numbers from 0 to 255; the model will expect the same."
-            )
-
-        fingerprint: dict[str, Any] = {"samples": train.total}
-        if train.sharded:  # which host holds which sample may change between runs
-            fingerprint["labels"] = hashlib.sha256(str(counts).encode()).hexdigest()[:16]
-        else:
-            fingerprint = checks.identity(train.samples, train.targets)
-        normalization = checks.measure(
-            train.samples, model_input, self._workers, team, train.sharded
-        )
-        cache = settings.image_cache_mb << 20
-        train_feed = self._feed(train, model_input, augmentation, cache, training=True)
-        return _OpenData(
-            input=model_input,
-            classes=classes.names,
-            class_counts=counts,
-            normalization=normalization,
-            train_samples=train.total,
-            validation_samples=validation.total,
-            global_batch=self._global_batch,
-            rows=train_feed.order.rows,
-            steps_per_epoch=train_feed.order.steps,
-            fingerprint={**fingerprint, "classes": list(classes.names)},
-            train_feed=train_feed,
-            validation_feed=self._feed(validation, model_input, None, cache, training=False),
-            resources=self._resources.pop_all(),
-        )
-
-    def _counted(self, samples: Samples, sharded: bool) -> _Part:
-        self.skipped.agree(self._team, sharded)
-        return _Part(
-            samples, sharded, self._team.gather(len(samples)) if sharded else [len(samples)]
-        )
-
-    def _labelled(self, part: _Part, classes: Classes) -> _Part:
-        samples, targets = classes.assign(part.samples, self.skipped)
-        return dataclasses.replace(self._counted(samples, part.sharded), targets=targets)
-
-    def _split(self, whole: _Part) -> tuple[_Part, _Part]:
-        share, strata = self._settings.validation_split, whole.targets[whole.samples.positions]
-        if strata.ndim == 2:  # a sample of several classes counts for the rarest
-            strata = (strata / np.maximum(strata.sum(axis=0), 1).astype(np.float32)).argmax(axis=1)
-        held = held_out(strata, share, self._settings.seed)
-        train, validation = (
-            dataclasses.replace(
-                self._counted(whole.samples.select(mask), whole.sharded), targets=whole.targets
-            )
-            for mask in (~held, held)
-        )
-        if not validation.total:
-            raise UserError(
-                f"validation_split={share} of {whole.total} samples leaves none to validate on. "
-                "Raise it, or leave it out."
-            )
-        return train, validation
-
-    def _class_counts(self, train: _Part, classes: Classes) -> tuple[int, ...]:
-        own = classes.counts(train.targets[train.samples.positions])
-        shards = self._team.gather(own) if train.sharded else [own]
-        counts = tuple(map(sum, zip(*shards, strict=True)))
-        if len(counts) < 2 or not train.total:
-            raise UserError(
-                f"Training needs samples of 2 or more classes, but the data has {train.total} "
-                f"samples of: {some_of(list(classes.names)) or 'no class'}. Check the labels; "
-                "class folders must lie side by side in the channel."
-            )
-        if unseen := [name for name, count in zip(classes.names, counts, strict=True) if not count]:
-            log.warning("These classes have no training samples: %s.", some_of(unseen))
-        return counts
-
-    def _feed(
-        self,
-        part: _Part,
-        model_input: ModelInput,
-        augmentation: Augmentation | None,
-        cache_bytes: int,
-        training: bool,
-    ) -> Feed:
-        team, seed = self._team, self._settings.seed if training else None
-        order = Order(part.sizes, self._global_batch, team.rank, len(team.hosts), seed)
-        samples, targets = part.samples, part.targets
-        if part.total and 0 in part.sizes:
-            stand_ins = self._stand_ins(part, model_input, order.rows)
-            if not len(samples):
-                samples, targets = (
-                    stand_ins,
-                    np.zeros((order.rows, *targets.shape[1:]), targets.dtype),
-                )
-                model_input, augmentation = dataclasses.replace(model_input, resize=None), None
-        if training and max(part.sizes) > 1.25 * min(part.sizes) and team.rank == 0:
-            log.warning(
-                "The shards are uneven (%s samples), so hosts with less fill their batches with "
-                "padding. Split the data into more files of one size.",
-                some_of([str(size) for size in part.sizes]),
-            )
-        loader = Loader(samples, model_input, augmentation, training, cache_bytes)
-        meter = WaitMeter(self._workers.count) if training else None
-        return Feed(order, samples.positions, targets, loader, self._workers, meter)
-
-    def _stand_ins(self, part: _Part, model_input: ModelInput, rows: int) -> Samples:
-        """Padding for a host with an empty shard: blank images would spoil BatchNorm's means."""
-        size = math.prod(model_input.shape) * np.dtype(model_input.dtype).itemsize
-        count, lent = min(rows, _STAND_IN_BYTES // size), ""
-        if self._team.rank == part.sizes.index(max(part.sizes)) and count:
-            batch = Loader(part.samples, model_input).take(part.samples.spread(count))
-            lent = base64.b64encode(batch.tobytes()).decode()
-        content = base64.b64decode("".join(self._team.gather(lent))) or bytes(size)
-        array = np.frombuffer(content, model_input.dtype).reshape(-1, *model_input.shape)
-        return Samples(array, Labels(np.zeros((len(array), 1))), str, np.arange(rows) % len(array))
-
-
-@dataclass
-class _OpenData:
-    input: ModelInput
-    classes: tuple[str, ...]
-    class_counts: tuple[int, ...]
-    normalization: Normalization
-    train_samples: int
-    validation_samples: int
-    global_batch: int
-    rows: int
-    steps_per_epoch: int
-    fingerprint: Mapping[str, Any]
-    train_feed: Feed
-    validation_feed: Feed
-    resources: contextlib.ExitStack
-
-    def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        return self.train_feed.batches(start, stop)
-
-    def validation_batches(self) -> Generator[Batch, None, None]:
-        return self.validation_feed.batches(0, self.validation_feed.order.steps)
-
-    def close(self) -> None:
-        self.resources.close()

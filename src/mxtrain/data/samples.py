@@ -27,6 +27,16 @@ class Labels:
     """(samples, most labels of one sample) floats: numbers or, with `names`, places in it."""
     names: tuple[str, ...] | None = None
 
+    def in_name_order(self) -> "Labels":
+        """The same labels, with places that do not depend on which name came first."""
+        if not self.names:
+            return self
+        names = sorted(set(self.names))
+        place = {name: index for index, name in enumerate(names)}
+        table = np.array([*(place[name] for name in self.names), ABSENT])
+        codes = np.where(self.values == ABSENT, -1, self.values).astype(np.int64)
+        return Labels(table[codes], tuple(names))
+
 
 @dataclass(frozen=True)
 class Samples:

@@ -1,48 +1,154 @@
-"""Finds out what form a channel's data has, and hands it to that form's reader."""
+"""Hands a channel's files to the reader of their form."""
+
+from collections.abc import Mapping
+
+import numpy as np
 
 from mxtrain.data.readers import splits
+from mxtrain.data.readers.contents import Contents, find_form
 from mxtrain.data.readers.idx import read_idx_files
 from mxtrain.data.readers.image_files import ClassFolders
-from mxtrain.data.readers.listing import kind_of, list_files
+from mxtrain.data.readers.image_records import read_image_records, read_manifest_records
+from mxtrain.data.readers.lists import read_lists
+from mxtrain.data.readers.manifests import read_manifests
 from mxtrain.data.readers.numpy_files import npz_holds_both_sets, read_npy_files, read_npz_files
 from mxtrain.data.readers.reading import Reading, Role
+from mxtrain.data.readers.recordio import RecordFile
+from mxtrain.data.readers.references import References
+from mxtrain.data.readers.tables import read_image_tables, read_tables
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.job.channels import Channel
+from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
-from mxtrain.job.team import Team
+from mxtrain.job.team import Solo, Team
+
+_LISTS = ("list", "manifest", "image table")
+_TITLES = {
+    "manifest records": "an augmented manifest",
+    "recordio": "RecordIO",
+    "list": "a list of images",
+    "manifest": "JSON Lines",
+    "image table": "a table of images",
+    "image": "class folders",
+    "idx": "IDX",
+    "npz": "NPZ",
+    "npy": "NPY",
+    "table": "a table",
+}
 
 
 class ChannelReader:
-    def __init__(
-        self, channel: Channel, lists: Channel | None, reading: Reading, team: Team
-    ) -> None:
-        self.sharded, self.content_type = channel.sharded, channel.content_type
-        self._reading = reading
-        files = list_files(channel.path)
-        kinds = set(map(kind_of, files))
-        self._kind = next((k for k in ("idx", "npz", "npy", "image") if k in kinds), None)
-        self._files = {name: path for name, path in files.items() if kind_of(name) == self._kind}
+    """Every host makes the same calls, since the hosts of a sharded channel confer."""
 
-    def read(self, role: Role) -> Samples:
-        files = self._files
-        if self._kind == "image":
-            return ClassFolders(list(files)).read(files, role, self._reading)
-        files = {name: files[name] for name in splits.choose(files, files, role)}
-        if self._kind == "npz":
-            return read_npz_files(files, role)
-        if self._kind == "npy":
-            return read_npy_files(files)
-        return read_idx_files(files) if self._kind == "idx" else no_samples()
+    def __init__(self, channel: Channel, reading: Reading, team: Team) -> None:
+        self._channel, self._reading, self._team = channel, reading, team
+        self._contents = Contents.of(channel, reading)
+        # One shard alone can mislead: a lone class folder looks like a wrapping folder.
+        self._outline: dict[str, list[str]] = {}
+        for outline in (team if channel.sharded else Solo()).gather(self._contents.outline()):
+            for kind, names in outline.items():
+                self._outline.setdefault(kind, []).extend(names)
+        self._form = find_form(self._outline, channel.content_type)
+
+    def is_sharded(self, lists: Channel | None) -> bool:
+        return self._channel.sharded or bool(self._uses(lists) and lists and lists.sharded)
+
+    def read(self, role: Role, lists: Channel | None) -> Samples:
+        if lists and self._uses(lists):
+            return self._read_with_lists(role, lists)
+        contents, form = self._contents, self._form
+        if form is None:
+            if contents.files and not self._channel.sharded:
+                raise UserError(
+                    f"{self._channel.path} holds no data of a known form, only "
+                    f"{some_of(list(contents.files), 5)}. Give it class folders of images, or "
+                    ".rec, .lst, .manifest, .csv, .tsv, .npz, .npy or IDX files."
+                )
+            return no_samples()
+        files = contents.named(form)
+        if form == "image":
+            self._announce(role, form, files)
+            return ClassFolders(self._outline[form]).read(files, role, self._reading)
+        files = {name: files[name] for name in splits.choose(files, self._outline[form], role)}
+        self._announce(role, form, files)
+        return self._read_files(form, files, role, contents, Solo()) if files else no_samples()
 
     def read_held_out(self, lists: Channel | None) -> Samples:
-        files = self._files
-        if self._kind == "image":
-            both = ClassFolders(list(files)).holds_both_sets
+        """The validation set that a training channel may hold, for a job with no other."""
+        form, files = self._form, self._contents.named(self._form or "")
+        if form == "image":
+            found = ClassFolders(self._outline[form]).holds_both_sets
         else:
-            both = splits.held_out_split(files) is not None or (
-                self._kind == "npz" and all(map(npz_holds_both_sets, files.values()))
-            )
-        if not both:
+            found = splits.held_out_split(self._outline.get(form or "", ())) is not None
+        if form == "npz" and files and not found:
+            found = all(map(npz_holds_both_sets, files.values()))
+        if not found and not self._uses(lists):
             return no_samples()
         log.info("There is no validation channel; using the held-out set in the training channel.")
-        return self.read("validation")
+        return self.read("validation", lists)
+
+    def _uses(self, lists: Channel | None) -> bool:
+        """Jobs often keep their list channels after a move to RecordIO."""
+        return lists is not None and ("image" in self._outline or "recordio" not in self._outline)
+
+    def _read_with_lists(self, role: Role, lists: Channel) -> Samples:
+        contents = Contents.of(lists, self._reading)
+        form = next((form for form in _LISTS if contents.named(form)), None)
+        if self._channel.sharded and lists.sharded:
+            raise UserError(
+                f"The channels {self._channel.name} and {lists.name} are both sharded, so a host's "
+                f"list would not name its own images. Make {lists.name} FullyReplicated."
+            )
+        if form is None and lists.sharded:
+            return no_samples()
+        if form is None:
+            raise UserError(f"{lists.path} holds no .lst file. Check the channel's address.")
+        files = contents.named(form)
+        files = {name: files[name] for name in splits.choose(files, files, role)}
+        self._announce(role, form, files)
+        sharers = self._team if self._channel.sharded else Solo()
+        return self._read_files(form, files, role, contents, sharers)
+
+    def _read_files(
+        self, form: str, files: Mapping[str, str], role: Role, source: Contents, sharers: Team
+    ) -> Samples:
+        reading, skipped, paths = self._reading, self._reading.skipped, files.values()
+        origins = {path: source.pipe or path for path in paths}
+
+        def resolved(found: References | Samples) -> Samples:
+            if isinstance(found, Samples):
+                return found
+            return found.resolve(self._contents.files, role, skipped, sharers)
+
+        match form:
+            case "recordio":
+                records = (RecordFile(*entry) for entry in origins.items())
+                return read_image_records(records, skipped, piped=bool(source.pipe))
+            case "manifest records":
+                return read_manifest_records(RecordFile(*origins.popitem()), skipped)
+            case "list":
+                references, indices = read_lists(paths, skipped)
+                samples = resolved(references)
+                # The order of the folders that it was made from, however im2rec shuffled it.
+                return samples.select(np.argsort(indices[samples.positions], kind="stable"))
+            case "manifest":
+                return resolved(read_manifests(paths, reading))
+            case "image table":
+                return resolved(read_image_tables(paths, reading))
+            case "table":
+                return read_tables(origins, reading)
+            case "npz":
+                return read_npz_files(files, role)
+            case "npy":
+                return read_npy_files(files)
+            case _:
+                return read_idx_files(files)
+
+    def _announce(self, role: Role, form: str, files: Mapping[str, str]) -> None:
+        names = "" if form == "image" or self._contents.pipe else f": {some_of(list(files), 4)}"
+        log.info(
+            "Reading the %s data of %s as %s%s.", role, self._channel.name, _TITLES[form], names
+        )
+        used = {form, "image"} if form in _LISTS else {form}
+        if others := [name for name, kind in self._contents.kinds.items() if kind not in used]:
+            log.info("Not read, being of another form: %s.", some_of(others, 4))

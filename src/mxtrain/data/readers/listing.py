@@ -1,8 +1,10 @@
 """Lists a channel's files, without the litter that desktops and notebooks leave in it."""
 
+import contextlib
 import os
 import re
 import unicodedata
+import zlib
 from pathlib import Path
 
 from mxtrain.job.errors import UserError
@@ -18,8 +20,11 @@ _KINDS = {
     "npz": r"\.npz",
     "npy": r"\.npy",
     "table": r"\.(csv|tsv|tab)(\.gz)?",
-    "archive": r"\.(tar|tar\.gz|tgz)",
+    "archive": r"\.(tar|tar\.gz|tgz|zip)",
 }
+_IMAGE_START = re.compile(
+    rb"\xff\xd8|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0|II\*\0|MM\0\*", re.DOTALL
+)
 _KIND = re.compile("|".join(f"(?P<{kind}>{end})$" for kind, end in _KINDS.items()), re.IGNORECASE)
 
 
@@ -29,7 +34,15 @@ def kind_of(name: str) -> str | None:
 
 
 def composed(text: str) -> str:
-    """macOS writes an accent apart from its letter; other systems write them as one."""
+    """One spelling for a name: macOS writes accents apart from letters, and Excel not in UTF-8."""
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        with contextlib.suppress(UnicodeEncodeError):
+            text = text.encode(errors="surrogateescape").decode("cp1252", "backslashreplace")
+        text = text.encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", text)
 
 
@@ -65,5 +78,36 @@ def _walk(folder: str, prefix: str, above: frozenset[str], files: dict[str, str]
         if is_folder:
             _walk(path, f"{prefix}{name}/", above | {real}, files)
         else:
-            # Both spellings of a name can lie side by side; neither may be lost.
-            files[prefix + ("\0" if prefix + name in files else "") + name] = path
+            add_file(files, prefix + name, path)
+
+
+def add_file(files: dict[str, str], name: str, path: str) -> None:
+    """Two spellings, or two archives, can bring the same name; neither file may be lost."""
+    folder, slash, base = name.rpartition("/")
+    if name in files:
+        name = f"{folder}{slash}{len(files)}\0{base}"
+    files[name] = path
+
+
+def is_image_content(start: bytes) -> bool:
+    return bool(_IMAGE_START.match(start))
+
+
+def kind_of_content(start: bytes) -> str | None:
+    """For a pipe, or a file without a telling name such as Spark's part-00000."""
+    if start.startswith(b"\x0a\x23\xd7\xce"):
+        return "recordio"
+    if start.startswith(b"PK\x03\x04"):
+        return "npz" if b".npy" in start[:200] else "archive"
+    if start[257:262] == b"ustar":
+        return "archive"
+    if start.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            inside = zlib.decompressobj(wbits=31).decompress(start, 512)
+            if not inside.startswith(b"\x1f\x8b"):
+                return next((k for k in ("archive", "table") if k == kind_of_content(inside)), None)
+    elif start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
+        return "manifest"
+    elif start.startswith((b"\xff\xfe", b"\xfe\xff")) or (start and b"\0" not in start):
+        return "table"
+    return None

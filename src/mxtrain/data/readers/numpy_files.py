@@ -86,8 +86,8 @@ def _pairs(names: Iterable[str]) -> list[tuple[str, str]]:
 
 def _read_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
     with archive.open(member) as file:
-        first_version = np.lib.format.read_magic(file) == (1, 0)
-        formats = np.lib.format
+        formats: Any = np.lib.format
+        first_version = formats.read_magic(file) == (1, 0)
         read = formats.read_array_header_1_0 if first_version else formats.read_array_header_2_0
         shape, _, kind = read(file)
         check_fits_memory(path, math.prod(shape) * max(1, kind.itemsize))

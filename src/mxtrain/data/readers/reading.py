@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mxtrain.data.readers.columns import Columns
 from mxtrain.data.skipped import Skipped
 from mxtrain.job.errors import UserError
+from mxtrain.job.files import cannot_write
 from mxtrain.job.settings.data import DataSettings
 
 Role = Literal["train", "validation"]
@@ -18,24 +20,37 @@ MAX_EXPANSION = 1000
 _ALWAYS_ALLOWED_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reading:
     settings: DataSettings
     skipped: Skipped
     resources: contextlib.ExitStack
     """Closed with the job's data."""
+    first_table: Columns | None = None
+    """Later tables, validation's too, are read to match it."""
 
     def scratch_folder(self) -> Path:
-        return Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="mxtrain-")))
+        try:
+            folder = tempfile.TemporaryDirectory(prefix="mxtrain-")
+        except OSError as error:
+            raise cannot_write(Path(os.environ.get("TMPDIR", "/tmp")), error) from None
+        return Path(self.resources.enter_context(folder))
+
+
+def memory_limit(file: Path) -> int:
+    """The most that a file which is read into memory may expand to."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(memory // 2, max(_ALWAYS_ALLOWED_BYTES, file.stat().st_size * MAX_EXPANSION))
+
+
+def too_large(file: object, limit: int) -> UserError:
+    return UserError(
+        f"{file} expands beyond the limit of {limit >> 20:,} MiB (at most half the memory, and "
+        f"{MAX_EXPANSION} times the file). If it is whole, save it as NPY files, which are read "
+        "from disk."
+    )
 
 
 def check_fits_memory(file: Path, size: int) -> None:
-    """Refuse, before reading it, a file that expands beyond reason or beyond half the memory."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    allowed = min(memory // 2, max(_ALWAYS_ALLOWED_BYTES, file.stat().st_size * MAX_EXPANSION))
-    if size > allowed:
-        raise UserError(
-            f"{file} claims {size >> 20:,} MiB of data; the limit is {allowed >> 20:,} MiB (half "
-            f"the memory, and {MAX_EXPANSION} times the file). If it is whole, save it as NPY "
-            "files, which are read from disk."
-        )
+    if size > (limit := memory_limit(file)):
+        raise too_large(file, limit)

@@ -58,7 +58,14 @@ class DataSettings(Group):
     label_column: str | None = setting(
         None,
         "The label's column in a table (a name, or a position from 0), or its attribute in a "
-        "manifest. Default: the one named label, class, target or y, else the first column.",
+        "manifest. Default: the one named label, class or target, else the only column of text, "
+        "else the first.",
+    )
+    ignore_columns: str | None = setting(
+        None, "A table's columns that are not features: names or positions, with commas between."
+    )
+    decimal_mark: Literal["point", "comma"] | None = setting(
+        None, "How a table writes fractions. Default: found from the data."
     )
     validation_split: float = setting(
         0.0, "The share of each class to hold out when there is no validation data.", ge=0, lt=1

@@ -1,0 +1,95 @@
+"""What a channel holds, and which of it is the data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mxtrain.data.readers import pipes
+from mxtrain.data.readers.listing import is_image_content, kind_of, kind_of_content, list_files
+from mxtrain.data.readers.reading import Reading
+from mxtrain.data.readers.tables import lists_images
+from mxtrain.data.readers.unpacking import unpack_all
+from mxtrain.job.channels import Channel
+
+# im2rec leaves its list and images beside the records, so the more finished form comes first.
+_FORMS = (
+    *("manifest records", "recordio", "list", "manifest", "image table", "class folders"),
+    *("idx", "npz", "npy", "table", "image"),
+)
+_NOT_DATA = re.compile(
+    r"(?i)(^|/)(readme|license|licence|_success)[^/]*$|\.(md|idx|json|ipynb|py)$"
+)
+_OUTLINE_NAMES = 2000
+
+
+@dataclass(frozen=True)
+class Contents:
+    files: Mapping[str, str]
+    """Each file's path, by its name in the channel."""
+    kinds: Mapping[str, str]
+    """By name, for the files that may be data."""
+    pipe: str | None = None
+    """What messages call the one file, if it is a pipe's copy."""
+
+    @classmethod
+    def of(cls, channel: Channel, reading: Reading) -> "Contents":
+        pipe = None
+        if channel.mode == "Pipe":
+            copy, kind = pipes.receive(channel, reading)
+            files, kinds = ({"pipe": str(copy)}, {"pipe": kind}) if kind else ({}, {})
+            pipe = str(pipes.fifo_of(channel))
+        else:
+            files = list_files(channel.path)
+            kinds = _kinds(files)
+        packed = {name: files[name] for name, kind in kinds.items() if kind == "archive"}
+        # An archive beside what came out of it is left alone; one beside its labels is not.
+        if packed and set(kinds.values()) <= {"archive", "list", "manifest", "image table"}:
+            loose = {name: path for name, path in files.items() if name not in packed}
+            files, pipe = loose | unpack_all(packed, reading), None
+            kinds = _kinds(files)
+        return cls(files, kinds, pipe)
+
+    def named(self, kind: str) -> dict[str, str]:
+        return {name: self.files[name] for name, found in self.kinds.items() if found == kind}
+
+    def outline(self) -> dict[str, list[str]]:
+        """A few names of each kind, enough to tell the layout: one image stands for its folder."""
+        outline = {}
+        for kind in set(self.kinds.values()):
+            names = list(self.named(kind))
+            if kind == "image":
+                names = list({name.rpartition("/")[0]: name for name in names}.values())
+            outline[kind] = [*names[: -1 : len(names) // _OUTLINE_NAMES + 1], names[-1]]
+        return outline
+
+
+def find_form(outline: Mapping[str, list[str]], content_type: str) -> str | None:
+    forms = set(outline)
+    if len({name.rpartition("/")[0] for name in outline.get("image", ())} - {""}) > 1:
+        forms.add("class folders")  # while a picture or two beside a table is just a preview
+    if "image" in forms and re.match(r"application/x-image|image/", content_type):
+        forms.discard("recordio")
+    form = next((form for form in _FORMS if form in forms), None)
+    return "image" if form == "class folders" else form
+
+
+def _kinds(files: Mapping[str, str]) -> dict[str, str]:
+    kinds = {name: kind for name in files if (kind := kind_of(name))}
+    if not kinds:
+        for name, path in files.items():
+            if not _NOT_DATA.search(name) and (kind := _sniff(Path(path))):
+                kinds[name] = kind
+    tables = [name for name, kind in kinds.items() if kind == "table"]
+    return kinds | {name: "image table" for name in tables if lists_images(files[name])}
+
+
+def _sniff(path: Path) -> str | None:
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return None
+    return "image" if is_image_content(start) else kind_of_content(start)

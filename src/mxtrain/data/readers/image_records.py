@@ -1,0 +1,128 @@
+"""Images in RecordIO: as im2rec packs them, or as an augmented manifest's pipe sends them."""
+
+import struct
+import zlib
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.readers.labelling import TextLabels, label_rows
+from mxtrain.data.readers.listing import is_image_content
+from mxtrain.data.readers.manifests import label_texts, load_json
+from mxtrain.data.readers.recordio import RecordFile, Records
+from mxtrain.data.readers.text import read_lines
+from mxtrain.data.samples import BadSample, Labels, Samples
+from mxtrain.data.skipped import Skipped
+from mxtrain.job.settings.data import MAX_CLASSES
+
+# The count of labels that follow (0: there is one, here), that label, the list's index, a spare.
+_HEADER = struct.Struct("<IfQQ")
+_MAX_LABEL_BYTES = 1 << 20
+
+
+class _PackedImages(Records):
+    def read(self, position: int) -> bytes:
+        return unpacked(super().read(position))
+
+
+def unpacked(record: bytes) -> bytes:
+    """The image that follows the header and labels."""
+    return record[_HEADER.size + 4 * int.from_bytes(record[:4], "little") :]
+
+
+def read_image_records(
+    files: Iterable[RecordFile], skipped: Skipped, piped: bool = False
+) -> Samples:
+    """In the order of the list they were packed from, however im2rec shuffled it."""
+    records = _PackedImages()
+    labels, counts, indices = array("f"), array("I"), array("Q")
+    for file in files:
+        for number, offset, size, head in file.scan(skipped, _HEADER.size):
+            try:
+                if len(head) < _HEADER.size:
+                    raise BadSample("it is too short to hold a label and an image")
+                count, label, index, _ = _HEADER.unpack(head)
+                if count:
+                    labels.frombytes(_more_labels(file.read(offset, size), count))
+                else:
+                    labels.append(label)
+            except BadSample as problem:
+                skipped.add(f"{file.origin}, record {number}", problem)
+                continue
+            counts.append(count or 1)
+            indices.append(index)
+            records.add(file, number, offset, size)
+        _compare_with_index(file, skipped)
+    values = label_rows(np.asarray(labels), np.asarray(counts), records.where)
+    order = np.argsort(indices, kind="stable")
+    if piped and len(np.unique(indices)) < len(indices):
+        order = np.lexsort((*values.T, _checksums(records), np.asarray(indices)))
+    return Samples(records, Labels(values), records.where, order)
+
+
+def _more_labels(record: bytes, count: int) -> bytes:
+    if count > MAX_CLASSES or _HEADER.size + 4 * count > len(record):
+        raise BadSample("it has no im2rec header (RecordIO of protobuf is another format)")
+    return record[_HEADER.size : _HEADER.size + 4 * count]
+
+
+def _compare_with_index(file: RecordFile, skipped: Skipped) -> None:
+    """Only the .idx can tell how many records a cut file has lost, or that it lost any."""
+    path = Path(file.path)
+    index = next(filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX"))), None)
+    if index is None:
+        return
+    end = path.stat().st_size
+    for number, line in enumerate(read_lines(str(index)), 1):
+        offset = "".join(line.split()[1:2])
+        if offset.isdecimal() and len(offset) < 20 and int(offset) >= end:
+            problem = (
+                f"the file is cut short at byte {end}, or {index.name} is another file's index"
+            )
+            skipped.add(f"{file.origin}, record {number}", problem)
+
+
+def read_manifest_records(file: RecordFile, skipped: Skipped) -> Samples:
+    """Each attribute is a record of its own: an image and its label, in either order."""
+    records, labels = Records(), TextLabels()
+    image_first = None
+    waiting: tuple[int, int, int] | None = None
+    for number, offset, size, head in file.scan(skipped, 16):
+        if image_first is None:
+            image_first = is_image_content(head) == (number % 2 == 1)
+        if number % 2:
+            waiting = number, offset, size
+            continue
+        if waiting and waiting[0] == number - 1:  # else the scan has named its other half
+            pair = [waiting, (number, offset, size)]
+            image, label = pair if image_first else reversed(pair)
+            try:
+                labels.add(_label_of(file, *label[1:]))
+                records.add(file, *image)
+            except BadSample as problem:
+                skipped.add(f"{file.origin}, record {label[0]}", problem)
+        waiting = None
+    if waiting:
+        skipped.add(f"{file.origin}, record {waiting[0]}", "the pipe ends before its other half")
+    found, positions = labels.finish(records.where, skipped)
+    found = found.in_name_order()
+    order = np.lexsort((*found.values[positions].T, _checksums(records)[positions]))
+    return Samples(records, found, records.where, positions[order])
+
+
+def _label_of(file: RecordFile, offset: int, size: int) -> list[str]:
+    content = file.read(offset, size) if size <= _MAX_LABEL_BYTES else b"\0"
+    if is_image_content(content) or b"\0" in content:
+        raise BadSample("it should be a label (AttributeNames must be the image and the label)")
+    text = content.decode(errors="surrogateescape").strip()
+    return label_texts(load_json(text) if text.startswith(('"', "{")) else text)
+
+
+def _checksums(records: Records) -> NDArray[Any]:
+    """Something to sort by, because ShuffleConfig gives each host and each run another order."""
+    sums = (zlib.crc32(records.read(position)) for position in range(len(records)))
+    return np.fromiter(sums, np.uint32, len(records))

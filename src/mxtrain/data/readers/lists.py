@@ -1,0 +1,57 @@
+"""im2rec's .lst files: an index, one or more labels, and a path on each line."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.readers.listing import kind_of
+from mxtrain.data.readers.numbers import parse_number
+from mxtrain.data.readers.references import References
+from mxtrain.data.readers.text import read_lines
+from mxtrain.data.samples import BadSample
+from mxtrain.data.skipped import Skipped
+from mxtrain.job.errors import excerpt
+
+_MOST_TITLE_LINES = 20
+_SPACED = re.compile(r"((?:[-+]?\d[\d.,]*+ ++)++)(.+)")
+
+
+def read_lists(paths: Iterable[str], skipped: Skipped) -> tuple[References, NDArray[Any]]:
+    """The entries, and the index that each line starts with."""
+    references = References()
+    indices: list[float] = []
+    for path in paths:
+        before = len(indices)
+        for number, line in enumerate(read_lines(path), 1):
+            cells = _cells(line.strip())
+            if not cells or cells[0].startswith("#"):
+                continue
+            index = parse_number(cells[0].replace(",", "."), None)
+            may_be_title = len(indices) == before and number <= _MOST_TITLE_LINES
+            if index is None and may_be_title and "image" not in map(kind_of, line.split()):
+                continue
+            try:
+                if index is None or len(cells) < 3:
+                    shown = excerpt(line.strip())
+                    raise BadSample(f"{shown} is not an index, a label and a path between tabs")
+                references.add(path, number, cells[-1], cells[1:-1])
+                indices.append(index)
+            except BadSample as problem:
+                skipped.add(f"{path}, line {number}", problem)
+    return references, np.array(indices)
+
+
+def _cells(line: str) -> list[str]:
+    """Tabs are the format; editors turn them into spaces, and spreadsheets into ; or ,"""
+    if "\t" not in line and (spaced := _SPACED.fullmatch(line)) and " " in spaced[1].strip():
+        return [*spaced[1].split(), spaced[2]]
+    delimiter = next((mark for mark in "\t;," if mark in line), "\t")
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:  # im2rec does not quote, so this quotation mark is part of a name
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells if cell.strip()]

@@ -1,0 +1,118 @@
+"""JSON Lines: an image's address or a list of features, and a label, on each line."""
+
+import json
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mxtrain.data.readers.arrays import MAX_FEATURES
+from mxtrain.data.readers.columns import LABEL_NAMES
+from mxtrain.data.readers.labelling import Places, TextLabels
+from mxtrain.data.readers.listing import kind_of
+from mxtrain.data.readers.reading import Reading
+from mxtrain.data.readers.references import References
+from mxtrain.data.readers.text import read_lines
+from mxtrain.data.samples import BadSample, Samples
+from mxtrain.job.errors import excerpt, some_of
+
+_FEATURE_NAMES = ("features", "x")
+
+
+def read_manifests(paths: Iterable[str], reading: Reading) -> References | Samples:
+    references, rows = References(), _FeatureRows()
+    for path in paths:
+        keys = None
+        for number, line in enumerate(read_lines(path), 1):
+            if not line.strip():
+                continue
+            try:
+                entry = _parse(line)
+                keys = keys or _find_keys(entry, reading.settings.label_column)
+                if lacking := [key for key in keys if entry.get(key) is None]:
+                    raise BadSample(f"it has no {excerpt(lacking[0])}")
+                sample, labels = entry[keys[0]], label_texts(entry[keys[1]])
+                if isinstance(sample, str) and not rows.places:
+                    references.add(path, number, sample, labels)
+                elif isinstance(sample, list) and not references.places:
+                    rows.add(path, number, sample, labels)
+                else:
+                    raise BadSample(f"its {excerpt(keys[0])} is not like that of the lines before")
+            except BadSample as problem:
+                reading.skipped.add(f"{path}, line {number}", problem)
+    return rows.finish(reading) if rows.places else references
+
+
+def label_texts(label: Any) -> list[str]:
+    """AWS's manifests write 3, "3", [0, 1] and "[0, 1]"."""
+    if isinstance(label, str) and label.lstrip().startswith("["):
+        label = load_json(label)
+    labels = label if isinstance(label, list) else [label]
+    if not all(isinstance(one, str | int | float) for one in labels):
+        raise BadSample(f"its label {excerpt(label)} is not a number, a name or a list of them")
+    return [str(int(one) if isinstance(one, bool) and labels is label else one) for one in labels]
+
+
+def load_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise BadSample(
+            f"it is not one whole JSON value ({error.msg} at column {error.colno})"
+        ) from None
+    except (ValueError, RecursionError):
+        raise BadSample("it is nested too deeply, or has too long a number") from None
+
+
+def _parse(line: str) -> dict[str, Any]:
+    entry = load_json(line)
+    if not isinstance(entry, dict):
+        raise BadSample("it is not a JSON object, in braces")
+    return {key.strip().lower(): value for key, value in entry.items()}
+
+
+def _find_keys(entry: dict[str, Any], label_column: str | None) -> tuple[str, str]:
+    """The attributes that hold the sample and its label."""
+    texts = {key: value for key, value in entry.items() if isinstance(value, str)}
+    samples = [key for key in texts if key == "source-ref"]
+    samples += [
+        key for key, text in texts.items() if key.endswith("-ref") or kind_of(text) == "image"
+    ]
+    samples += [key for key in _FEATURE_NAMES if isinstance(entry.get(key), list)]
+    has = some_of([excerpt(key) for key in entry]) or "nothing"
+    if not samples:
+        raise BadSample(f"it has no 'source-ref' and no 'features', only {has}")
+    if label_column:
+        return samples[0], label_column.lower()
+    others = [key for key in entry if key != samples[0] and not key.endswith("-metadata")]
+    named = [key for key in LABEL_NAMES if key in others][:1]
+    # Ground Truth names the label after the labelling job, and adds metadata under that name.
+    labels = named or [key for key in others if f"{key}-metadata" in entry] or others
+    if len(labels) != 1:
+        raise BadSample(f"it is not clear which of {has} is the label (set label_column)")
+    return samples[0], labels[0]
+
+
+class _FeatureRows:
+    def __init__(self) -> None:
+        self.places = Places("line")
+        self._values, self._labels = array("f"), TextLabels()
+
+    def add(self, path: str, line: int, features: list[Any], labels: list[str]) -> None:
+        width = len(self._values) // len(self.places) if self.places else len(features)
+        if len(features) != width or not 0 < width <= MAX_FEATURES:
+            wanted = width if self.places else f"1 to {MAX_FEATURES:,}"
+            raise BadSample(f"it has {len(features)} features, not {wanted}")
+        try:
+            row = array("f", features)
+        except (TypeError, OverflowError):
+            raise BadSample(f"its features are not all numbers: {excerpt(features)}") from None
+        self._labels.add(labels)
+        self._values.extend(row)
+        self.places.add(path, line)
+
+    def finish(self, reading: Reading) -> Samples:
+        labels, positions = self._labels.finish(self.places.where, reading.skipped)
+        content = np.frombuffer(self._values, np.float32).reshape(len(self.places), -1)
+        return Samples(content, labels, self.places.where, positions)

@@ -1,0 +1,61 @@
+"""Numbers as tables write them: with decimal commas, and with marks between thousands."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_WORDS = {"true": 1.0, "false": 0.0}
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_SPACES = " \xa0\u202f'\u2019"
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _pattern(mark: str, groups: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}{_SPACES}]\d{{3}})+)"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}")
+
+
+_PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", "."), None: _pattern(".", "")}
+_TO_PLAIN = {
+    "point": str.maketrans("", "", "," + _SPACES),
+    "comma": str.maketrans(",", ".", "." + _SPACES),
+    None: str.maketrans("", "", _SPACES),
+}
+
+
+def parse_number(cell: str, mark: str | None) -> float | None:
+    """With no known `mark` a point is decimal, and a comma could be either, so it is refused."""
+    cell = cell.strip().replace("\u2212", "-")
+    if _PATTERNS[mark].fullmatch(cell):
+        return float(cell.translate(_TO_PLAIN[mark]))
+    return _WORDS.get(cell.lower())
+
+
+def is_number(cell: str) -> bool:
+    return parse_number(cell, "point") is not None or parse_number(cell, "comma") is not None
+
+
+def parse_plain(cells: Sequence[str], mark: str | None) -> list[float] | None:
+    """The quick way through a row of ordinary numbers; None leaves it to `parse_number`."""
+    text = "".join(cells)
+    if "_" in text or "n" in text or "N" in text:  # Python would take 1_0, nan and inf
+        return None
+    if mark == "comma":
+        if "." in text:
+            return None
+        cells = [cell.replace(",", ".") for cell in cells]
+    try:
+        return list(map(float, cells))
+    except ValueError:
+        return None
+
+
+def find_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that most of these cells can only be read with."""
+    votes = {"point": 0, "comma": 0}
+    for cell in cells:
+        if ("." in cell or "," in cell) and not _EITHER_WAY.fullmatch(cell.strip()):
+            for mark in votes:
+                votes[mark] += parse_number(cell, mark) is not None
+    if votes["point"] == votes["comma"]:
+        return None
+    return max(votes, key=votes.__getitem__)
