@@ -77,6 +77,12 @@ class Assembly:
         train, validation = (self._labelled(part, classes) for part in (train, validation))
         if team.rank == 0:
             self.skipped.report(output_dir)
+        if len(classes.names) < 2 or not train.total:
+            raise UserError(
+                f"Training needs samples of 2 or more classes, but the data has {train.total} "
+                f"samples of: {some_of(list(classes.names)) or 'no class'}. Check the labels; "
+                "class folders must lie side by side in the channel."
+            )
         if settings.num_training_samples not in (None, train.total):
             log.warning(
                 "num_training_samples is %d, but the data has %d samples; going by the data.",
@@ -153,14 +159,10 @@ class Assembly:
         own = classes.counts(train.targets[train.samples.positions])
         shards = self._team.gather(own) if train.sharded else [own]
         counts = tuple(map(sum, zip(*shards, strict=True)))
-        if len(counts) < 2 or not train.total:
-            raise UserError(
-                f"Training needs samples of 2 or more classes, but the data has {train.total} "
-                f"samples of: {some_of(list(classes.names)) or 'no class'}. Check the labels; "
-                "class folders must lie side by side in the channel."
-            )
         if unseen := [name for name, count in zip(classes.names, counts, strict=True) if not count]:
             log.warning("These classes have no training samples: %s.", some_of(unseen))
+        if alike := classes.look_alikes():
+            log.warning("These look alike but are separate classes: %s.", some_of(alike))
         return counts
 
     def _feed(

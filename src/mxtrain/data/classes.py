@@ -1,5 +1,7 @@
 """Turns labels as they were written into the classes of the job, the same on every host."""
 
+import collections
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +93,14 @@ class Classes:
             targets = np.zeros(len(values), np.int64)
             targets[rows] = found
         return samples.select(good), targets
+
+    def look_alikes(self) -> list[str]:
+        """Names that differ only in case, width or stray punctuation: mostly typing slips."""
+        groups = collections.defaultdict(list)
+        for name in self.names:
+            plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+            groups[plain.strip(".,;'\"") or name].append(excerpt(name))
+        return [" and ".join(group) for group in groups.values() if len(group) > 1]
 
     def counts(self, targets: NDArray[Any]) -> list[int]:
         if self.multi_label:

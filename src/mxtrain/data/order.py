@@ -32,8 +32,8 @@ class Order:
         self._sharded = len(sizes) > 1
         self._size = sizes[rank] if self._sharded else sizes[0]
         self.steps = -(-sum(sizes) // global_batch)
-        if self._sharded:  # the largest shard must get through, at `rows` a step
-            self.steps = max(self.steps, -(-max(sizes) // self.rows))
+        if self._sharded:  # the largest shard must get through at `rows` a step, and fill each
+            self.steps = min(max(self.steps, -(-max(sizes) // self.rows)), max(sizes))
         self._epoch = -1
         self._shuffled: NDArray[Any] = np.arange(0)
 

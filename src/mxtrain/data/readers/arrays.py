@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.readers.listing import composed
+from mxtrain.data.readers.reading import half_the_memory
 from mxtrain.data.samples import ABSENT, Labels, Samples, no_samples
 from mxtrain.job.errors import UserError
 from mxtrain.job.settings.data import MAX_CHANNELS
@@ -86,6 +87,11 @@ def joined(parts: Sequence[Samples]) -> Samples:
                 f"(shape {arrays[0].shape[1:]}) in its shape or its kind of label. Give all "
                 "files of a channel one form."
             )
+    if sum(array.nbytes for array in arrays) > half_the_memory():
+        raise UserError(
+            f"{parts[0].where(0)} and the other files of its channel are joined in memory, and "
+            "need over half of it. Save them as one pair of NPY files, which are read from disk."
+        )
     starts = [0, *itertools.accumulate(map(len, arrays))]
     wheres = [part.where for part in parts]
     values = np.full((starts[-1], max(part.labels.values.shape[1] for part in parts)), ABSENT)

@@ -65,8 +65,9 @@ def find_columns(
     ignored = set(_named(origin, "ignore_columns", settings.ignore_columns, header, width))
     if header and header[0] in ("", "unnamed: 0"):  # the row numbers that pandas and R write
         ignored.add(0)
-    image = next((c for c in range(width) if _mostly(_is_image, cells[c])), None)
-    free = [column for column in range(width) if column not in ignored and column != image]
+    used = [column for column in range(width) if column not in ignored]
+    image = next((column for column in used if _mostly(_is_image, cells[column])), None)
+    free = [column for column in used if column != image]
     labels = _named(origin, "label_column", settings.label_column, header, width)
     if len(labels) > 1 and not settings.multi_label:
         raise UserError("label_column names several columns, which needs multi_label=true.")
@@ -82,37 +83,40 @@ def find_columns(
 def _find_header(
     rows: Sequence[Row], width: int, settings: DataSettings
 ) -> tuple[tuple[str, ...] | None, int]:
-    cells = _by_column(rows[1:][-50:], width)
-    typed = [c for c in range(width) if _mostly(_is_value, cells[c])]
-    label_names = {*LABEL_NAMES, *map(folded, (settings.label_column or "label").split(","))}
-    label_names = {name for name in label_names if not name.isdecimal()}
+    label_names = {*LABEL_NAMES, *map(folded, (settings.label_column or "").split(","))}
+    label_names = {name for name in label_names if name and not is_number(name)}
     header, start = None, 0
     for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
-        names = [folded(cell) for cell in row[: filled_width(row)]]
-        filled = [name for name in names if name]
-        values = [c for c in typed if c < len(names) and _is_value(names[c])]
-        is_full = len(filled) >= max(2, width - 1) and len(names) >= width
-        if is_full and (
-            len(values) * 2 < len(typed)
-            or (not typed and not any(map(_is_value, names)) and place == start and not header)
-            or (
-                not header
-                and any(
-                    n in label_names and n not in cells[c][-10:]
-                    for c, n in enumerate(names[:width])
-                )
-            )
-            # What pandas writes for columns without names.
-            or (not header and len(filled) > 3 and filled == list(map(str, range(len(filled)))))
-        ):
-            if header and (values or label_names & set(header)):
-                break  # a first row full of mistakes is still data
-            header, start = tuple(names), place + 1
-        elif is_full or header or (_is_value(filled[0]) and len(filled) > 1):
+        names = tuple(folded(cell) for cell in row[: filled_width(row)])
+        # Only a column of row numbers goes without a name.
+        if len(names) >= width and sum(map(bool, names)) >= max(2, width - 1):
+            below = _by_column([other for other in rows[place:] if other != row][-50:], width)
+            is_settled = header is not None and not label_names.isdisjoint(header)
+            if is_settled or not _is_header(row, below, label_names, header is None):
+                break
+            header, start = names, place + 1  # a header before this one was a wide title
+        elif header or (names and _is_value(names[0])):
             break
-        elif len(filled) == 1 or not values:
+        else:
             start = place + 1
     return header, start
+
+
+def _is_header(row: Row, below: list[Row], label_names: set[str], is_first: bool) -> bool:
+    pairs = [(cell, column) for cell, column in zip(row, below, strict=False) if cell.strip()]
+    if any(cell in column and not _is_value(cell) for cell, column in pairs):
+        return False  # it has a class's name, so it is data, however many mistakes it holds
+    above_values = [cell for cell, column in pairs if _mostly(_is_value, column)]
+    if not is_first:
+        return bool(above_values) and not any(map(_is_value, above_values))
+    names = [folded(cell) for cell, _ in pairs]
+    return (
+        not any(map(_is_value, names))
+        or sum(map(_is_value, above_values)) * 2 < len(above_values)
+        or not label_names.isdisjoint(names)
+        # What pandas writes for columns without names.
+        or (len(names) > 3 and names == list(map(str, range(len(names)))))
+    )
 
 
 def _matching(
@@ -177,7 +181,13 @@ def _guess_labels(
     if several:
         return tuple(free)
     texts = [column for column in free if cells[column] and not _mostly(is_number, cells[column])]
-    label = ((texts if len(texts) == 1 else []) + called(_LESSER_LABEL_NAMES) + free)[0]
+    if len(texts) > 1:
+        names = [excerpt(header[column]) if header else str(column) for column in texts]
+        raise UserError(
+            f"{origin} has text in the columns {some_of(names)}, but only the label may be text. "
+            "Name it in label_column, and the others in ignore_columns."
+        )
+    label = (texts + called(_LESSER_LABEL_NAMES) + free)[0]
     if _mostly(_is_fraction, cells[label]):
         raise UserError(
             f"{origin}: column {label} was taken for the label, but holds fractions such as "

@@ -34,20 +34,20 @@ class Contents:
 
     @classmethod
     def of(cls, channel: Channel, reading: Reading) -> "Contents":
-        pipe = None
+        pipe, images_elsewhere = None, channel.sharded or channel.name.lower().endswith("_lst")
         if channel.mode == "Pipe":
             copy, kind = pipes.receive(channel, reading)
             files, kinds = ({"pipe": str(copy)}, {"pipe": kind}) if kind else ({}, {})
             pipe = str(pipes.fifo_of(channel))
         else:
             files = list_files(channel.path)
-            kinds = _kinds(files)
+            kinds = _kinds(files, images_elsewhere)
         packed = {name: files[name] for name, kind in kinds.items() if kind == "archive"}
         # An archive beside what came out of it is left alone; one beside its labels is not.
         if packed and set(kinds.values()) <= {"archive", "list", "manifest", "image table"}:
             loose = {name: path for name, path in files.items() if name not in packed}
             files, pipe = loose | unpack_all(packed, reading), None
-            kinds = _kinds(files)
+            kinds = _kinds(files, images_elsewhere)
         return cls(files, kinds, pipe)
 
     def named(self, kind: str) -> dict[str, str]:
@@ -74,12 +74,14 @@ def find_form(outline: Mapping[str, list[str]], content_type: str) -> str | None
     return "image" if form == "class folders" else form
 
 
-def _kinds(files: Mapping[str, str]) -> dict[str, str]:
+def _kinds(files: Mapping[str, str], images_elsewhere: bool) -> dict[str, str]:
     kinds = {name: kind for name in files if (kind := kind_of(name))}
     if not kinds:
         for name, path in files.items():
             if not _NOT_DATA.search(name) and (kind := _sniff(Path(path))):
                 kinds[name] = kind
+    if not images_elsewhere and not {"image", "archive"} & set(kinds.values()):
+        return kinds
     tables = [name for name, kind in kinds.items() if kind == "table"]
     return kinds | {name: "image table" for name in tables if lists_images(files[name])}
 

@@ -8,7 +8,8 @@ import numpy as np
 from mxtrain.data.readers import splits
 from mxtrain.data.readers.reading import MAX_SAMPLE_BYTES, Reading, Role
 from mxtrain.data.samples import BadSample, Labels, Samples
-from mxtrain.job.errors import UserError
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.logs import log
 
 
 class ImageFiles:
@@ -37,20 +38,28 @@ class ClassFolders:
         tops = {folder[depth] for folder in self._folders if len(folder) > depth}
         # Folders named train and test that hold images, not folders, are classes.
         nested = {folder[depth] for folder in self._folders if len(folder) > depth + 1}
-        self.holds_both_sets = splits.held_out_split(nested) is not None and all(
-            map(splits.split_of, nested)
-        )
-        self._depth, self._tops = depth, tops
+        self.holds_both_sets = splits.held_out_split(nested) is not None
+        # Competitions put a test folder without labels beside the training folder.
+        only_training = "train" in map(splits.split_of, nested) and all(map(splits.split_of, tops))
+        are_sets = self.holds_both_sets or only_training
+        self._depth, self._sets = depth, list(filter(splits.split_of, nested)) if are_sets else []
 
     def read(self, files: Mapping[str, str], role: Role, reading: Reading) -> Samples:
         named = [(tuple(name.split("/")[:-1]), path) for name, path in files.items()]
         depth, folders = self._depth, self._folders
-        if self.holds_both_sets:
-            sets = filter(splits.split_of, self._tops)
-            wanted = {(top,) for top in splits.choose(sets, self._tops, role)}
+        if self._sets:
+            chosen = sorted(splits.choose(self._sets, self._sets, role))
+            log.info("The %s images are those under %s.", role, some_of(chosen))
+            wanted = {(top,) for top in chosen}
             named = [entry for entry in named if entry[0][depth : depth + 1] in wanted]
             folders = {folder for folder in folders if folder[depth : depth + 1] in wanted}
             depth = max(depth + 1, _wrapping_depth(folders))
+        if deeper := sorted(folder for folder in folders if len(folder) > depth + 1):
+            log.warning(
+                "Folders inside class folders are not classes: %s counts as %s.",
+                "/".join(deeper[0]),
+                deeper[0][depth],
+            )
         if named and all(len(folder) <= depth for folder in folders):
             raise UserError(
                 f"{named[0][1]} and the images beside it have no labels. Put them in one folder "

@@ -41,7 +41,11 @@ def composed(text: str) -> str:
         text.encode()
     except UnicodeEncodeError:
         with contextlib.suppress(UnicodeEncodeError):
-            text = text.encode(errors="surrogateescape").decode("cp1252", "backslashreplace")
+            written = text.encode(errors="surrogateescape")
+            try:  # in an ASCII locale, Python leaves even UTF-8 file names undecoded
+                text = written.decode()
+            except UnicodeDecodeError:
+                text = written.decode("cp1252", "backslashreplace")
         text = text.encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", text)
 

@@ -37,17 +37,20 @@ class Reading:
         return Path(self.resources.enter_context(folder))
 
 
+def half_the_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
 def memory_limit(file: Path) -> int:
     """The most that a file which is read into memory may expand to."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(memory // 2, max(_ALWAYS_ALLOWED_BYTES, file.stat().st_size * MAX_EXPANSION))
+    return min(half_the_memory(), max(_ALWAYS_ALLOWED_BYTES, file.stat().st_size * MAX_EXPANSION))
 
 
 def too_large(file: object, limit: int) -> UserError:
     return UserError(
         f"{file} expands beyond the limit of {limit >> 20:,} MiB (at most half the memory, and "
-        f"{MAX_EXPANSION} times the file). If it is whole, save it as NPY files, which are read "
-        "from disk."
+        f"{MAX_EXPANSION} times the file). If it is whole, save it as one pair of NPY files, "
+        "which are read from disk."
     )
 
 

@@ -48,6 +48,11 @@ def read_tables(origins: Mapping[str, str], reading: Reading) -> Samples:
         table = _Table(path, origin, reading)
         for line, row in table.rows():
             first = first or table.columns
+            if table.columns.image is not None:
+                raise UserError(
+                    f"{origin} names images in column {table.columns.name(table.columns.image)}, "
+                    "but the channel has none. Add them, or put that column in ignore_columns."
+                )
             if len(table.columns.features) != len(first.features):
                 raise UserError(
                     f"{origin} has {len(table.columns.features)} features, but the tables before "

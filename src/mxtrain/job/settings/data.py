@@ -74,7 +74,7 @@ class DataSettings(Group):
         0,
         "How many unreadable samples may be skipped. Above 0, every image is checked first.",
         ge=0,
-        le=100_000,
+        le=10_000,
     )
     image_cache_mb: int = setting(
         1024, "Small images stay decoded in memory if they all fit in this many MiB.", ge=0
