@@ -61,6 +61,7 @@ def test_shards_that_are_unequal_lack_a_class_or_are_empty(tmp_path, everything,
     assert datas[1].classes == (CLASSES if form == "folders" else ("0", "1", "2"))
     assert (datas[1].class_counts, datas[1].steps_per_epoch) == ((4, 4, 4), 5)
     assert datas[1].normalization.std == pytest.approx(opened(tmp_path / "all").normalization.std)
+    assert datas[1].fingerprint["class counts"] == [4, 4, 4]
     padding = next(datas[1].train_batches(0, 1)).data.tolist()
     assert all(image in [sample for sample, _ in everything] for image in padding)
 

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import dataclasses
-import hashlib
 import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
@@ -63,17 +62,15 @@ class Assembly:
         sharers = Solo() if sharded else self._team
         checks.require_same(samples, name, sharers)
         samples = as_images(samples, self._settings)
-        return self._counted(
-            checks.without_damaged(samples, self.skipped, self._workers, sharers), sharded
-        )
+        samples = checks.without_damaged(samples, self.skipped, self._workers, sharers)
+        return self._counted(samples, sharded)
 
     def finish(
         self, train: Part, validation: Part, label_format: str | None, output_dir: Path | None
     ) -> Data:
         settings, team = self._settings, self._team
-        classes = Classes.find(
-            train.samples, settings, label_format, team if train.sharded else Solo()
-        )
+        shards = team if train.sharded else Solo()
+        classes = Classes.find(train.samples, settings, label_format, shards)
         train, validation = (self._labelled(part, classes) for part in (train, validation))
         if team.rank == 0:
             self.skipped.report(output_dir)
@@ -101,11 +98,6 @@ class Assembly:
                 "The pixels are not whole numbers from 0 to 255; the model will expect the same."
             )
 
-        fingerprint: dict[str, Any] = {"samples": train.total}
-        if train.sharded:  # which host holds which sample may change between runs
-            fingerprint["labels"] = hashlib.sha256(str(counts).encode()).hexdigest()[:16]
-        else:
-            fingerprint = checks.identity(train.samples, train.targets)
         normalization = checks.measure(
             train.samples, model_input, self._workers, team, train.sharded
         )
@@ -121,7 +113,7 @@ class Assembly:
             global_batch=self._global_batch,
             rows=train_feed.order.rows,
             steps_per_epoch=train_feed.order.steps,
-            fingerprint={**fingerprint, "classes": list(classes.names)},
+            fingerprint=_fingerprint(train, classes, counts),
             train_feed=train_feed,
             validation_feed=self._feed(validation, model_input, None, cache, training=False),
             resources=self._resources.pop_all(),
@@ -179,10 +171,8 @@ class Assembly:
         if part.total and 0 in part.sizes:
             stand_ins = self._stand_ins(part, model_input, order.rows)
             if not len(samples):
-                samples, targets = (
-                    stand_ins,
-                    np.zeros((order.rows, *targets.shape[1:]), targets.dtype),
-                )
+                samples = stand_ins
+                targets = np.zeros((order.rows, *targets.shape[1:]), targets.dtype)
                 model_input, augmentation = dataclasses.replace(model_input, resize=None), None
         if training and max(part.sizes) > 1.25 * min(part.sizes) and team.rank == 0:
             log.warning(
@@ -204,6 +194,13 @@ class Assembly:
         content = base64.b64decode("".join(self._team.gather(lent))) or bytes(size)
         array = np.frombuffer(content, model_input.dtype).reshape(-1, *model_input.shape)
         return Samples(array, Labels(np.zeros((len(array), 1))), str, np.arange(rows) % len(array))
+
+
+def _fingerprint(train: Part, classes: Classes, counts: tuple[int, ...]) -> dict[str, Any]:
+    facts = {"samples": train.total, "classes": list(classes.names), "class counts": list(counts)}
+    if train.sharded:  # which host holds which sample may change between runs
+        return facts
+    return facts | checks.identity(train.samples, train.targets)
 
 
 @dataclass
