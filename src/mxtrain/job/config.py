@@ -1,5 +1,6 @@
 """Reads a job from its /opt/ml tree. Each config file is optional."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from mxtrain.job.channels import Channels
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.files import read_json
-from mxtrain.job.hyperparameters import parse_hyperparameters
+from mxtrain.job.hyperparameters import overruled, parse_hyperparameters
 from mxtrain.job.paths import Paths
 from mxtrain.job.settings import Settings
 
@@ -38,16 +39,35 @@ class Job:
     def checkpoints(self) -> Path:
         return self.paths.root / (self.settings.checkpoint_dir or self.paths.checkpoints)
 
+    @property
+    def log_file(self) -> Path | None:
+        name = self.hosts.current.replace("/", "_")
+        return self.paths.output_data / f"{name}.log" if self.settings.log_file else None
 
-def read_job(paths: Paths) -> Job:
+
+def read_job(paths: Paths, overrides: Mapping[str, Any] | None = None) -> Job:
     hosts = read_hosts(paths)
-    settings = parse_hyperparameters(_read_object(paths.config / "hyperparameters.json"))
+    given = _read_object(paths.config / "hyperparameters.json")
+    settings = parse_hyperparameters(overruled(given, overrides or {}))
+    check_kv_store(settings, hosts)
+    return Job(paths, hosts, read_channels(paths), settings)
+
+
+def check_kv_store(settings: Settings, hosts: Hosts) -> None:
+    if len(hosts.names) > 1 and settings.kv_store in ("local", "device"):
+        raise UserError(
+            f"kv_store={settings.kv_store} cannot join {len(hosts.names)} hosts: each would train "
+            "a model of its own. Remove kv_store, or set it to dist_sync."
+        )
+
+
+def read_channels(paths: Paths) -> Channels:
     file = paths.config / "inputdataconfig.json"
     declared = _read_object(file)
     for name, entry in declared.items():
         if not isinstance(entry, dict):
             raise UserError(f"{file}: channel {excerpt(name)} must be an object, such as {{}}.")
-    return Job(paths, hosts, Channels.find(paths.channels, declared), settings)
+    return Channels.find(paths.channels, declared)
 
 
 def read_hosts(paths: Paths) -> Hosts:

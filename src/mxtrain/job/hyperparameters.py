@@ -3,7 +3,7 @@
 import difflib
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,9 +18,8 @@ _INJECTED = re.compile(r"sagemaker_.*|_tuning_objective_metric|_ps_port|_ps_verb
 
 
 def parse_hyperparameters(raw: Mapping[str, Any]) -> Settings:
-    mistakes = list(_unsupported_modes(raw))
-    if mistakes:  # the other keys are the script's own, and not ours to judge
-        raise UserError(mistakes[0])
+    _refuse_script_mode(raw)
+    mistakes: list[str] = []
     values: dict[str, Any] = {}
     spelled: dict[str, str] = {}
     for key, text in raw.items():
@@ -63,17 +62,24 @@ def parse_hyperparameters(raw: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def overruled(raw: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`raw` with `overrides` in place of its own values, however either spells them."""
+    replaced = {_names().get(_fold(key), key) for key in overrides}
+    kept = {key: value for key, value in raw.items() if _names().get(_fold(key)) not in replaced}
+    return {**kept, **overrides}
+
+
 def summary(settings: Settings) -> str:
     """The settings that were given. Only declared ones appear, so no secret can."""
     given = settings.model_dump(mode="json", exclude_unset=True)
     return ", ".join(f"{name}={value}" for name, value in sorted(given.items())) or "all defaults"
 
 
-def _unsupported_modes(raw: Mapping[str, Any]) -> Iterator[str]:
+def _refuse_script_mode(raw: Mapping[str, Any]) -> None:
     if decode(raw.get("sagemaker_program"), str):
-        yield (
+        raise UserError(
             "sagemaker_program is set, but this version runs built-in algorithms only. Remove "
-            "entry_point, or run a script that calls mxtrain.fit as the container's command."
+            "entry_point, or run a script that calls mxtrain.fit: mxtrain train -- python SCRIPT"
         )
 
 

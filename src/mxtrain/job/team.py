@@ -1,6 +1,9 @@
-"""How the workers of a job agree with each other."""
+"""How a worker keeps in step with the other workers and in touch with its supervisor."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+Phase = Literal["starting", "stepping", "idle"]
+"""How soon more progress is due: within startup_timeout, within stall_timeout, or never."""
 
 
 class Team(Protocol):
@@ -33,3 +36,21 @@ class Solo:
 
     def share(self, content: bytes) -> bytes:
         return content
+
+
+class Pulse(Protocol):
+    """A worker's contact with whatever watches over it."""
+
+    stop_wanted: bool
+
+    def advance(self, phase: Phase = "stepping") -> None:
+        """Show progress, and say what comes next."""
+
+
+class Unwatched:
+    """The pulse of a run with no supervisor."""
+
+    stop_wanted = False
+
+    def advance(self, phase: Phase = "stepping") -> None:
+        pass

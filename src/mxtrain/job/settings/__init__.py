@@ -1,13 +1,17 @@
 """Every hyperparameter, declared once. Parsing, `describe` and the reference all read these."""
 
+from typing import Any
+
 from mxtrain.job.settings.cluster import ClusterSettings
 from mxtrain.job.settings.data import DataSettings
+from mxtrain.job.settings.declare import Group
 from mxtrain.job.settings.network import NetworkSettings
 from mxtrain.job.settings.optimizer import OptimizerSettings
 from mxtrain.job.settings.run import RunSettings
 from mxtrain.job.settings.schedule import ScheduleSettings
 
-GROUPS = {
+_PER_HOST = {"gpus", "num_gpus", "cpu_contexts", "checkpoint_dir", "log_file"}
+GROUPS: dict[str, type[Group]] = {
     "Run": RunSettings,
     "Data": DataSettings,
     "Network": NetworkSettings,
@@ -21,3 +25,7 @@ class Settings(
     RunSettings, DataSettings, NetworkSettings, OptimizerSettings, ScheduleSettings, ClusterSettings
 ):
     """All groups in one flat namespace, as SageMaker sends them."""
+
+    def shared_by_hosts(self) -> dict[str, Any]:
+        """The values that all hosts of a job must have alike."""
+        return self.model_dump(mode="json", exclude=_PER_HOST)

@@ -33,6 +33,16 @@ class ClusterSettings(Group):
     heartbeat_timeout: float = setting(
         30.0, "Seconds of silence after which a host counts as lost.", ge=1
     )
+    stall_timeout: float = setting(
+        600.0, "Seconds without a step or a validation batch that end the job; 0 is never.", ge=0
+    )
+    max_restarts: int = setting(
+        0, "How often to restart from the last checkpoint after a crash or a stall.", ge=0
+    )
+
+    def is_distributed(self, hosts: int) -> bool:
+        """Whether the job needs MXNet's scheduler and servers."""
+        return hosts > 1 or (self.kv_store or "").startswith("dist")
 
     def conflicts(self) -> Iterator[str]:
         if self.gpus and self.num_gpus is not None:

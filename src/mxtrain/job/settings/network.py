@@ -92,6 +92,9 @@ class NetworkSettings(Group):
     load_epoch: int | None = setting(
         None, "Which PREFIX-NNNN.params of the `model` channel to start from.", ge=0
     )
+    allow_missing_weights: bool = setting(
+        False, "Goes on, with a warning, when the starting weights fit only in part."
+    )
     head_lr_mult: float = setting(10.0, "The rate multiplier of a new head when fine-tuning.", gt=0)
     freeze_backbone: bool = setting(
         False, "Trains the head alone; BatchNorm keeps its statistics.", "freeze"

@@ -1,0 +1,66 @@
+"""Where the hosts of a job are, and which ports they meet on."""
+
+import os
+import socket
+
+from mxtrain.job.config import Hosts
+from mxtrain.job.errors import UserError
+
+LOOPBACK_VARIABLE = "MXTRAIN_LOOPBACK"
+"""Set to 1, every host name means this machine."""
+PORT_VARIABLE = "MXTRAIN_PORT"
+_FIRST_PORT = 7391
+_PORT_COUNT = 4
+
+
+def control_ports() -> range:
+    """The leader takes the first of these that is free, and the others try each."""
+    first = os.environ.get(PORT_VARIABLE, str(_FIRST_PORT))
+    if not first.isdecimal() or not 0 < int(first) <= 65536 - _PORT_COUNT:
+        raise UserError(f"{PORT_VARIABLE} must be a port number up to {65536 - _PORT_COUNT}.")
+    return range(int(first), int(first) + _PORT_COUNT)
+
+
+def resolve(host: str) -> str | None:
+    """The host's IPv4 address (MXNet's servers know no other), or None while DNS has none."""
+    if os.environ.get(LOOPBACK_VARIABLE) == "1":
+        return "127.0.0.1"
+    try:
+        return socket.gethostbyname(host)
+    except (OSError, UnicodeError):
+        return None
+
+
+def own_address(hosts: Hosts) -> str | None:
+    """This host's address on the route to its peers.
+
+    The declared interface may not exist and the host's own name may resolve to loopback, so
+    the routing table is asked. Connecting a UDP socket sends nothing.
+    """
+    for peer in hosts.names:
+        if peer != hosts.current and (address := resolve(peer)):
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+                if probe.connect_ex((address, _FIRST_PORT)) == 0:
+                    return probe.getsockname()[0]
+    return None
+
+
+def listen_for_peers(address: str) -> socket.socket:
+    ports = control_ports()
+    for port in ports:
+        try:
+            return socket.create_server((address, port), backlog=256)
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+    raise UserError(
+        f"Ports {ports[0]} to {ports[-1]} on {address} are all taken ({reason}). Free one, or "
+        f"set the environment variable {PORT_VARIABLE} to another port on every host."
+    )
+
+
+def reserve_port(address: str) -> socket.socket:
+    """Hold a free port. The system gives it to nobody else, yet a server may listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((address, 0))
+    return holder

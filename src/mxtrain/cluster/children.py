@@ -1,0 +1,98 @@
+"""Starts, watches and ends a supervisor's child processes, and says how one died."""
+
+import collections
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from mxtrain.cluster.wire import in_background
+from mxtrain.job.logs import log
+
+_PR_SET_PDEATHSIG = 1
+_MAX_LINE_BYTES = 4096
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+OUT_OF_MEMORY = "ran out of memory. Lower batch_size or image_shape, or use a larger instance."
+
+
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    """Have the kernel send this process a signal if its parent is killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+
+
+class Child:
+    def __init__(
+        self,
+        role: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        descriptors: Sequence[int],
+        on_exit: Callable[["Child"], object],
+    ) -> None:
+        self.role = role
+        self._last_lines: collections.deque[str] = collections.deque(maxlen=200)
+        self._oom_kills_before = _oom_kills()
+        # In its own session, Ctrl-C reaches it only through the supervisor.
+        self.process = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+        self._relay = in_background(self._relay_errors)
+        in_background(self._watch, on_exit)
+
+    def end(self) -> None:
+        """Kill it and whatever it started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        # A process stuck in a driver may never die, and must not hold up the exit.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+
+    def describe_death(self) -> str:
+        code = self.process.returncode
+        output = "\n".join(self._last_lines)
+        if code == -signal.SIGKILL and _oom_kills() > self._oom_kills_before:
+            return f"the {self.role} {OUT_OF_MEMORY}"
+        if code == -signal.SIGKILL:
+            return (
+                f"the {self.role} was killed (SIGKILL). If nobody killed it, the host ran out of "
+                "memory: lower batch_size, or use a larger instance."
+            )
+        # MXNet catches SIGSEGV, prints its name, and dies in another way.
+        if code == -signal.SIGSEGV or "Segmentation fault" in output:
+            how = "crashed with a segfault (SIGSEGV)"
+        elif code < 0:
+            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        else:
+            how = f"exited with code {code}"
+        ending = f" Its last output:\n{output[-700:]}" if output else ""
+        return f"the {self.role} {how}.{ending}"
+
+    def _relay_errors(self) -> None:
+        assert self.process.stderr
+        with self.process.stderr as stream:
+            while line := stream.readline(_MAX_LINE_BYTES):
+                if text := line.decode(errors="replace").rstrip():
+                    self._last_lines.append(text)
+                    log.info("%s: %s", self.role, text)
+
+    def _watch(self, on_exit: Callable[["Child"], object]) -> None:
+        self.process.wait()
+        self._relay.join(0.5)  # a grandchild may keep the pipe open
+        on_exit(self)
+
+
+def _oom_kills() -> int:
+    for counters in _OOM_COUNTERS:
+        with contextlib.suppress(OSError):
+            if found := re.search(r"^oom_kill (\d+)", Path(counters).read_text(), re.MULTILINE):
+                return int(found[1])
+    return 0

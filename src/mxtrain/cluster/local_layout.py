@@ -1,0 +1,109 @@
+"""The folders of a local job: one real /opt/ml tree for each host."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.files import cannot_write, json_bytes
+from mxtrain.job.paths import Paths
+
+RESULT_FOLDERS = ("model", "checkpoints", "output")
+
+
+class LocalJob:
+    """The leader writes straight into DIR. As on SageMaker, the others cannot see its files."""
+
+    def __init__(self, folder: Path, hosts: int) -> None:
+        self.paths = Paths(folder)
+        self._private = folder / ".mxtrain"
+        self.downloads = self._private / "downloads"
+        names = [f"algo-{number}" for number in range(1, hosts + 1)]
+        self.trees = {name: Paths(self._private / "hosts" / name) for name in names}
+        self.leader = min(names)
+
+    def check_apart_from(self, channels: Mapping[str, Path]) -> None:
+        root = self.paths.root.resolve()
+        for name, path in channels.items():
+            real = path.resolve()
+            written = any(real.is_relative_to(root / folder) for folder in RESULT_FOLDERS)
+            if written or root.is_relative_to(real):
+                raise UserError(
+                    f"--output {self.paths.root} would write into the channel {name} ({path}). "
+                    "Choose a folder outside the channels."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self._private.mkdir(parents=True, exist_ok=True)
+            lock = (self._private / "lock").open("w")
+        except OSError as error:
+            raise cannot_write(self.paths.root, error) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(
+                    f"Another job is running in {self.paths.root}. Wait, or change --output."
+                ) from None
+            yield
+
+    def lay_out(
+        self, channels: Mapping[str, Path], hyperparameters: Mapping[str, str], *, linked: bool
+    ) -> None:
+        """With `linked`, channels and results are symlinks; containers mount them instead."""
+        shutil.rmtree(self._private / "hosts", ignore_errors=True)
+        for folder in RESULT_FOLDERS:
+            (self.paths.root / folder).mkdir(exist_ok=True)
+        for stale in (self.paths.failure, self.paths.success):
+            stale.unlink(missing_ok=True)
+        declared = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated"}
+        for host, tree in self.trees.items():
+            tree.config.mkdir(parents=True)
+            tree.channels.mkdir()
+            for name, content in {
+                "hyperparameters": hyperparameters,
+                "inputdataconfig": dict.fromkeys(channels, declared),
+                "resourceconfig": {"current_host": host, "hosts": sorted(self.trees)},
+            }.items():
+                (tree.config / f"{name}.json").write_bytes(json_bytes(content))
+            for inside, outside in (
+                self.channel_mounts(channels) | self.result_mounts(host)
+            ).items():
+                place = tree.root / inside
+                place.parent.mkdir(exist_ok=True)
+                if linked:
+                    place.symlink_to(outside)
+                elif outside.is_dir():
+                    place.mkdir()  # or Docker would make it, as root
+                else:
+                    place.touch()
+
+    @staticmethod
+    def channel_mounts(channels: Mapping[str, Path]) -> dict[Path, Path]:
+        """Each place within a tree, with what belongs there."""
+        return {
+            Path("input/data", name, "" if path.is_dir() else path.name): path
+            for name, path in channels.items()
+        }
+
+    def result_mounts(self, host: str) -> dict[Path, Path]:
+        folders = RESULT_FOLDERS if host == self.leader else ()
+        return {Path(folder): self.paths.root / folder for folder in folders}
+
+    def collect(self) -> None:
+        """Merge the other hosts' files into DIR, as SageMaker merges them into one archive."""
+        for host, tree in self.trees.items():
+            if host == self.leader:
+                continue
+            for ours, theirs in (
+                (self.paths.model, tree.model),
+                (self.paths.output_data, tree.output_data),
+            ):
+                if theirs.is_dir():
+                    shutil.copytree(theirs, ours, dirs_exist_ok=True)
+            if tree.failure.exists() and not self.paths.failure.exists():
+                shutil.copy(tree.failure, self.paths.failure)

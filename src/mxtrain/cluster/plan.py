@@ -1,0 +1,70 @@
+"""Which processes a host runs, and the environment that lets them find each other."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mxtrain.job.config import Hosts
+from mxtrain.job.settings.cluster import ClusterSettings
+
+MEETING_VARIABLE = "MXTRAIN_MEETING"
+SERVER_COMMAND = (sys.executable, "-P", "-m", "mxtrain.cluster.parameter_server")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a supervisor is asked to run. It is the same on every host."""
+
+    worker: Sequence[str]
+    settings: ClusterSettings
+    agreement: Mapping[str, Any] = field(default_factory=dict)
+    """Named JSON values that every host must have alike."""
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Where the processes of one attempt meet. The leader decides it."""
+
+    attempt: int = 0
+    token: str = ""
+    leader_address: str = "127.0.0.1"
+    scheduler_port: int = 0
+    team_port: int = 0
+
+
+def commands(plan: Plan, hosts: Hosts) -> dict[str, Sequence[str]]:
+    """This host's processes, by their role in MXNet's terms."""
+    roles: dict[str, Sequence[str]] = {}
+    if plan.settings.is_distributed(len(hosts.names)):
+        if hosts.rank == 0:
+            roles["scheduler"] = SERVER_COMMAND
+        roles["server"] = SERVER_COMMAND
+    return {**roles, "worker": plan.worker}
+
+
+def environment(role: str, hosts: Hosts, address: str, meeting: Meeting) -> dict[str, str]:
+    # MXNet's servers would bind to an inherited PORT, and obey stray DMLC_ variables.
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "PORT" and not name.startswith("DMLC_")
+    }
+    variables = {
+        **inherited,
+        "PYTHONUNBUFFERED": "1",
+        MEETING_VARIABLE: json.dumps(asdict(meeting)),
+        "DMLC_ROLE": role,
+        "DMLC_NUM_WORKER": str(len(hosts.names)),
+        "DMLC_NUM_SERVER": str(len(hosts.names)),
+        "DMLC_PS_ROOT_URI": meeting.leader_address,
+        "DMLC_PS_ROOT_PORT": str(meeting.scheduler_port),
+        # Left to itself MXNet takes the first interface, and hangs if that is the wrong one.
+        "DMLC_NODE_HOST": address,
+    }
+    if role != "worker":
+        # Idle OpenMP threads spin, and would take the worker's cores.
+        variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return variables

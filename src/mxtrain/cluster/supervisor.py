@@ -1,0 +1,163 @@
+"""Runs this host's processes and ends the job together with the other hosts.
+
+Each host reports its outcome to the leader, and the leader's verdict is everybody's: the first
+real failure, or success once every worker has finished. So no host leaves before the model is
+whole, and all failure files name the same cause.
+"""
+
+import contextlib
+import os
+import queue
+import secrets
+import socket
+from dataclasses import asdict
+
+from mxtrain.cluster.addresses import reserve_port
+from mxtrain.cluster.attempt import STOPPED_EARLY, Attempt
+from mxtrain.cluster.outcome import Outcome
+from mxtrain.cluster.peers import HEARTBEAT_SECONDS, Peers, StoppedWhileWaiting
+from mxtrain.cluster.plan import Meeting, Plan
+from mxtrain.cluster.referee import Referee
+from mxtrain.cluster.signals import StopSignal
+from mxtrain.cluster.wire import Message
+from mxtrain.job.config import Hosts
+from mxtrain.job.errors import JobError
+from mxtrain.job.logs import log
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, hosts: Hosts, stop: StopSignal) -> None:
+        self._plan = plan
+        self._hosts = hosts
+        self._stop = stop
+        self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._peers = Peers(hosts, plan, self._events.put)
+        self._attempt: Attempt | None = None
+        self._attempt_number = -1
+        self._has_reported = False
+        self._stopping = False
+        # The rest is the leader's alone.
+        self._referee: Referee | None = None
+        self._team_listener: socket.socket | None = None
+        self._scheduler_port: socket.socket | None = None
+
+    def run(self) -> Outcome:
+        try:
+            verdict = self._supervise()
+        except StoppedWhileWaiting:
+            verdict = STOPPED_EARLY
+        except JobError as error:
+            verdict = Outcome.failure(self._hosts.current, str(error))
+        finally:
+            if self._attempt:
+                self._attempt.end()
+        if self._hosts.rank == 0:
+            self._peers.tell_all("verdict", outcome=asdict(verdict))
+        else:
+            self._report(verdict)
+        return verdict
+
+    def _supervise(self) -> Outcome:
+        self._peers.connect(lambda: self._stop.received)
+        if self._hosts.rank == 0:
+            self._call_meeting()
+        while True:
+            try:
+                verdict = self._handle(self._events.get(timeout=HEARTBEAT_SECONDS / 2))
+            except queue.Empty:
+                verdict = None
+            if verdict or (self._events.empty() and (verdict := self._look_around())):
+                return verdict
+
+    def _handle(self, event: Message) -> Outcome | None:
+        match event["kind"]:
+            case "start":
+                self._start(Meeting(**event["meeting"]))
+            case "stop_wanted":
+                self._peers.tell_all("stop")
+            case "stop":
+                self._stopping = True
+            case "outcome" if self._referee and event["attempt"] == self._referee.attempt:
+                self._referee.hear(event["host"], Outcome(**event["outcome"]))
+            case "verdict":
+                return Outcome(**event["outcome"])
+            case "peer_closed":
+                if self._referee and (cause := self._referee.cause()):
+                    return cause
+                return Outcome.failure(
+                    event["host"],
+                    "the supervisor was killed, or its host or container went down. "
+                    "Run the job again to resume from the last checkpoint.",
+                )
+        return None
+
+    def _look_around(self) -> Outcome | None:
+        if self._stop.received and not self._stopping:
+            log.info("Asked to stop: every host finishes its step, then the job saves and exits")
+            self._stopping = True
+            self._peers.tell_leader("stop_wanted")
+        if self._attempt and not self._has_reported:
+            if self._stopping:
+                self._attempt.ask_to_stop()
+            if outcome := self._attempt.outcome():
+                self._report(outcome)
+        if silent := self._peers.silent_hosts():
+            return Outcome.failure(
+                silent[0],
+                f"{self._hosts.current} has heard nothing from this host for "
+                f"{self._plan.settings.heartbeat_timeout:g} s: it is frozen, or the network is "
+                "partitioned. Run the job again to resume from the last checkpoint.",
+            )
+        if os.getpid() == 1:
+            self._reap_orphans()
+        return self._judge()
+
+    def _judge(self) -> Outcome | None:
+        if not self._referee or not (verdict := self._referee.verdict()):
+            return None
+        restarts = self._referee.attempt
+        if verdict.retryable and restarts < self._plan.settings.max_restarts and not self._stopping:
+            log.warning("%s", verdict.message)
+            log.warning("Restart %d of %d", restarts + 1, self._plan.settings.max_restarts)
+            self._call_meeting()
+            return None
+        return verdict
+
+    def _call_meeting(self) -> None:
+        address = self._peers.address
+        if self._scheduler_port:
+            self._scheduler_port.close()
+        self._scheduler_port = reserve_port(address)
+        team_port = 0
+        if len(self._hosts.names) > 1:
+            self._team_listener = socket.create_server((address, 0), backlog=256)
+            team_port = self._team_listener.getsockname()[1]
+        meeting = Meeting(
+            attempt=self._attempt_number + 1,
+            token=secrets.token_hex(16),
+            leader_address=address,
+            scheduler_port=self._scheduler_port.getsockname()[1],
+            team_port=team_port,
+        )
+        self._referee = Referee(meeting.attempt, len(self._hosts.names))
+        self._peers.tell_all("start", meeting=asdict(meeting))
+
+    def _start(self, meeting: Meeting) -> None:
+        if self._attempt:
+            self._attempt.end()
+        self._attempt_number = meeting.attempt
+        self._has_reported = False
+        self._attempt = Attempt(self._plan, self._hosts, lambda: self._events.put({"kind": "wake"}))
+        self._attempt.start(self._peers.address, meeting, self._team_listener)
+
+    def _report(self, outcome: Outcome) -> None:
+        self._has_reported = True
+        self._peers.tell_leader("outcome", attempt=self._attempt_number, outcome=asdict(outcome))
+
+    def _reap_orphans(self) -> None:
+        """As PID 1 we inherit every orphan. Our own children are reaped by their watchers."""
+        with contextlib.suppress(ChildProcessError, ProcessLookupError):
+            while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if self._attempt and self._attempt.owns(dead.si_pid):
+                    return
+                os.waitpid(dead.si_pid, 0)

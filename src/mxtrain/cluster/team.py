@@ -1,0 +1,75 @@
+"""The workers of several hosts, joined in a star around the leader's."""
+
+import contextlib
+import json
+import queue
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+from mxtrain.cluster.plan import Meeting
+from mxtrain.cluster.wire import MAX_MESSAGE_BYTES, Connection, Disconnected, Message, admit, greet
+from mxtrain.job.config import Hosts
+from mxtrain.job.errors import PeerLost
+
+_MAX_SHARED_BYTES = 64 << 30
+
+
+class SocketTeam:
+    """Its calls have no timeouts: the supervisors end a job that has lost a host or stalled."""
+
+    def __init__(self, hosts: Hosts, meeting: Meeting, listener: socket.socket | None) -> None:
+        self.rank = hosts.rank
+        self.hosts = hosts.names
+        self.waiting = False
+        self._connections: dict[str, Connection] = {}
+        self._meeting = meeting
+        self._arrivals: queue.SimpleQueue[tuple[Connection, Message]] = queue.SimpleQueue()
+        if listener:
+            admit(listener, meeting.token, lambda *arrival: self._arrivals.put(arrival))
+
+    def gather(self, value: Any) -> list[Any]:
+        with self._together():
+            if self.rank:
+                leader = self._connections[self.hosts[0]]
+                leader.send({"value": value})
+                return leader.receive(MAX_MESSAGE_BYTES * len(self.hosts))["values"]
+            followers = [self._connections[host] for host in self.hosts[1:]]
+            values = [value, *(follower.receive()["value"] for follower in followers)]
+            for follower in followers:
+                follower.send({"values": values})
+            # As the others get them, so that a tuple is a list on every host.
+            return json.loads(json.dumps(values))
+
+    def share(self, content: bytes) -> bytes:
+        with self._together():
+            if self.rank:
+                return bytes(self._connections[self.hosts[0]].receive_bytes(_MAX_SHARED_BYTES))
+            for follower in self._connections.values():
+                follower.send_bytes(content)
+            return content
+
+    @contextlib.contextmanager
+    def _together(self) -> Iterator[None]:
+        self.waiting = True
+        try:
+            self._connect()
+            yield
+        except Disconnected as error:
+            raise PeerLost(f"the worker lost touch with another host's worker ({error}).") from None
+        finally:
+            self.waiting = False
+
+    def _connect(self) -> None:
+        meeting = self._meeting
+        while self.rank == 0 and len(self._connections) < len(self.hosts) - 1:
+            connection, greeting = self._arrivals.get()
+            self._connections[greeting["host"]] = connection
+        if self.rank and not self._connections:
+            self._connections[self.hosts[0]] = greet(
+                meeting.leader_address,
+                meeting.team_port,
+                meeting.token,
+                patient=True,
+                host=self.hosts[self.rank],
+            )

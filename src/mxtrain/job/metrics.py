@@ -1,0 +1,41 @@
+"""Metric lines, the regexes that find them, and metrics.json."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mxtrain.job.files import json_bytes, write_whole
+from mxtrain.job.logs import log
+
+METRICS_FORMAT = 1
+_NUMBER = r"([-+0-9.eE]+)"
+
+Metrics = dict[str, float]
+
+
+def log_epoch(epoch: int, split: str, metrics: Mapping[str, float]) -> None:
+    """`split` is Train or Validation. The lines are those of AWS's built-in algorithm."""
+    for name, value in metrics.items():
+        log.info("Epoch[%d] %s-%s=%.6f", epoch, split, name, value)
+
+
+def metric_definitions() -> list[dict[str, str]]:
+    """As an Estimator's or a tuner's `metric_definitions` takes them."""
+    names = {"accuracy": "accuracy", "loss": "loss", "top_k_accuracy": r"top_k_accuracy_\d+"}
+    regexes = {
+        f"{split.lower()}:{name}": rf"Epoch\[\d+\] {split}-{pattern}={_NUMBER}"
+        for split in ("Train", "Validation")
+        for name, pattern in names.items()
+    }
+    regexes["train:throughput"] = rf"Speed: {_NUMBER} samples/sec"
+    regexes["train:learning_rate"] = rf"samples/sec lr={_NUMBER}"
+    return [{"Name": name, "Regex": regex} for name, regex in regexes.items()]
+
+
+def write_metrics(folder: Path, status: str, history: Sequence[Metrics], final: Metrics) -> None:
+    content = {
+        "format_version": METRICS_FORMAT,
+        "status": status,
+        "history": history,
+        "final": final,
+    }
+    write_whole(folder / "metrics.json", json_bytes(content))

@@ -1,0 +1,57 @@
+"""The machine's NVIDIA GPUs as the driver sees them, whatever MXNet makes of them."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mxtrain.runtime.driver import load_driver
+
+_NO_DEVICE = 100
+_CAPABILITY_ATTRIBUTES = (75, 76)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    capability: tuple[int, int]
+
+    def __str__(self) -> str:
+        major, minor = self.capability
+        return f"GPU {self.index} ({self.name}, compute capability {major}.{minor})"
+
+
+@dataclass(frozen=True)
+class GpuSurvey:
+    gpus: tuple[Gpu, ...] = ()
+    problem: str | None = None
+    """Why GPUs that seem to be there cannot be listed."""
+
+
+def survey_gpus(devices: Path = Path("/dev")) -> GpuSurvey:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return GpuSurvey()  # hidden on purpose
+    nodes = sorted(node.name for node in devices.glob("nvidia[0-9]*"))
+    driver = load_driver()
+    if driver is None:
+        problem = (
+            f"{devices / nodes[0]} exists, but NVIDIA's driver library does not" if nodes else None
+        )
+        return GpuSurvey(problem=problem)
+    count = ctypes.c_int()
+    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        if status == _NO_DEVICE and not nodes:
+            return GpuSurvey()
+        return GpuSurvey(problem=f"NVIDIA's driver does not start (CUDA error {status})")
+    return GpuSurvey(tuple(_describe(driver, index) for index in range(count.value)))
+
+
+def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetName(name, len(name), device)
+    for number, attribute in zip((major, minor), _CAPABILITY_ATTRIBUTES, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, device)
+    return Gpu(index, name.value.decode(errors="replace"), (major.value, minor.value))
