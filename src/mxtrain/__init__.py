@@ -1,1 +1,20 @@
-"""A SageMaker training container for Apache MXNet."""
+"""A SageMaker training container for Apache MXNet. From Python, start with `mxtrain.fit`."""
+
+import importlib
+from typing import Any
+
+# Resolved on first use: the supervisor imports this package too, and must not load MXNet.
+_PUBLIC = {
+    "fit": "mxtrain.cli.fit",
+    "Result": "mxtrain.algorithms.context",
+    "Callback": "mxtrain.training.callbacks",
+    "Progress": "mxtrain.training.callbacks",
+    "JobError": "mxtrain.job.errors",
+}
+__all__ = ["Callback", "JobError", "Progress", "Result", "fit"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'mxtrain' has no attribute {name!r}")
+    return getattr(importlib.import_module(_PUBLIC[name]), name)

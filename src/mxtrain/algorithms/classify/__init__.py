@@ -1,0 +1,1 @@
+"""`algorithm=classify`: one stage that trains a network on labelled samples."""

@@ -1,0 +1,154 @@
+"""Puts data, network and objective together into a stage, and trains it."""
+
+import contextlib
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mxtrain.algorithms.classify.objective import Metric, Objective
+from mxtrain.algorithms.classify.start import Start
+from mxtrain.algorithms.context import Context, Result
+from mxtrain.algorithms.session import Recipe, Session, check_folders
+from mxtrain.data import open_data
+from mxtrain.data.batches import Data
+from mxtrain.engines import open_engine
+from mxtrain.job.errors import UserError
+from mxtrain.job.logs import log
+from mxtrain.job.model_card import ModelCard
+from mxtrain.job.settings import Settings
+from mxtrain.networks.initialization import fresh_weights
+from mxtrain.networks.network import Network
+from mxtrain.networks.preprocessing import normalized_input
+from mxtrain.networks.transfer import Transfer, plan_transfer
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.checkpoint_format import digest
+from mxtrain.training.engine import Arrays, Graph, Input, UpdateRule
+from mxtrain.training.schedule import schedule
+from mxtrain.training.stage import Stage, Validation, Work
+from mxtrain.training.update_rule import base_rate, update_rule
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What `mxtrain.fit` can bring that hyperparameters cannot."""
+
+    network: Any = None
+    weights: Arrays = field(default_factory=dict)
+    data: Callable[[Settings], Data] | None = None
+    metrics: dict[str, Metric] = field(default_factory=dict)
+
+
+def classify(context: Context, extras: Extras | None = None) -> Result:
+    extras = extras or Extras()
+    check_folders(context)
+    engine = open_engine(context.settings, context.team)
+    start = Start.find(context.settings, context.channels, extras.network)
+    if extras.data:
+        data = extras.data(start.settings)
+    else:
+        data = open_data(context.channels, start.settings, context.team, context.output_dir)
+    with contextlib.closing(data):
+        return Session(make_recipe(start, data, extras), context, engine).run()
+
+
+def make_recipe(start: Start, data: Data, extras: Extras) -> Recipe:
+    settings, shape = start.settings, data.input.shape
+    if settings.early_stopping and not data.validation_samples:
+        raise UserError("early_stopping needs a validation channel or validation_split. Add one.")
+    network = start.network_for(data)
+    shapes, _ = network.shapes(shape)
+    structure = None if network.is_built_in else network.structure()
+    given = {n: array for n, array in extras.weights.items() if array.shape == shapes.get(n)}
+    transfer = Transfer(given, {}, new_head=False)
+    if start.source:
+        transfer = plan_transfer(
+            start.source, network, shapes, data.classes, partial=settings.allow_missing_weights
+        )
+    if settings.freeze_backbone:
+        if not transfer.whole:
+            raise UserError("freeze_backbone needs a `model` channel or use_pretrained_model.")
+        network.freeze_statistics()
+
+    normalization = start.normalization_for(data, keep_raw=bool(given))
+    scaled, constants = normalized_input(normalization, shape)
+    logits = network.symbol(data=scaled)
+    objective = Objective(settings, data, extras.metrics)
+    rate = base_rate(settings, fine_tuning=start.source is not None)
+    stage = _stage(settings, data, objective, logits, _rule(settings, network, transfer), rate)
+    log.info(
+        "Training %s with %s for %d epochs of %d steps, global batch %d, rate %g (%s)",
+        *(network.name, settings.optimizer, settings.epochs, data.steps_per_epoch),
+        *(data.global_batch, rate, settings.schedule_shape),
+    )
+
+    def initial_weights() -> Arrays:
+        missing = {name: shapes[name] for name in shapes if name not in transfer.whole}
+        return transfer.onto(fresh_weights(network, missing, settings, settings.seed)) | constants
+
+    identity = {
+        "network": network.name,
+        "network structure": structure,
+        "starting weights": digest(start.source.arrays).hex()[:12] if start.source else None,
+        "input shape": shape,
+        "data": dict(data.fingerprint),
+        "multi_label": settings.multi_label,
+        "global_batch_size": data.global_batch,
+        "seed": settings.seed,
+        "optimizer": settings.optimizer,
+        "input mean": [float(f"{value:.4g}") for value in normalization.mean],
+        "input deviation": [float(f"{value:.4g}") for value in normalization.std],
+        "shape of": shapes,
+    }
+    card = ModelCard(
+        algorithm="classify",
+        network=network.name,
+        classes=data.classes,
+        multi_label=settings.multi_label,
+        input_shape=shape,
+        resize=data.input.resize,
+        crop=shape[1:] if data.input.is_image else None,
+        normalization=normalization,
+        complete=True,
+    )
+    exported = objective.probabilities(logits).tojson()
+    return Recipe([stage], initial_weights, identity, exported, card)
+
+
+def _rule(settings: Settings, network: Network, transfer: Transfer) -> UpdateRule:
+    head, stated = network.head_weights(), network.multipliers("lr_mult")
+    rates = {n: stated.get(n, 1.0) for n in network.symbol.list_arguments() if n != "data"}
+    for name in rates:
+        if name in head and transfer.new_head:
+            rates[name] *= settings.head_lr_mult
+        elif name not in head and settings.freeze_backbone:
+            rates[name] = 0.0
+    return update_rule(settings, rates, network.multipliers("wd_mult"))
+
+
+def _stage(
+    settings: Settings, data: Data, objective: Objective, logits: Any, rule: UpdateRule, rate: float
+) -> Stage:
+    def train_batches(start: int, stop: int) -> Generator[Work, None, None]:
+        with contextlib.closing(data.train_batches(start, stop)) as batches:
+            for step, batch in enumerate(batches, start):
+                yield objective.training_work(batch, step)
+
+    def validation_batches() -> Generator[Work, None, None]:
+        with contextlib.closing(data.validation_batches()) as batches:
+            yield from map(objective.validation_work, batches)
+
+    inputs = {"data": Input(data.input.shape, data.input.dtype)}
+    target = {"target": Input((objective.target_width,), "float32")}
+    probabilities = objective.probabilities(logits)
+    training = mx.sym.Group([objective.loss(logits), probabilities])
+    steps = settings.epochs * data.steps_per_epoch
+    validation = Validation(Graph(probabilities.tojson(), inputs, data.rows), validation_batches)
+    return Stage(
+        graph=Graph(training.tojson(), inputs | target, data.rows),
+        rule=rule,
+        steps=steps,
+        steps_per_epoch=data.steps_per_epoch,
+        rate=schedule(settings, rate, data.steps_per_epoch, steps),
+        batches=train_batches,
+        validation=validation if data.validation_samples else None,
+    )

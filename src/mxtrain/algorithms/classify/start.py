@@ -1,0 +1,132 @@
+"""What a classifier starts from: its network, its earlier weights, and the input they expect."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mxtrain.data.batches import Data
+from mxtrain.job.channels import Channels
+from mxtrain.job.errors import UserError, excerpt
+from mxtrain.job.logs import log
+from mxtrain.job.model_input import Normalization
+from mxtrain.job.settings import Settings
+from mxtrain.job.settings.network import NETWORKS, is_symbol_file
+from mxtrain.networks import sources, symbols, zoo
+from mxtrain.networks.network import Network
+from mxtrain.networks.preprocessing import IMAGENET, UNSCALED
+from mxtrain.networks.sources import Source
+from mxtrain.runtime.mxnet_import import mx
+
+_PRETRAINED_SHAPE = (3, 224, 224)
+_PRETRAINED_NETWORK = "resnet18_v1"
+
+
+@dataclass(frozen=True)
+class Start:
+    settings: Settings
+    """With the input size that the starting weights expect, where the job names none."""
+    network: Network | None
+    """None: a built-in one, which is made once the data is known."""
+    source: Source | None
+
+    @classmethod
+    def find(cls, settings: Settings, channels: Channels, own_network: Any = None) -> "Start":
+        name, multi_label = settings.network_name, settings.multi_label
+        network = None
+        if isinstance(own_network, mx.sym.Symbol):
+            network = symbols.from_symbol("the symbol", own_network, multi_label=multi_label)
+        elif own_network is not None:
+            network = symbols.from_block(own_network, multi_label=multi_label)
+        elif name and is_symbol_file(name):
+            symbol = symbols.read_symbol(_find_file(name, channels))
+            network = symbols.from_symbol(Path(name).name, symbol, multi_label=multi_label)
+
+        source = _find_source(settings, channels, symbol_given=network is not None)
+        card = source.card if source else None
+        if source and not network:
+            if card and card.network in NETWORKS and card.network not in ("mlp", "cnn"):
+                name = name or card.network
+            elif source.symbol is not None and settings.network in (None, "resnet"):
+                was_multi_label = card.multi_label if card else multi_label
+                label = card.network if card else source.name
+                network = symbols.from_symbol(label, source.symbol, multi_label=was_multi_label)
+            elif not name and not source.is_timm:
+                raise UserError(
+                    f"{source.name} holds weights but no symbol. Set `network` to the one that "
+                    "they belong to, or add its -symbol.json to the model channel."
+                )
+            name = name or (None if network else _PRETRAINED_NETWORK)
+
+        changes: dict[str, Any] = {"network": name, "num_layers": None}
+        if card and not settings.image_shape and len(card.input_shape) == 3:
+            changes |= {"image_shape": card.input_shape, "resize": settings.resize or card.resize}
+        elif source and not card and not network and name not in ("mlp", "cnn"):
+            sides = (settings.image_shape or _PRETRAINED_SHAPE)[-2:]
+            if len(settings.image_shape or ()) < 3:
+                changes["image_shape"] = (3, *sides)
+        return cls(settings.model_copy(update=changes), network, source)
+
+    def network_for(self, data: Data) -> Network:
+        classes, shape = len(data.classes), data.input.shape
+        name = self.settings.network or zoo.default_network(data.input)
+        network = self.network or zoo.built_in(name, classes, shape, self.settings)
+        if (output := network.shapes(shape)[1]) != (classes,):
+            log.info("Resizing the head of %s from %s to %d outputs", network.name, output, classes)
+            network.resize_head(classes)
+        if (output := network.shapes(shape)[1]) != (classes,):
+            raise UserError(
+                f"{network.name} gives outputs of shape {output} for samples of shape {shape}, "
+                f"not one score for each of the {classes} classes. Check image_shape."
+            )
+        return network
+
+    def normalization_for(self, data: Data, *, keep_raw: bool = False) -> Normalization:
+        """`keep_raw`: the network has trained weights of its own, for unscaled input."""
+        settings, source = self.settings, self.source
+        named = {"data": data.normalization, "imagenet": IMAGENET, "none": UNSCALED}
+        if settings.rgb_mean or settings.rgb_std:
+            chosen = Normalization(settings.rgb_mean or (0.0,), settings.rgb_std or (1.0,))
+        elif settings.normalization:
+            chosen = named[settings.normalization]
+        elif source and source.card:
+            chosen = source.card.normalization
+        elif source:
+            # Module's models were trained on raw pixels, Gluon's and timm's on scaled ones.
+            from_module = source.symbol is not None and symbols.ends_in_module_head(source.symbol)
+            guess = "imagenet" if not from_module and data.input.shape[0] == 3 else "none"
+            log.info("Taking normalization=%s for %s; set it if that is wrong", guess, source.name)
+            chosen = named[guess]
+        else:
+            chosen = named["none" if keep_raw else "data"]
+        if {len(chosen.mean), len(chosen.std)} - {1, data.input.shape[0]}:
+            raise UserError(
+                f"The input scaling (mean {excerpt(chosen.mean)}, std {excerpt(chosen.std)}) does "
+                f"not suit samples of shape {data.input.shape}. Set normalization=data, or give "
+                "rgb_mean and rgb_std one value for each channel."
+            )
+        return chosen
+
+
+def _find_source(settings: Settings, channels: Channels, *, symbol_given: bool) -> Source | None:
+    if channel := channels.get("model"):
+        files = sources.visible_files(channel.path)
+        if not (symbol_given and all(file.suffix.lower() == ".json" for file in files)):
+            return sources.read_model_channel(channel.path, settings.load_epoch)
+    if settings.use_pretrained_model:
+        return sources.fetch_timm(settings.network_name or _PRETRAINED_NETWORK)
+    if settings.load_epoch is not None:
+        raise UserError("load_epoch is set, but no `model` channel holds weights. Add one.")
+    return None
+
+
+def _find_file(name: str, channels: Channels) -> Path:
+    others = (channel for channel in channels.by_name.values() if channel.name != "model")
+    for channel in filter(None, [channels.get("model"), *others]):
+        if (channel.path / name).is_file():
+            return channel.path / name
+    if Path(name).is_file():
+        return Path(name)
+    raise UserError(
+        f"network={excerpt(name)}: no channel holds this file. Put it in the `model` channel, "
+        "and give its path within the channel."
+    )

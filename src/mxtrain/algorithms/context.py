@@ -1,0 +1,40 @@
+"""Where and with whom an algorithm runs, and what it returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mxtrain.job.channels import Channels
+from mxtrain.job.metrics import Metrics
+from mxtrain.job.settings import Settings
+from mxtrain.job.team import Pulse, Team
+from mxtrain.training.callbacks import Callback
+from mxtrain.training.engine import Arrays
+from mxtrain.training.monitor import Statistic
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    channels: Channels
+    team: Team
+    pulse: Pulse
+    model_dir: Path
+    checkpoint_dir: Path
+    output_dir: Path
+    callbacks: Sequence[Callback] = ()
+    monitor_statistic: Statistic | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    interrupted: bool
+    """The run was stopped from outside; running it again continues it."""
+    step: int
+    steps: int
+    history: list[Metrics]
+    final: Metrics
+    """The exported model's figures, as in metrics.json."""
+    weights: Arrays
+    """The exported model's weights, by name."""
+    model_dir: Path

@@ -1,0 +1,37 @@
+"""`mxtrain doctor`: what a job would find on this machine."""
+
+import argparse
+import contextlib
+import platform
+from importlib import metadata
+
+from mxtrain.job.errors import JobError
+from mxtrain.job.logs import start_logging
+from mxtrain.job.settings import Settings
+from mxtrain.job.team import Solo
+from mxtrain.runtime.cpus import usable_cpus
+from mxtrain.runtime.gpus import survey_gpus
+
+_LIBRARIES = (
+    *("mxtrain", "mxnet", "mxnet-cu112", "numpy", "opencv-python-headless"),
+    *("pydantic", "boto3", "sagemaker-training"),
+)
+
+
+def run(options: argparse.Namespace) -> int:
+    survey = survey_gpus()
+    print(f"CPUs: {usable_cpus()}")
+    print(f"GPUs: {survey.problem or '; '.join(map(str, survey.gpus)) or 'none'}")
+    print(f"Python: {platform.python_version()}")
+    for library in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            print(f"{library}: {metadata.version(library)}", flush=True)
+    start_logging("doctor")
+    try:
+        from mxtrain.engines import open_engine
+
+        open_engine(Settings(), Solo())
+    except JobError as error:
+        print(f"No engine can run: {error}")
+        return 1
+    return 0

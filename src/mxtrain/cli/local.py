@@ -1,0 +1,119 @@
+"""`mxtrain local`: a whole job on this machine."""
+
+import argparse
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from mxtrain.cluster.local_hosts import run_containers, run_processes
+from mxtrain.cluster.local_layout import LocalJob
+from mxtrain.cluster.outcome import EXIT_INTERRUPTED
+from mxtrain.job.errors import UserError, excerpt
+from mxtrain.job.hyperparameters import parse_hyperparameters
+from mxtrain.job.logs import start_logging
+
+MAX_HOSTS = 64
+_DEMO_DATA = Path(__file__).with_name("digits.npz")
+_DEMO_SETTINGS = {"network": "cnn", "epochs": "5"}
+
+
+def run(options: argparse.Namespace) -> int:
+    start_logging("local")
+    sources = _pairs("--channel", "NAME=PATH", options.channel)
+    hyperparameters = _pairs("--set", "KEY=VALUE", options.set)
+    if options.demo:
+        sources.setdefault("train", str(_DEMO_DATA))
+        hyperparameters = _with_demo_defaults(hyperparameters, in_image=bool(options.image))
+    _check(options, sources)
+    output = options.output or Path(tempfile.mkdtemp(prefix="mxtrain-demo-"))
+
+    job = LocalJob(output.absolute(), options.hosts)
+    channels = {name: _channel_path(name, source, job) for name, source in sources.items()}
+    job.check_apart_from(channels)
+    with job.locked():
+        if options.upload or any(source.startswith("s3://") for source in sources.values()):
+            _prepare_s3(sources, channels, options.upload)
+        job.lay_out(channels, hyperparameters, linked=not options.image)
+        if options.image:
+            code = run_containers(job, channels, options.image, options.command)
+        else:
+            code = run_processes(job, options.command)
+        job.collect()
+        _summarize(job, code)
+        if options.upload and code == 0:
+            from mxtrain.cli import s3
+
+            print(f"Uploaded: {s3.upload_model(job.paths.model, options.upload)}")
+    return code
+
+
+def _pairs(flag: str, form: str, texts: list[str]) -> dict[str, str]:
+    pairs = {}
+    for number, text in enumerate(texts, 1):
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise UserError(f"{flag} number {number} must have the form {form}.")
+        if flag == "--channel" and key in pairs:
+            raise UserError(f"The channel {excerpt(key)} is given twice; keep one.")
+        pairs[key] = value
+    return pairs
+
+
+def _with_demo_defaults(given: dict[str, str], *, in_image: bool) -> dict[str, str]:
+    try:
+        chosen = parse_hyperparameters(given).model_fields_set
+    except UserError:
+        return given  # the job reports it
+    defaults = dict(_DEMO_SETTINGS)
+    if "num_layers" in chosen:
+        del defaults["network"]
+    # The package comes with MXNet's CPU build, and the demo should run beside any GPU.
+    if not in_image and "gpus" not in chosen:
+        defaults["num_gpus"] = "0"
+    return {name: value for name, value in defaults.items() if name not in chosen} | given
+
+
+def _check(options: argparse.Namespace, sources: dict[str, str]) -> None:
+    if not sources and not options.command:
+        raise UserError("There is no data. Give --channel train=PATH, or try --demo.")
+    if not options.output and not options.demo:
+        raise UserError("Give --output DIR, the folder for the model and the checkpoints.")
+    if not 1 <= options.hosts <= MAX_HOSTS:
+        raise UserError(f"--hosts must be from 1 to {MAX_HOSTS}.")
+
+
+def _channel_path(name: str, source: str, job: LocalJob) -> Path:
+    if not re.fullmatch(r"[A-Za-z0-9_][\w.-]{0,63}", name, re.ASCII):
+        raise UserError(f"The channel name {excerpt(name)} must be letters, digits, . _ or -.")
+    if source.startswith("s3://"):
+        return job.downloads / name
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        raise UserError(f"--channel {name}: {excerpt(source, 200)} does not exist. Check the path.")
+    return path.absolute()
+
+
+def _prepare_s3(sources: dict[str, str], channels: dict[str, Path], upload: str | None) -> None:
+    from mxtrain.cli import s3
+
+    if upload:
+        s3.check_destination(upload)
+    for name, source in sources.items():
+        if source.startswith("s3://"):
+            s3.download(source, channels[name])
+
+
+def _summarize(job: LocalJob, code: int) -> None:
+    paths = job.paths
+    metrics = paths.output_data / "metrics.json"
+    if code == EXIT_INTERRUPTED:
+        print(f"Interrupted. To resume, run the same command with --output {paths.root}")
+    elif code:
+        print(f"The job failed; the reason is above and in {paths.failure}")
+    elif metrics.exists():
+        final = json.loads(metrics.read_text())["final"]
+        if "validation_accuracy" in final:
+            accuracy, samples = final["validation_accuracy"], final["validation_samples"]
+            print(f"Validation accuracy: {accuracy:.4f} on {samples} samples")
+        print(f"Model:   {paths.model}\nMetrics: {metrics}")

@@ -1,0 +1,62 @@
+"""The `mxtrain` command. Each subcommand imports what it needs, and no more."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mxtrain.job.errors import JobError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return importlib.import_module(f"mxtrain.cli.{options.subcommand}").run(options)
+    except JobError as error:
+        print(f"mxtrain: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mxtrain", description="Trains Apache MXNet models.")
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    train = add("train", "run this host's part of the job in SAGEMAKER_BASE_DIR or /opt/ml")
+    train.add_argument(
+        "command", nargs="*", help="after --: a program that calls mxtrain.fit, run as the worker"
+    )
+
+    local = add("local", "run a whole job on this machine; run it again to resume")
+    local.add_argument(
+        "--channel",
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="a folder, a file or an s3:// address; NAME is train, validation, model...",
+    )
+    local.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a hyperparameter"
+    )
+    local.add_argument("--hosts", type=int, default=1, metavar="N", help="default: 1")
+    local.add_argument("--image", metavar="TAG", help="run each host as a container of this image")
+    local.add_argument(
+        "--output", type=Path, metavar="DIR", help="for model/, checkpoints/ and output/"
+    )
+    local.add_argument("--upload", metavar="S3_URI", help="also put model.tar.gz there")
+    local.add_argument("--demo", action="store_true", help="train on the embedded digits")
+    local.add_argument(
+        "command", nargs="*", help="after --: a program that calls mxtrain.fit, run on each host"
+    )
+
+    describe = add("describe", "list the hyperparameters and metric regexes")
+    describe.add_argument("--format", choices=("text", "json", "markdown"), default="text")
+    describe.add_argument("--json", dest="format", action="store_const", const="json")
+
+    add("doctor", "show CPUs, GPUs, libraries, and the engine that would run")
+    return parser

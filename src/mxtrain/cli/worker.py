@@ -1,0 +1,52 @@
+"""The worker process of a built-in algorithm."""
+
+import faulthandler
+import os
+import signal
+import sys
+
+from mxtrain.cluster.link import Link
+from mxtrain.cluster.outcome import COMPLETED, interrupted_at
+from mxtrain.job.config import Job, read_job
+from mxtrain.job.logs import start_logging
+from mxtrain.job.paths import Paths
+
+
+def main() -> None:
+    job = read_job(Paths.from_environment())
+    start_logging(job.hosts.current, job.log_file)
+    link = Link(job.hosts)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(link, "stop_wanted", True))
+    code = 0
+    try:
+        _train(job, link)
+    except Exception as error:
+        link.report_error(error)
+        code = 1
+    sys.stdout.flush()
+    # MXNet's own shutdown waits for operations and peers that may never come.
+    os._exit(code)
+
+
+def _train(job: Job, link: Link) -> None:
+    from mxtrain.algorithms.classify.recipe import classify
+    from mxtrain.algorithms.context import Context
+
+    faulthandler.enable()  # after MXNet's import, which installs a handler of its own
+    paths = job.paths
+    result = classify(
+        Context(
+            job.settings,
+            job.channels,
+            link.team,
+            link,
+            model_dir=paths.model,
+            checkpoint_dir=job.checkpoints,
+            output_dir=paths.output_data,
+        )
+    )
+    link.report(interrupted_at(result.step, result.steps) if result.interrupted else COMPLETED)
+
+
+if __name__ == "__main__":
+    main()

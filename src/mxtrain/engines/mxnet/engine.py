@@ -1,0 +1,85 @@
+"""The engine itself: devices, one kvstore, and trainers and predictors on them."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from mxtrain.engines.mxnet.devices import check_precision, choose_gpus, choose_kvstore
+from mxtrain.engines.mxnet.exchange import Exchange
+from mxtrain.engines.mxnet.replicas import Replicas
+from mxtrain.engines.mxnet.trainer import MxnetTrainer
+from mxtrain.job.errors import UserError
+from mxtrain.job.logs import log
+from mxtrain.job.settings.cluster import ClusterSettings
+from mxtrain.job.team import Team
+from mxtrain.runtime.gpus import Gpu, survey_gpus
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.engine import Arrays, Graph, Pending, UpdateRule
+
+
+def usable_gpus(settings: ClusterSettings) -> list[Gpu]:
+    """The chosen GPUs, each proven by running a kernel on it."""
+    cuda_build = mx.runtime.Features().is_enabled("CUDA")
+    gpus = choose_gpus(settings, survey_gpus(), cuda_build=cuda_build)
+    for gpu in gpus:
+        try:
+            (mx.nd.ones(1, mx.gpu(gpu.index)) + 1).asnumpy()
+        except mx.MXNetError as error:
+            raise UserError(
+                f"{gpu} does not run MXNet's kernels: {str(error).strip().splitlines()[-1]}. "
+                "Check the driver and that no other process holds the GPU, or leave it out of gpus."
+            ) from None
+    return gpus
+
+
+class MxnetEngine:
+    def __init__(self, settings: ClusterSettings, team: Team) -> None:
+        gpus = usable_gpus(settings)
+        check_precision(settings, gpus)
+        self._half_precision = settings.precision_dtype == "float16"
+        self._contexts = [mx.gpu(gpu.index) for gpu in gpus] or [
+            mx.cpu(index) for index in range(settings.cpu_contexts)
+        ]
+        threads = os.environ["OMP_NUM_THREADS"]
+        devices = "; ".join(map(str, gpus)) or "the CPU"
+        log.info("Engine: mxnet, on %s, with %s CPU threads", devices, threads)
+        kind, reason = choose_kvstore(settings.kv_store, len(team.hosts), len(gpus))
+        log.info("kvstore: %s (%s)", kind, reason)
+        self._kind = kind
+        self._team = team
+
+    @functools.cached_property
+    def _exchange(self) -> Exchange:
+        return Exchange(self._kind, self._team, len(self._contexts))
+
+    def trainer(
+        self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
+    ) -> MxnetTrainer:
+        return MxnetTrainer(
+            graph,
+            rule,
+            weights,
+            optimizer_state,
+            self._contexts,
+            self._exchange,
+            half_precision=self._half_precision,
+        )
+
+    def predictor(self, graph: Graph, weights: Arrays) -> Callable[[Arrays], Pending]:
+        # On copies: for inference, MKL-DNN reorders weights in place and caches fused ones.
+        symbol = mx.sym.load_json(graph.symbol)
+        names = [name for name in symbol.list_inputs() if name not in graph.inputs]
+        arrays: list[dict[str, Any]] = [
+            {name: mx.nd.array(weights[name], context) for name in names}
+            for context in self._contexts
+        ]
+        replicas = Replicas(symbol, graph, self._contexts, arrays)
+
+        def predict(inputs: Arrays) -> Pending:
+            replicas.load(inputs)
+            for executor in replicas.executors:
+                executor.forward(is_train=False)
+            return replicas.collect()
+
+        return predict

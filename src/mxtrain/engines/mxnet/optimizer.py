@@ -1,0 +1,72 @@
+"""MXNet's own optimizers, with all their state in arrays or derived from the step number."""
+
+import functools
+import math
+from typing import Any
+
+from mxtrain.engines.mxnet.buckets import Layout
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.engine import Arrays, Step, UpdateRule
+
+PER_TENSOR = ("lars", "lamb")
+"""These scale by a tensor's norm, so tensors cannot share a call."""
+
+
+class SegmentOptimizer:
+    """Updates one flat run of weights that have the same multipliers, on one device."""
+
+    def __init__(
+        self, rule: UpdateRule, layout: Layout, weights: Any, gradients: Any, state: Arrays
+    ) -> None:
+        name = next(iter(layout.places))
+        self._kind = rule.optimizer
+        self._layout, self._weights, self._gradients = layout, weights, gradients
+        self._rate_mult = rule.trainable[name].rate
+        self._decay = rule.weight_decay * rule.trainable[name].decay
+        options: dict[str, Any] = dict(rule.options)
+        if self._kind == "lars":
+            options["momentum_correction"] = False  # it would remember the last rate
+        self._optimizer = mx.optimizer.create(
+            "adam" if self._kind == "adamw" else self._kind,
+            wd=0.0 if self._kind == "adamw" else self._decay,
+            clip_gradient=rule.clip_gradient,
+            param_idx2name={0: name},  # LARS spares biases, by name
+            **options,
+        )
+        self._optimizer.wd_mult = {}
+        self._state = self._optimizer.create_state(0, weights)
+        parts = self._state if isinstance(self._state, tuple) else (self._state,)
+        self._slots = {index: part for index, part in enumerate(parts) if part is not None}
+        for index, slot in self._slots.items():
+            saved = {
+                name: state[key] for name in layout.places if (key := f"{index}/{name}") in state
+            }
+            if saved:
+                slot[:] = layout.pack(saved, slot.asnumpy())
+
+    def update(self, step: Step) -> None:
+        optimizer = self._optimizer
+        optimizer.lr = step.rate * self._rate_mult
+        optimizer._index_update_count[0] = step.number
+        if self._kind == "adamw" and self._decay:
+            self._weights *= 1 - optimizer.lr * self._decay
+        elif self._kind == "nadam":
+            # MXNet advances this product once per tensor; it is meant once per step.
+            optimizer.m_schedule = _nadam_product(optimizer.beta1, min(step.number, 2000))
+        elif self._kind == "adamax":
+            # MXNet divides by this, which stays 0 for a weight that has had no gradient.
+            mx.nd.clip(self._state[1], 1e-30, 1e38, out=self._state[1])
+        optimizer.update(0, self._weights, self._gradients, self._state)
+
+    def state(self) -> Arrays:
+        return {
+            f"{index}/{name}": array
+            for index, slot in self._slots.items()
+            for name, array in self._layout.views(slot.asnumpy()).items()
+        }
+
+
+@functools.lru_cache(maxsize=1)
+def _nadam_product(beta1: float, steps: int) -> float:
+    """It has underflowed to 0 well before 2,000 steps."""
+    return math.prod(beta1 * (1 - 0.5 * 0.96 ** (t * 0.004)) for t in range(1, steps + 1))

@@ -1,0 +1,49 @@
+"""float16 arithmetic on float32 master weights, with a loss scale that lives on the device."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.runtime.mxnet_import import mx
+
+SCALE_INPUT = "loss_scale"
+INITIAL_SCALE = 2.0**15
+GROWTH_INTERVAL = 2000
+_SCALE_LIMITS = (1.0, 2.0**24)
+
+
+def in_half_precision(symbol: Any, inputs: Sequence[str]) -> Any:
+    """Cast around convolutions and dense layers. Weights, gradients and the loss stay float32."""
+    amp = importlib.import_module("mxnet.contrib.amp")
+    return amp.convert_symbol(symbol, "float16", data_names=list(inputs))
+
+
+class LossScaler:
+    """Halves the scale on overflow and doubles it after a clean stretch.
+
+    Skipping the update would mean asking the device at every step, so a step that overflows
+    gets a gradient of zero instead.
+    """
+
+    def __init__(self, context: Any, saved: NDArray[Any] | None) -> None:
+        scale, clean_steps = (INITIAL_SCALE, 0) if saved is None else saved
+        self.scale = mx.nd.array([scale], context)
+        self._clean_steps = mx.nd.array([clean_steps], context)
+
+    def unscale(self, gradients: Sequence[Any]) -> None:
+        """Call it on the summed gradients, so that all replicas decide alike."""
+        finite = mx.nd.multi_all_finite(*gradients, num_arrays=len(gradients))
+        for gradient in gradients:
+            row = mx.nd.broadcast_div(gradient, self.scale).reshape(1, -1)
+            mx.nd.where(finite, row, mx.nd.zeros_like(row)).reshape(-1).copyto(gradient)
+        clean_steps = (self._clean_steps + 1) * finite
+        grow = clean_steps >= GROWTH_INTERVAL
+        factor = (1 + finite) / 2 * (1 + grow)
+        mx.nd.clip(self.scale * factor, *_SCALE_LIMITS, out=self.scale)
+        self._clean_steps = clean_steps * (1 - grow)
+
+    def state(self) -> NDArray[Any]:
+        return np.concatenate([self.scale.asnumpy(), self._clean_steps.asnumpy()])

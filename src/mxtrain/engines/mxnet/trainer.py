@@ -1,0 +1,189 @@
+"""One training step on MXNet: forward, backward, sum, update."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mxtrain.engines.mxnet.buckets import Bucket, Layout, plan_buckets
+from mxtrain.engines.mxnet.exchange import Exchange
+from mxtrain.engines.mxnet.optimizer import PER_TENSOR, SegmentOptimizer
+from mxtrain.engines.mxnet.precision import SCALE_INPUT, LossScaler, in_half_precision
+from mxtrain.engines.mxnet.replicas import Replicas
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.engine import Arrays, Graph, Pending, Step, UpdateRule
+
+_RANDOM_OPERATOR = re.compile(r"Dropout|RNN|_random_|_sample_|_shuffle")
+
+
+class _Device:
+    """One device's copy of the weights and the optimizer."""
+
+    def __init__(
+        self,
+        context: Any,
+        buckets: Sequence[Bucket],
+        statistics: Layout,
+        rule: UpdateRule,
+        weights: Arrays,
+        state: Arrays,
+    ) -> None:
+        self.context = context
+        self.weights = [mx.nd.array(bucket.layout.pack(weights), context) for bucket in buckets]
+        self.gradients = [mx.nd.zeros_like(flat) for flat in self.weights]
+        self.arrays: dict[str, Any] = {}
+        self.gradient_views: dict[str, Any] = {}
+        self.optimizers = []
+        for bucket, flat, gradient in zip(buckets, self.weights, self.gradients, strict=True):
+            self.arrays |= bucket.layout.views(flat)
+            self.gradient_views |= bucket.layout.views(gradient)
+            for start, layout in bucket.segments:
+                part = slice(start, start + layout.size)
+                self.optimizers.append(
+                    SegmentOptimizer(rule, layout, flat[part], gradient[part], state)
+                )
+        self.statistics = None
+        if statistics.size:
+            self.statistics = mx.nd.array(statistics.pack(weights), context)
+            self.arrays |= statistics.views(self.statistics)
+        for name in weights.keys() - self.arrays.keys():
+            self.arrays[name] = mx.nd.array(weights[name], context)
+
+
+class MxnetTrainer:
+    def __init__(
+        self,
+        graph: Graph,
+        rule: UpdateRule,
+        weights: Arrays,
+        state: Arrays,
+        contexts: Sequence[Any],
+        exchange: Exchange,
+        *,
+        half_precision: bool = False,
+    ) -> None:
+        self._symbol = symbol = mx.sym.load_json(graph.symbol)
+        self._rule, self._exchange, self._start = rule, exchange, weights
+        nodes = json.loads(graph.symbol)["nodes"]
+        self._is_random = any(
+            _RANDOM_OPERATOR.match(node["op"]) or node.get("attrs", {}).get("act_type") == "rrelu"
+            for node in nodes
+        )
+        # In the order that backward finishes them, so that sending overlaps the rest of it.
+        trained = [name for name in reversed(symbol.list_arguments()) if name in rule.trainable]
+        self._buckets = plan_buckets(
+            {name: weights[name].shape for name in trained},
+            str if rule.optimizer in PER_TENSOR else rule.trainable.__getitem__,
+        )
+        moving = _moving_statistics(symbol, nodes)
+        self._statistics = Layout.of({name: weights[name].shape for name in moving})
+        self._devices = [
+            _Device(context, self._buckets, self._statistics, rule, weights, state)
+            for context in contexts
+        ]
+
+        self._scalers = []
+        if half_precision:
+            symbol = in_half_precision(symbol, list(graph.inputs))
+            self._scalers = [LossScaler(context, state.get(SCALE_INPUT)) for context in contexts]
+            for device, scaler in zip(self._devices, self._scalers, strict=True):
+                device.arrays[SCALE_INPUT] = scaler.scale
+        self._replicas = Replicas(
+            _differentiable(symbol, scaled=half_precision),
+            graph,
+            contexts,
+            [device.arrays for device in self._devices],
+            [device.gradient_views for device in self._devices],
+        )
+        groups = [list(group) for group in zip(*(d.gradients for d in self._devices), strict=True)]
+        # Averaged at every step, the running statistics are the same everywhere, like the weights.
+        self._averaged = [d.statistics for d in self._devices if moving and exchange.replicas > 1]
+        self._sum = exchange.summer([self._averaged, *groups] if self._averaged else groups)
+        self._kept_gradients: list[Any] = []
+
+    def step(self, inputs: Arrays, step: Step) -> Pending:
+        self._replicas.load(inputs)
+        for index, executor in enumerate(self._replicas.executors):
+            if self._is_random:
+                # The generator's state cannot be saved, so each step seeds it anew (about 3 ms).
+                self._seed(self._devices[index], step.seed + self._exchange.first_replica + index)
+            executor.forward(is_train=True)
+            executor.backward()
+        pending = self._replicas.collect()
+        self._sum()
+        for statistics in self._averaged:
+            statistics /= self._exchange.replicas
+        for device, scaler in zip(self._devices, self._scalers, strict=False):
+            scaler.unscale(device.gradients)
+        if step.keep_gradients:  # some optimizers write into them
+            self._kept_gradients = [flat.copy() for flat in self._devices[0].gradients]
+        for device in self._devices:
+            if self._rule.optimizer == "sgld":  # replicas must draw the same noise
+                self._seed(device, step.seed - 1)
+            for optimizer in device.optimizers:
+                optimizer.update(step)
+        return pending
+
+    def weights(self) -> Arrays:
+        device = self._devices[0]
+        weights = self._start | self._unpack(device.weights)
+        if device.statistics is not None:
+            weights |= self._statistics.views(device.statistics.asnumpy())
+        return weights
+
+    def optimizer_state(self) -> Arrays:
+        state = {SCALE_INPUT: self._scalers[0].state()} if self._scalers else {}
+        for optimizer in self._devices[0].optimizers:
+            state |= optimizer.state()
+        return state
+
+    def gradients(self) -> Arrays:
+        return self._unpack(self._kept_gradients)
+
+    def activations(self, inputs: Arrays, wanted: Callable[[str], object]) -> Arrays:
+        inner = self._symbol.get_internals()
+        names = inner.list_outputs()
+        chosen = [i for i, name in enumerate(names) if name.endswith("_output") and wanted(name)]
+        if not chosen:
+            return {}
+        symbol = mx.sym.Group([inner[index] for index in chosen])
+        context = self._devices[0].context
+        arrays = {
+            name: mx.nd.array(array, context, array.dtype)
+            for name, array in (self.weights() | inputs).items()
+        }
+        executor = symbol.bind(
+            context,
+            {name: arrays[name] for name in symbol.list_arguments()},
+            aux_states={name: arrays[name] for name in symbol.list_auxiliary_states()},
+            grad_req="null",
+        )
+        outputs = executor.forward(is_train=True)
+        return {names[i]: output.asnumpy() for i, output in zip(chosen, outputs, strict=True)}
+
+    def _unpack(self, flats: Sequence[Any]) -> Arrays:
+        arrays: Arrays = {}
+        for bucket, flat in zip(self._buckets, flats, strict=True):
+            arrays |= bucket.layout.views(flat.asnumpy())
+        return arrays
+
+    @staticmethod
+    def _seed(device: _Device, seed: int) -> None:
+        mx.random.seed(seed % 2**31, device.context)
+
+
+def _differentiable(symbol: Any, *, scaled: bool) -> Any:
+    loss, *observed = symbol
+    if scaled:
+        loss = mx.sym.broadcast_mul(loss, mx.sym.var(SCALE_INPUT, shape=(1,)))
+    return mx.sym.Group([mx.sym.make_loss(loss), *map(mx.sym.stop_gradient, observed)])
+
+
+def _moving_statistics(symbol: Any, nodes: list[dict[str, Any]]) -> list[str]:
+    frozen = {
+        nodes[source[0]]["name"]
+        for node in nodes
+        if node.get("attrs", {}).get("use_global_stats") in ("True", "true", "1")
+        for source in node["inputs"]
+    }
+    return [name for name in symbol.list_auxiliary_states() if name not in frozen]

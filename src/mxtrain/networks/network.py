@@ -1,0 +1,106 @@
+"""A network as an editable symbol graph from `data` to one row of logits for each sample."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mxtrain.job.errors import UserError
+from mxtrain.runtime.mxnet_import import mx
+
+Node = dict[str, Any]
+Shapes = dict[str, tuple[int, ...]]
+_WIDTH_ATTRIBUTE = {"FullyConnected": "num_hidden", "Convolution": "num_filter"}
+
+
+@dataclass
+class Network:
+    name: str
+    graph: dict[str, Any]
+    """Parsed symbol JSON, with nodes in the order that they run."""
+    other_names: Mapping[str, str] = field(default_factory=dict)
+    """The names that Gluon's `save_parameters` gives the weights, with ours for each."""
+    is_built_in: bool = False
+
+    @classmethod
+    def of(cls, name: str, symbol: Any, **details: Any) -> "Network":
+        graph = json.loads(symbol.tojson())
+        for node in graph["nodes"]:
+            node.setdefault("attrs", {})
+        return cls(name, graph, **details)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.graph["nodes"]
+
+    @property
+    def symbol(self) -> Any:
+        return mx.sym.load_json(json.dumps(self.graph))
+
+    def shapes(self, sample_shape: tuple[int, ...]) -> tuple[Shapes, tuple[int, ...]]:
+        """The shape of each weight and statistic, and of one sample's output."""
+        symbol = self.symbol
+        try:
+            arguments, outputs, statistics = symbol.infer_shape_partial(data=(2, *sample_shape))
+        except mx.MXNetError as error:
+            raise UserError(
+                f"The network {self.name} does not take samples of shape {sample_shape}. Set "
+                f"image_shape or choose another network. MXNet says: {last_line(error)}"
+            ) from None
+        names = symbol.list_arguments() + symbol.list_auxiliary_states()
+        shapes = dict(zip(names, map(tuple, arguments + statistics), strict=True))
+        del shapes["data"]
+        if unknown := [name for name, shape in shapes.items() if not shape or 0 in shape]:
+            raise UserError(
+                f"In the network {self.name}, the shape of {unknown[0]} does not follow from "
+                f"samples of shape {sample_shape}. It must have one input, `data`, large enough."
+            )
+        return shapes, tuple(outputs[0][1:])
+
+    def head_weights(self) -> list[str]:
+        """The weight and bias of the last dense or convolution layer."""
+        return [self.nodes[source[0]]["name"] for source in self._head()["inputs"][1:]]
+
+    def resize_head(self, classes: int) -> None:
+        head = self._head()
+        head["attrs"][_WIDTH_ATTRIBUTE[head["op"]]] = str(classes)
+        for source in head["inputs"][1:]:
+            self.nodes[source[0]]["attrs"].pop("__shape__", None)
+
+    def freeze_statistics(self) -> None:
+        for node in self.nodes:
+            if node["op"] == "BatchNorm":
+                node["attrs"]["use_global_stats"] = "True"
+
+    def multipliers(self, kind: str) -> dict[str, float]:
+        """The `lr_mult` or `wd_mult` of the weights that state one."""
+        return {
+            node["name"]: float(node["attrs"][key])
+            for node in self.nodes
+            for key in (kind, f"__{kind}__")
+            if node["op"] == "null" and key in node["attrs"]
+        }
+
+    def structure(self) -> str:
+        """A digest of operators and wiring, blind to the counters in generated names."""
+        described = [
+            (node["op"], sorted(node["attrs"].items()), [source[:2] for source in node["inputs"]])
+            for node in self.nodes
+            if node["op"] != "null"
+        ]
+        plain = [
+            (op, [pair for pair in attrs if not pair[0].startswith("__")], inputs)
+            for op, attrs, inputs in described
+        ]
+        return hashlib.sha256(json.dumps(plain).encode()).hexdigest()[:12]
+
+    def _head(self) -> Node:
+        for node in reversed(self.nodes):
+            if node["op"] in _WIDTH_ATTRIBUTE:
+                return node
+        raise UserError(f"The network {self.name} has no dense or convolution layer. Add one.")
+
+
+def last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1][:300]

@@ -1,0 +1,32 @@
+"""The input scaling that every graph starts with."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.job.model_input import Normalization
+from mxtrain.runtime.mxnet_import import mx
+
+NORMALIZED = "input_normalized"
+CONSTANTS = ("input_mean", "input_scale")
+IMAGENET = Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+UNSCALED = Normalization((0.0,), (1.0,))
+
+
+def normalized_input(
+    normalization: Normalization, sample_shape: tuple[int, ...]
+) -> tuple[Any, dict[str, NDArray[Any]]]:
+    """The scaled `data`, and the constants that it needs among the weights."""
+    x = mx.sym.cast(mx.sym.var("data"), dtype="float32", name="input_float")
+    mean, scale = np.broadcast_arrays(normalization.mean, np.reciprocal(normalization.std))
+    if len(mean) == 1:  # MXNet's scalar operators are much faster than its broadcasts
+        x = mx.sym._internal._minus_scalar(x, scalar=float(mean[0]), name="input_centered")
+        return mx.sym._internal._mul_scalar(x, scalar=float(scale[0]), name=NORMALIZED), {}
+    shape = (1, len(mean), *(1 for _ in sample_shape[1:]))
+    # The multipliers keep them constant for anyone who trains the exported model further.
+    means, scales = (mx.sym.var(name, shape=shape, lr_mult=0, wd_mult=0) for name in CONSTANTS)
+    x = mx.sym.broadcast_sub(x, means, name="input_centered")
+    arrays = [array.astype(np.float32).reshape(shape) for array in (mean, scale)]
+    constants = dict(zip(CONSTANTS, arrays, strict=True))
+    return mx.sym.broadcast_mul(x, scales, name=NORMALIZED), constants

@@ -1,0 +1,132 @@
+"""Reads the weights that a job starts from: the `model` channel, or timm's from Hugging Face."""
+
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from mxtrain.job.archives import is_tar, unpack_tar
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.logs import log
+from mxtrain.job.model_card import CARD_NAME, ModelCard
+from mxtrain.job.settings.network import TIMM_MODELS
+from mxtrain.networks.symbols import read_symbol
+from mxtrain.runtime.mxnet_import import mx
+
+_NUMBERED = re.compile(r"(.*)-(\d{4,})\.params", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    arrays: dict[str, NDArray[Any]] = field(repr=False)
+    symbol: Any = None
+    card: ModelCard | None = None
+    """Present for a model that mxtrain exported."""
+    is_timm: bool = False
+
+
+def read_model_channel(path: Path, load_epoch: int | None) -> Source:
+    files = visible_files(path)
+    archives = [file for file in files if is_tar(file)]
+    if len(archives) == 1 and not _weight_files(files):
+        with tempfile.TemporaryDirectory() as folder:
+            unpack_tar(archives[0], Path(folder))
+            return _read_files(archives[0], visible_files(Path(folder)), load_epoch)
+    return _read_files(path, files, load_epoch)
+
+
+def fetch_timm(network: str) -> Source:
+    from huggingface_hub import hf_hub_download
+
+    repository = TIMM_MODELS.get(network)
+    if repository is None:
+        raise UserError(
+            f"use_pretrained_model has no weights for {network}. Use one of "
+            f"{', '.join(TIMM_MODELS)}, or pass weights in a `model` channel."
+        )
+    log.info("Fetching %s from Hugging Face", repository)
+    try:
+        file = hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # its errors share no base class, and change between versions
+        raise UserError(
+            f"Cannot fetch {repository} ({type(error).__name__}); the job may have no network. "
+            f"Download https://huggingface.co/{repository}/resolve/main/model.safetensors and "
+            "pass it in a channel named `model`."
+        ) from None
+    return Source(repository, _read_arrays(Path(file)), is_timm=True)
+
+
+def visible_files(path: Path) -> list[Path]:
+    """The files of a channel, less those that operating systems and editors leave behind."""
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    return sorted(
+        file
+        for file in path.rglob("*")
+        if file.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
+    )
+
+
+def _weight_files(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in (".params", ".safetensors")]
+
+
+def _read_files(origin: Path, files: list[Path], load_epoch: int | None) -> Source:
+    file = _choose(origin, _weight_files(files), load_epoch)
+    numbered = _NUMBERED.fullmatch(file.name)
+    siblings = {other.name.lower(): other for other in files if other.parent == file.parent}
+    symbol = siblings.get(f"{numbered[1] if numbered else file.stem}-symbol.json".lower())
+    card = siblings.get(CARD_NAME)
+    return Source(
+        file.name,
+        _read_arrays(file),
+        symbol=read_symbol(symbol) if symbol else None,
+        card=ModelCard.read(card) if card else None,
+        is_timm=file.suffix.lower() == ".safetensors",
+    )
+
+
+def _choose(origin: Path, files: list[Path], load_epoch: int | None) -> Path:
+    numbered = {file: match for file in files if (match := _NUMBERED.fullmatch(file.name))}
+    series = {(file.parent, match[1]) for file, match in numbered.items()}
+    chosen = files
+    if load_epoch is not None:
+        chosen = [file for file, match in numbered.items() if int(match[2]) == load_epoch]
+    elif len(numbered) == len(files) and len(series) == 1:
+        # Ours has its final weights at 0, beside those of single epochs.
+        pick = min if files[0].with_name(CARD_NAME).exists() else max
+        chosen = [pick(numbered, key=lambda file: int(numbered[file][2]))]
+    if len(chosen) == 1:
+        return chosen[0]
+    wanted = "one set of weights" if load_epoch is None else f"weights for load_epoch={load_epoch}"
+    raise UserError(
+        f"{origin} must hold {wanted}: a model.tar.gz, a .params or a .safetensors file. "
+        f"It holds {some_of([file.name for file in files]) or 'none'}."
+    )
+
+
+def _read_arrays(file: Path) -> dict[str, NDArray[Any]]:
+    try:
+        if file.suffix.lower() == ".params":
+            arrays = {name: array.asnumpy() for name, array in mx.nd.load(str(file)).items()}
+        else:
+            arrays = safetensors.numpy.load_file(file)
+    except (mx.MXNetError, SafetensorError, AttributeError, TypeError, ValueError, MemoryError):
+        raise UserError(
+            f"{file.name} is cut, damaged, or not named float arrays. Copy it again."
+        ) from None
+    if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+        raise UserError(
+            f"{file.name} has NaN or infinity in {some_of(broken)}. Use an earlier one."
+        )
+    return {
+        re.sub(r"^(arg|aux):", "", name): array.astype(np.float32) for name, array in arrays.items()
+    }

@@ -1,0 +1,125 @@
+"""Turns a user's symbol or Gluon block into a network, by cutting off its loss head."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.files import read_json
+from mxtrain.networks.network import Network, Node, last_line
+from mxtrain.networks.preprocessing import NORMALIZED
+from mxtrain.networks.zoo import gluon_names
+from mxtrain.runtime.mxnet_import import mx
+
+MAX_NODES = 100_000
+_SOFTMAX_HEADS = ("SoftmaxOutput", "Softmax", "SoftmaxActivation", "softmax", "log_softmax")
+_SIGMOID_HEADS = ("LogisticRegressionOutput", "sigmoid")
+# Their backward pass ignores what comes after them.
+_LOSSES = (
+    *("SoftmaxOutput", "Softmax", "LogisticRegressionOutput", "LinearRegressionOutput"),
+    *("MAERegressionOutput", "SVMOutput", "MakeLoss", "make_loss", "softmax_cross_entropy"),
+    *("CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"),
+)
+_HEAD_DEFAULTS = {
+    "grad_scale": ("1", "1.0"),
+    "smooth_alpha": ("0", "0.0"),
+    "temperature": ("None", "1", "1.0"),
+    "multi_output": ("False", "0"),
+    "use_ignore": ("False", "0"),
+}
+
+
+def read_symbol(file: Path) -> Any:
+    graph = read_json(file)
+    _check_wiring(file, graph)
+    try:
+        return mx.sym.load_json(json.dumps(graph, ensure_ascii=False))
+    except (mx.MXNetError, ValueError) as error:
+        raise UserError(
+            f"MXNet 1.9 cannot load the symbol {file}: {last_line(error)} Export it again."
+        ) from None
+
+
+def ends_in_module_head(symbol: Any) -> bool:
+    graph = json.loads(symbol.tojson())
+    return graph["nodes"][graph["heads"][0][0]]["op"] in _LOSSES
+
+
+def from_block(block: Any, *, multi_label: bool) -> Network:
+    if not isinstance(block, mx.gluon.HybridBlock):
+        raise UserError(
+            f"The network must be a HybridBlock, a Symbol or a name, not {type(block).__name__}."
+        )
+    outputs = block(mx.sym.var("data"))
+    symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, list | tuple) else outputs
+    network = from_symbol(type(block).__name__, symbol, multi_label=multi_label)
+    network.other_names = gluon_names(block)
+    fixed = {weight.name for weight in block.collect_params().values() if weight.grad_req == "null"}
+    for node in network.nodes:
+        if node["name"] in fixed:
+            node["attrs"]["__lr_mult__"] = "0"
+    return network
+
+
+def from_symbol(name: str, symbol: Any, *, multi_label: bool) -> Network:
+    network = Network.of(name, symbol)
+    nodes, heads = network.nodes, network.graph["heads"]
+    if len(heads) != 1:
+        listed = ", ".join(f"{nodes[head[0]]['name']} ({nodes[head[0]]['op']})" for head in heads)
+        raise UserError(f"{name} has {len(heads)} outputs: {listed}. Keep the one of class scores.")
+    last = nodes[heads[0][0]]
+    is_sigmoid = last["op"] in _SIGMOID_HEADS or last["attrs"].get("act_type") == "sigmoid"
+    if is_sigmoid or last["op"] in _SOFTMAX_HEADS:
+        _check_head(name, last, fits=is_sigmoid == multi_label)
+        heads[0] = last["inputs"][0]
+    for node in nodes:
+        if node["name"] == NORMALIZED:  # one of our models: its scaling is put back later
+            node.update(op="null", name="data", inputs=[], attrs={})
+    network = Network.of(name, network.symbol)  # drops the nodes that were cut off
+
+    for node in network.nodes:
+        if node["op"] in (*_LOSSES, "Custom"):
+            raise UserError(
+                f"{name}: {node['name']} is a {node['op']}, which cannot be translated. End the "
+                "symbol in SoftmaxOutput or in plain class scores."
+            )
+        # Master weights are float32, whatever the symbol was exported in.
+        node["attrs"].pop("__dtype__", None)
+        if node["attrs"].get("dtype") == "float16":
+            node["attrs"]["dtype"] = "float32"
+    variables = [node for node in network.nodes if node["op"] == "null"]
+    data = next((node for node in variables if node["name"] == "data"), variables[0])
+    data.update(name="data", attrs={})
+    return network
+
+
+def _check_head(name: str, head: Node, *, fits: bool) -> None:
+    described = f"{name}: its head {head['name']} ({head['op']})"
+    if not fits:
+        raise UserError(
+            f"{described} does not suit the labels: a sigmoid goes with multi_label=true and a "
+            "softmax with multi_label=false. Change multi_label, or end the symbol before its head."
+        )
+    for attribute, harmless in _HEAD_DEFAULTS.items():
+        if (value := head["attrs"].get(attribute, harmless[0])) not in harmless:
+            raise UserError(
+                f"{described} has {attribute}={value}, which cannot be translated. Remove it; "
+                "label_smoothing, class_weights or learning_rate may do the same."
+            )
+
+
+def _check_wiring(file: Path, graph: Any) -> None:
+    """MXNet follows these indices unchecked, and a wrong one crashes the process."""
+    try:
+        nodes = graph["nodes"]
+        if len(nodes) > MAX_NODES:
+            raise UserError(f"{file} is over the limit of {MAX_NODES:,} nodes.")
+        wired = all(
+            0 <= source[0] < index for index, node in enumerate(nodes) for source in node["inputs"]
+        )
+        ends = [*graph["arg_nodes"], *(head[0] for head in graph["heads"])]
+        if wired and graph["heads"] and all(0 <= end < len(nodes) for end in ends):
+            return
+    except (TypeError, KeyError, IndexError):
+        pass
+    raise UserError(f"{file} is not a whole MXNet symbol. Write it with Symbol.save or export.")

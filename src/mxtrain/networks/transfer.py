@@ -1,0 +1,116 @@
+"""Fits another model's weights into a network."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.logs import log
+from mxtrain.job.settings.network import TIMM_MODELS
+from mxtrain.networks.network import Network, Shapes
+from mxtrain.networks.preprocessing import CONSTANTS
+from mxtrain.networks.sources import Source
+
+Arrays = dict[str, NDArray[Any]]
+_TIMM_NORM = re.compile(r"(.*(?:bn\d|downsample\.1))\.(weight|bias)")
+_BODY_PLACES = {"conv1": 0, "bn1": 1, "conv2": 3, "bn2": 4}
+
+
+@dataclass(frozen=True)
+class Transfer:
+    whole: Arrays
+    head_rows: dict[str, dict[int, NDArray[Any]]]
+    """The rows of a new head that known classes bring along."""
+    new_head: bool
+
+    def onto(self, fresh: Arrays) -> Arrays:
+        for name, rows in self.head_rows.items():
+            for index, row in rows.items():
+                fresh[name][index] = row
+        return fresh | self.whole
+
+
+def plan_transfer(
+    source: Source, network: Network, shapes: Shapes, classes: Sequence[str], *, partial: bool
+) -> Transfer:
+    arrays = _renamed(source, network, shapes)
+    head = network.head_weights()
+    misfits = [
+        f"{name} ({f'{arrays[name].shape} for {shape}' if name in arrays else 'missing'})"
+        for name, shape in shapes.items()
+        if name not in head and (name not in arrays or arrays[name].shape != shape)
+    ]
+    if misfits:
+        log.warning("Weights that %s does not supply: %s", source.name, ", ".join(misfits))
+        if not partial or len(misfits) == len(shapes) - len(head):
+            raise UserError(
+                f"{source.name} does not fit {network.name}. Choose its network and image_shape, "
+                f"or set allow_missing_weights=true to start these afresh: {some_of(misfits)}."
+            )
+    if unused := sorted(arrays.keys() - shapes.keys() - set(CONSTANTS)):
+        log.warning("Weights of %s that are not used: %s", source.name, ", ".join(unused))
+        if not partial and network.is_built_in:
+            raise UserError(
+                f"{source.name} is from a larger network than {network.name}. Choose its network, "
+                f"or set allow_missing_weights=true to leave these out: {some_of(unused)}."
+            )
+
+    whole = {n: arrays[n] for n in shapes if n in arrays and arrays[n].shape == shapes[n]}
+    known = list(source.card.classes) if source.card else None
+    if all(name in whole for name in head) and known in (None, list(classes)):
+        log.info("Starting from %s, head included", source.name)
+        return Transfer(whole, {}, new_head=False)
+    old_place = {name: index for index, name in enumerate(known or ())}
+    kept = {index: old_place[name] for index, name in enumerate(classes) if name in old_place}
+    if not all(n in arrays and arrays[n].shape == (len(old_place), *shapes[n][1:]) for n in head):
+        kept = {}
+    log.info(
+        "Starting from %s with a new head (%s); %d of %d classes keep their weights",
+        *(source.name, ", ".join(head), len(kept), len(classes)),
+    )
+    return Transfer(
+        {name: array for name, array in whole.items() if name not in head},
+        {name: {new: arrays[name][old] for new, old in kept.items()} for name in head},
+        new_head=len(kept) < len(classes),
+    )
+
+
+def _renamed(source: Source, network: Network, shapes: Shapes) -> Arrays:
+    arrays = source.arrays
+    if source.is_timm:
+        if network.name not in TIMM_MODELS:
+            raise UserError(
+                f"timm's ResNet weights fit {', '.join(TIMM_MODELS)}, not {network.name}. "
+                "(resnet50_v1 has the same shapes but other strides: use resnet50_v1b.)"
+            )
+        arrays = {
+            _from_timm(name, gluon=bool(network.other_names)): array
+            for name, array in arrays.items()
+            if not name.endswith("num_batches_tracked")
+        }
+    prefix = os.path.commonprefix(list(arrays)).rpartition("_")[0] + "_"  # noqa: RUF071
+
+    def ours(name: str) -> str:
+        flat = name.replace(".", "_").replace("_running_", "_moving_")
+        spellings = (name, network.other_names.get(name), flat, name.removeprefix(prefix))
+        return next((each for each in spellings if each and each in shapes), name)
+
+    return {ours(name): array for name, array in arrays.items()}
+
+
+def _from_timm(name: str, *, gluon: bool) -> str:
+    """To GluonCV's name for the weight or, if `gluon`, to that of Gluon's own ResNet v1."""
+    if norm := _TIMM_NORM.fullmatch(name):
+        name = f"{norm[1]}.{'gamma' if norm[2] == 'weight' else 'beta'}"
+    if not gluon:
+        return name
+    if block := re.fullmatch(r"layer(\d)\.(\d+)\.(\w+)\.(.*)", name):
+        part = f"body.{_BODY_PLACES[block[3]]}" if block[3] in _BODY_PLACES else block[3]
+        return f"features.{int(block[1]) + 3}.{block[2]}.{part}.{block[4]}"
+    layer, _, kind = name.partition(".")
+    stem = {"conv1": "features.0", "bn1": "features.1", "fc": "output"}
+    return f"{stem.get(layer, layer)}.{kind}"

@@ -1,0 +1,67 @@
+"""The built-in networks, by name."""
+
+import re
+from typing import Any
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.model_input import ModelInput
+from mxtrain.job.settings.network import NetworkSettings
+from mxtrain.networks import resnets, small
+from mxtrain.networks.network import Network
+from mxtrain.runtime.mxnet_import import mx
+
+_SMALL_IMAGE_SIDE = 64
+_FIXED_POOL_FAMILIES = ("squeezenet", "densenet", "inception")
+
+
+def default_network(model_input: ModelInput) -> str:
+    if not model_input.is_image:
+        return "mlp"
+    return "cnn" if max(model_input.shape[1:]) <= _SMALL_IMAGE_SIDE else "resnet18_v1"
+
+
+def built_in(name: str, classes: int, shape: tuple[int, ...], settings: NetworkSettings) -> Network:
+    if name != "mlp" and len(shape) != 3:
+        raise UserError(
+            f"network={name} takes images, but the data is rows of {shape[0]} features. "
+            "Use network=mlp, or set image_shape if the rows are pixels."
+        )
+    # A fresh manager, so that generated names do not depend on what was built before.
+    with mx.name.NameManager():
+        if name == "mlp":
+            symbol = small.mlp(classes, settings.hidden_units, settings.dropout)
+        elif name == "cnn":
+            symbol = small.cnn(classes, max(shape[1:]), settings.dropout)
+        elif match := re.fullmatch(r"resnet(\d+)_v1b", name):
+            symbol = resnets.resnet_v1b(int(match[1]), classes)
+        elif match := re.fullmatch(r"cifar_resnet(\d+)_v(\d)", name):
+            symbol = resnets.small_resnet(int(match[1]), int(match[2]), classes)
+        else:
+            return _from_gluon(name, classes)
+    return Network.of(name, symbol, is_built_in=True)
+
+
+def gluon_names(block: Any) -> dict[str, str]:
+    return {key: weight.name for key, weight in block._collect_params_with_prefix().items()}
+
+
+def _from_gluon(name: str, classes: int) -> Network:
+    vision = mx.gluon.model_zoo.vision
+    if name == "resnet200_v2":
+        widths = [64, 256, 512, 1024, 2048]
+        block = vision.ResNetV2(vision.BottleneckV2, [3, 24, 36, 3], widths, classes, prefix="")
+    else:
+        block = vision.get_model(name, classes=classes, prefix="")
+    symbol = block(mx.sym.var("data"))
+    network = Network.of(name, symbol, other_names=gluon_names(block), is_built_in=True)
+    for node in network.nodes:
+        # Gluon stamps these on every weight, which would overrule the hyperparameters.
+        for key in ("__lr_mult__", "__wd_mult__"):
+            node["attrs"].pop(key, None)
+        if "weight" in node["name"]:
+            node["attrs"].pop("__init__", None)
+    if name.startswith(_FIXED_POOL_FAMILIES):
+        # Their last pooling is sized for one input size; a global one is the same there.
+        last_pool = [node for node in network.nodes if node["op"] == "Pooling"][-1]
+        last_pool["attrs"]["global_pool"] = "True"
+    return network

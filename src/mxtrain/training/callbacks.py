@@ -1,0 +1,46 @@
+"""Users' hooks into the loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mxtrain.job.metrics import Metrics
+from mxtrain.training.engine import Arrays
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where the run is. Callbacks run on every host."""
+
+    epoch: int
+    """From 0."""
+    step: int
+    """The steps done so far."""
+    steps: int
+    """The steps planned."""
+    learning_rate: float
+    """The rate of the step that starts or has just ended."""
+    metrics: Metrics
+    """At an epoch's end, its entry in the history; before, training means a few steps old."""
+    is_leader: bool
+    weights: Callable[[], Arrays]
+    """Waits for the device and copies the weights."""
+    stop: Callable[[], None]
+    """Ends the run on all hosts before the next step. The model is exported as usual."""
+
+
+class Callback:
+    """Override any of these."""
+
+    def on_step_start(self, progress: Progress) -> None:
+        pass
+
+    def on_step_end(self, progress: Progress) -> None:
+        pass
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        pass
+
+
+def notify(callbacks: Sequence[Callback], event: str, progress: Progress) -> None:
+    for callback in callbacks:
+        getattr(callback, event)(progress)

@@ -1,0 +1,100 @@
+"""The checkpoint folder. Only the leader reads and writes it."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.files import PARTIAL_SUFFIX, write_whole
+from mxtrain.job.logs import log
+from mxtrain.training.checkpoint_format import Checkpoint, Damaged, decode, encode
+from mxtrain.training.engine import Arrays
+from mxtrain.training.state import State
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)-(\d+)\.safetensors")
+_SNAPSHOT = re.compile(r"epoch-(\d+)\.safetensors")
+# SageMaker's agent puts these beside a file while and after it uploads it.
+_UPLOADING = ".sagemaker-uploading"
+_UPLOADED = ".sagemaker-uploaded"
+
+
+class CheckpointFolder:
+    def __init__(self, path: Path, keep: int) -> None:
+        self.path = path
+        self._keep = keep
+        self._damaged: set[Path] = set()
+
+    def save(self, checkpoint: Checkpoint) -> Path:
+        position = checkpoint.state.position
+        file = self.path / f"checkpoint-{position.stage}-{position.step:09d}.safetensors"
+        self._write(file, encode(checkpoint))
+        self._damaged.discard(file)
+        self._prune()
+        return file
+
+    def newest(self) -> bytes | None:
+        """The content of the newest whole checkpoint."""
+        for file in self.path.glob(f"*.safetensors{PARTIAL_SUFFIX}"):
+            file.unlink()  # a save that was killed
+        for file in reversed(self._files(_CHECKPOINT)):
+            try:
+                content = _read(file)
+                decode(content)
+            except Damaged as reason:
+                log.warning("Passing over the damaged checkpoint %s: %s", file, reason)
+                self._damaged.add(file)
+            else:
+                return content
+        if self._damaged:
+            log.warning("No checkpoint in %s is whole, so training starts again", self.path)
+        return None
+
+    def save_snapshot(self, epochs: int, weights: Arrays) -> None:
+        """Keep weights for the final export here, as a restarted job has lost its model folder."""
+        content = encode(Checkpoint(State(weights), {}, {}))
+        self._write(self.path / f"epoch-{epochs:04d}.safetensors", content)
+
+    def snapshots(self, up_to: int) -> Iterator[tuple[int, Arrays]]:
+        for file in self._files(_SNAPSHOT):
+            (epochs,) = _numbers(_SNAPSHOT, file)
+            try:
+                if epochs <= up_to:
+                    yield epochs, decode(_read(file)).state.weights
+            except Damaged as reason:
+                log.warning("Not exporting %s: %s", file, reason)
+
+    def _write(self, file: Path, content: bytes) -> None:
+        write_whole(file, content)
+        _marker(file, _UPLOADED).unlink(missing_ok=True)  # it spoke of an earlier content
+
+    def _files(self, pattern: re.Pattern[str]) -> list[Path]:
+        found = (file for file in self.path.glob("*.safetensors") if pattern.fullmatch(file.name))
+        return sorted(found, key=lambda file: _numbers(pattern, file))
+
+    def _prune(self) -> None:
+        files = self._files(_CHECKPOINT)
+        oldest_kept = [file for file in files if file not in self._damaged][-self._keep :][0]
+        for file in files[: files.index(oldest_kept)]:
+            uploading, uploaded = _marker(file, _UPLOADING), _marker(file, _UPLOADED)
+            if uploading.exists() and not uploaded.exists():
+                continue  # deleting it now would fail the upload; a later save will
+            for doomed in (file, uploading, uploaded):
+                with contextlib.suppress(OSError):
+                    doomed.unlink()
+
+
+def _numbers(pattern: re.Pattern[str], file: Path) -> tuple[int, ...]:
+    match = pattern.fullmatch(file.name)
+    return tuple(map(int, match.groups())) if match else ()
+
+
+def _marker(file: Path, suffix: str) -> Path:
+    return file.with_name(file.name + suffix)
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}. Make it readable.") from None

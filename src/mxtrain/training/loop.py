@@ -1,0 +1,229 @@
+"""The one loop: agree, step, and at an epoch's end validate and save."""
+
+import collections
+import contextlib
+import math
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mxtrain.job.errors import UserError
+from mxtrain.job.logs import log
+from mxtrain.job.metrics import Metrics, log_epoch
+from mxtrain.job.settings import Settings
+from mxtrain.job.team import Pulse, Team
+from mxtrain.training.callbacks import Callback, Progress, notify
+from mxtrain.training.engine import LAG, Engine, Pending, Step
+from mxtrain.training.monitor import Monitor
+from mxtrain.training.selection import remember_if_best, should_stop_early
+from mxtrain.training.speedometer import Speedometer
+from mxtrain.training.stage import Stage, Sums, Work, add_sums, means
+from mxtrain.training.state import Position, State
+from mxtrain.training.validation import validate
+
+Ending = Literal["finished", "stopped_early", "stopped_by_callback", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What the loop works with."""
+
+    settings: Settings
+    engine: Engine
+    team: Team
+    pulse: Pulse
+    monitor: Monitor
+    save: Callable[[State], None]
+    record_epoch: Callable[[State], None]
+    callbacks: Sequence[Callback] = ()
+    clock: Callable[[], float] = time.monotonic
+
+
+def run_stages(stages: Sequence[Stage], state: State, rig: Rig) -> Ending:
+    """Advance `state` until the stages are done or the run is stopped."""
+    while True:
+        index = state.position.stage
+        ending = _StageRun(stages[index], state, rig).run()
+        if ending != "finished" or index + 1 == len(stages):
+            return ending
+        state.optimizer = {}
+        state.position = Position(stage=index + 1, history=state.position.history)
+
+
+class _StageRun:
+    def __init__(self, stage: Stage, state: State, rig: Rig) -> None:
+        self._stage, self._state, self._rig = stage, state, rig
+        self._position = state.position
+        self._leads = rig.team.rank == 0
+        rig.pulse.advance("starting")
+        self._trainer = rig.engine.trainer(stage.graph, stage.rule, state.weights, state.optimizer)
+        self._pending: collections.deque[tuple[Work, Pending]] = collections.deque()
+        self._measured: list[Sums] = []
+        self._speedometer = Speedometer(rig.clock)
+        self._saved_at = self._timed_at = rig.clock()
+        self._saved = (self._position.step, self._position.epoch)
+        self._settled_step = self._position.step
+        self._callback_stop = False
+
+    def run(self) -> Ending:
+        with contextlib.closing(
+            self._stage.batches(self._position.step, self._stage.steps)
+        ) as feed:
+            while not (ending := self._before_step()):
+                self._step(next(feed))
+        self._save()
+        return ending
+
+    def _before_step(self) -> Ending | None:
+        stage, position, rig = self._stage, self._position, self._rig
+        epoch_is_over = position.step == (position.epoch + 1) * stage.steps_per_epoch
+        if epoch_is_over and not self._close_epoch():
+            return "interrupted"
+        if position.step >= stage.steps:
+            return "finished"
+        if position.step % stage.steps_per_epoch == 0 and should_stop_early(
+            position.history, rig.settings
+        ):
+            return "stopped_early"
+        if not self._callback_stop:
+            self._notify("on_step_start", position.step)
+
+        wishes = self._agree(
+            interrupted=rig.pulse.stop_wanted,
+            stopped_by_callback=self._callback_stop,
+            save=self._leads and rig.clock() - self._saved_at >= rig.settings.checkpoint_seconds,
+        )
+        if "interrupted" in wishes:
+            return "interrupted"
+        if "stopped_by_callback" in wishes:
+            return "stopped_by_callback"
+        if "save" in wishes:
+            self._save()
+        return None
+
+    def _step(self, work: Work) -> None:
+        position, rig = self._position, self._rig
+        number = position.step
+        monitored = self._leads and rig.monitor.is_due(number + 1)
+        seed = zlib.crc32(f"{rig.settings.seed} {position.stage} {number}".encode())
+        step = Step(number, self._stage.rate(number), seed, keep_gradients=monitored)
+        self._pending.append((work, self._trainer.step(work.inputs, step)))
+        position.step += 1
+        self._measure_down_to(LAG)
+        if monitored:
+            rig.monitor.report(position.step, self._trainer, work.inputs)
+        interval = rig.settings.log_interval
+        if self._leads and interval and position.step % interval == 0:
+            batch = number % self._stage.steps_per_epoch + 1
+            self._speedometer.report(position.epoch, batch, step.rate)
+        self._notify("on_step_end", number)
+
+    def _close_epoch(self) -> bool:
+        """Validate, record and save; False if the job was asked to stop meanwhile."""
+        stage, state, position, rig = self._stage, self._state, self._position, self._rig
+        self._settle()
+        train = means(position.sums)
+        validation: Metrics | None = {}
+        if stage.validation:
+            validation = validate(stage.validation, state.weights, rig.engine, rig.team, rig.pulse)
+        if validation is None:
+            return False
+        self._check_finite(math.isfinite(validation.get("loss", 0)), "The validation loss")
+        entry = {
+            "epoch": position.epoch,
+            "step": position.step,
+            "learning_rate": stage.rate(position.step - 1),
+            "seconds": position.seconds,
+            **{f"train_{name}": value for name, value in train.items()},
+            **{f"validation_{name}": value for name, value in validation.items()},
+        }
+        if self._leads:
+            validation.pop("samples", None)
+            log_epoch(position.epoch, "Train", train)
+            log.info("Epoch[%d] Time cost=%.3f", position.epoch, position.seconds)
+            log_epoch(position.epoch, "Validation", validation)
+        position.history.append(entry)
+        if rig.settings.keeps_best:
+            remember_if_best(state)
+        self._notify("on_epoch_end", position.step - 1, entry)
+        position.epoch, position.sums, position.seconds = position.epoch + 1, {}, 0.0
+        rig.record_epoch(state)
+        every = rig.settings.checkpoint_epochs
+        if every and position.epoch % every == 0:
+            self._save()
+        self._speedometer.restart()
+        self._timed_at = rig.clock()
+        return True
+
+    def _agree(self, **wishes: bool) -> set[str]:
+        """Exchange wishes and new metric sums. The hosts wait for each other, not for a device."""
+        ours = [name for name, wished in wishes.items() if wished]
+        all_wishes, all_sums = zip(*self._rig.team.gather([ours, self._measured]), strict=True)
+        self._measured = []
+        # Step by step, so that the totals round alike however the steps were grouped.
+        for of_one_step in zip(*all_sums, strict=True):
+            for sums in of_one_step:
+                self._check_finite(math.isfinite(sums["loss"]), "The loss")
+                add_sums(self._position.sums, sums)
+                self._speedometer.add(sums)
+        return set().union(*all_wishes)
+
+    def _measure_down_to(self, count: int) -> None:
+        while len(self._pending) > count:
+            work, outputs = self._pending.popleft()
+            self._measured.append(work.measure(outputs()))
+            self._rig.pulse.advance()
+
+    def _settle(self) -> None:
+        """Wait for the device, and bring the state up to date with it."""
+        state, position = self._state, self._position
+        if self._settled_step == position.step:
+            return
+        self._measure_down_to(0)
+        self._agree()
+        state.weights, state.optimizer = self._trainer.weights(), self._trainer.optimizer_state()
+        for name, array in (state.weights | state.optimizer).items():
+            self._check_finite(bool(np.isfinite(array).all()), name)
+        self._settled_step = position.step
+        now = self._rig.clock()
+        position.seconds += now - self._timed_at
+        self._timed_at = now
+
+    def _save(self) -> None:
+        self._settle()
+        if self._saved != (place := (self._position.step, self._position.epoch)):
+            self._rig.save(self._state)
+            self._rig.pulse.advance()
+        self._saved, self._saved_at = place, self._rig.clock()
+
+    def _check_finite(self, finite: bool, what: str) -> None:
+        if not finite:
+            raise UserError(
+                f"{what} turned NaN or infinite by step {self._position.step}. Lower "
+                "learning_rate, add warmup_epochs or clip_gradient, and check the data for "
+                "extreme values. Earlier checkpoints are untouched; a new run resumes from them."
+            )
+
+    def _notify(self, event: str, rate_step: int, metrics: Metrics | None = None) -> None:
+        if not self._rig.callbacks:
+            return
+        position = self._position
+        so_far = {f"train_{name}": value for name, value in means(position.sums).items()}
+        progress = Progress(
+            epoch=position.epoch,
+            step=position.step,
+            steps=self._stage.steps,
+            learning_rate=self._stage.rate(rate_step),
+            metrics=dict(metrics or so_far),
+            is_leader=self._leads,
+            weights=self._trainer.weights,
+            stop=self._stop_by_callback,
+        )
+        notify(self._rig.callbacks, event, progress)
+
+    def _stop_by_callback(self) -> None:
+        self._callback_stop = True

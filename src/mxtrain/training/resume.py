@@ -1,0 +1,57 @@
+"""Finds the state that a job starts from, and refuses another job's checkpoints."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.job.logs import log
+from mxtrain.job.team import Team
+from mxtrain.training.checkpoint_format import Checkpoint, decode, encode
+from mxtrain.training.checkpoints import CheckpointFolder
+from mxtrain.training.engine import Arrays
+from mxtrain.training.state import State
+
+
+def starting_state(
+    folder: CheckpointFolder,
+    team: Team,
+    identity: dict[str, Any],
+    settings: dict[str, Any],
+    initial_weights: Callable[[], Arrays],
+) -> State:
+    """The leader's newest checkpoint or fresh weights, on every host.
+
+    Hosts never see each other's new files, so only the leader's folder can be trusted.
+    """
+    content = b""
+    if team.rank == 0:
+        content = folder.newest() or encode(
+            Checkpoint(State(initial_weights()), identity, settings)
+        )
+    checkpoint = decode(team.share(content))
+    if team.rank == 0 and checkpoint.state.position.step:
+        if differences := _differences(checkpoint.identity, identity):
+            raise UserError(
+                f"The checkpoints in {folder.path} are another job's: {some_of(differences, 5)}. "
+                "To resume, restore that. To start again, use a new checkpoint folder."
+            )
+        position = checkpoint.state.position
+        log.info("Resuming after step %d, in epoch %d", position.step, position.epoch)
+        for change in _differences(checkpoint.settings, settings):
+            log.info("Changed since the checkpoint: %s", change)
+    return checkpoint.state
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
+    """Keys that only one side has are another release's, and say nothing about the job."""
+    now = json.loads(json.dumps(now))
+    found = []
+    for name in (name for name in before if name in now and before[name] != now[name]):
+        old, new = before[name], now[name]
+        if isinstance(old, dict) and isinstance(new, dict):
+            old, new = ({**dict.fromkeys([*old, *new]), **side} for side in (old, new))
+            found += _differences(old, new, f"{prefix}{name} ")
+        else:
+            found.append(f"{prefix}{name} was {excerpt(old)} and is now {excerpt(new)}")
+    return found
