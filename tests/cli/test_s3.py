@@ -1,5 +1,7 @@
 import io
 import os
+import subprocess
+import sys
 import tarfile
 import threading
 
@@ -10,7 +12,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from mxtrain.cli import s3
 from mxtrain.job.errors import UserError
-from tests.data.helpers import logged, write
+from tests.data.helpers import images, logged, write
 
 
 class Quiet(WSGIRequestHandler):
@@ -134,3 +136,15 @@ def test_faults_come_with_their_remedy(service, tmp_path, monkeypatch):
     service.failures.append(("403 Forbidden", "AccessDenied"))
     with pytest.raises(UserError, match=r"Cannot write to s3://bucket.*Give your AWS identity"):
         s3.check_destination("s3://bucket")
+
+
+@pytest.mark.slow
+def test_a_local_job_trains_from_s3_and_uploads_its_model(service, tmp_path):
+    put(service, {f"six/train/{name}": content for name, _, content in images()})
+    command = [sys.executable, "-m", "mxtrain", "local", "--output", str(tmp_path)]
+    command += ["--channel", "train=s3://bucket/six/train", "--upload", "s3://bucket/six/models"]
+    subprocess.run([*command, "--set", "epochs=1", "--set", "num_gpus=0"], check=True, timeout=60)
+    body = service.client.get_object(Bucket="bucket", Key="six/models/model.tar.gz")["Body"].read()
+    with tarfile.open(fileobj=io.BytesIO(body)) as archive:
+        weights = archive.extractfile("model-0000.params").read()
+    assert weights == (tmp_path / "model/model-0000.params").read_bytes()
