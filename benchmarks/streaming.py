@@ -1,0 +1,96 @@
+"""How memory and time grow with the number of records, and how soon a large file starts.
+
+    python -m benchmarks.streaming [--rounds N]
+
+Each measurement is a process of its own that never imports MXNet, so that the memory is the
+feed's. The million-record start is a real job, timed up to its first step.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from mxtrain.data import open_data
+from mxtrain.job.channels import Channel, Channels
+from mxtrain.job.logs import log
+from mxtrain.job.settings.data import DataSettings
+from mxtrain.job.team import Solo
+
+FEW, MANY, MILLION = 10_000, 100_000, 1_000_000
+
+
+def _stream(path: Path) -> None:
+    """One whole epoch, opening included."""
+    log.disabled = True  # with no network to feed, it would warn of waiting for data
+    start = time.perf_counter()
+    settings = DataSettings(image_shape=(3, 64, 64), augmentation_type="crop", resize=72)
+    data = open_data(Channels(path.parent, {"train": Channel("train", path)}), settings, Solo())
+    opened = time.perf_counter()
+    count = sum(int(batch.real.sum()) for batch in data.train_batches(0, data.steps_per_epoch))
+    seconds = time.perf_counter() - opened
+    data.close()
+    # Not getrusage: its peak is inherited from the parent process.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert peak
+    facts = {"peak MiB": int(peak[1]) / 1024, "µs a sample": seconds / count * 1e6}
+    print(json.dumps(facts | {"seconds to open": opened - start}))
+
+
+def _measure(path: Path) -> dict[str, float]:
+    command = [sys.executable, "-m", "benchmarks.streaming", "--stream", str(path)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def _seconds_to_first_step(path: Path, output: Path) -> float:
+    command = [sys.executable, "-m", "mxtrain", "local", "--channel", f"train={path}"]
+    command += ["--set", "log_interval=1", "--set", "network=mlp", "--output", str(output)]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+        assert job.stdout
+        stepped = any("Epoch[0]" in line for line in job.stdout)
+        seconds = time.perf_counter() - start
+        job.terminate()
+        job.communicate()
+    if not stepped:
+        raise SystemExit(f"The job ended before its first step: {' '.join(command)}")
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--stream", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.stream:
+        return _stream(options.stream)
+    from benchmarks.feed import made_photo, write_records
+
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = [made_photo(seed, 160, 128) for seed in range(64)]
+        paths = [Path(scratch, f"{count}.rec") for count in (FEW, MANY)]
+        for path in paths:
+            write_records(path, photos, int(path.stem), indexed=False)
+        rounds = [[_measure(path) for path in paths] for _ in range(options.rounds)]
+        print(f"{'records':18}{FEW:10,}{MANY:10,}     ratio (medians)")
+        for key in rounds[0][0]:
+            few, many = (statistics.median(pair[side][key] for pair in rounds) for side in (0, 1))
+            ratio = statistics.median(pair[1][key] / pair[0][key] for pair in rounds)
+            print(f"{key:18}{few:10.2f}{many:10.2f}{ratio:10.2f}", flush=True)
+
+        large = Path(scratch, "million.rec")
+        write_records(large, [made_photo(seed, 32, 32) for seed in range(64)], MILLION, False)
+        times = [
+            _seconds_to_first_step(large, Path(scratch, str(n))) for n in range(options.rounds)
+        ]
+        size = f"{MILLION:,} records, {large.stat().st_size / 1e9:.1f} GB, no index"
+        print(f"{size}: first step after {statistics.median(times):.1f} s")
+
+
+if __name__ == "__main__":
+    main()
