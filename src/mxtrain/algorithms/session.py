@@ -99,7 +99,7 @@ class Session:
         is_epoch = bool(state.best) or (
             index >= 0 and position.history[index]["step"] == position.step
         )
-        final = dict(position.history[index]) if is_epoch else {"step": position.step}
+        final: Metrics = dict(position.history[index]) if is_epoch else {"step": position.step}
         for name in ("seconds", "learning_rate"):
             final.pop(name, None)
         if is_epoch and index >= resumed_epochs:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import ctypes
 import os
 import re
 import signal
@@ -12,16 +11,11 @@ from pathlib import Path
 
 from mxtrain.cluster.wire import in_background
 from mxtrain.job.logs import log
+from mxtrain.runtime.parent import die_with_parent
 
-_PR_SET_PDEATHSIG = 1
 _MAX_LINE_BYTES = 4096
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 OUT_OF_MEMORY = "ran out of memory. Lower batch_size or image_shape, or use a larger instance."
-
-
-def die_with_parent(number: int = signal.SIGKILL) -> None:
-    """Have the kernel send this process a signal if its parent is killed."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
 
 class Child:
@@ -44,6 +38,7 @@ class Child:
             stderr=subprocess.PIPE,
             pass_fds=descriptors,
             start_new_session=True,
+            preexec_fn=die_with_parent,
         )
         self._relay = in_background(self._relay_errors)
         in_background(self._watch, on_exit)

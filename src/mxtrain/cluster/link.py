@@ -11,7 +11,7 @@ import traceback
 from dataclasses import asdict
 
 from mxtrain.cluster.attempt import LINK_VARIABLE, TEAM_VARIABLE
-from mxtrain.cluster.children import OUT_OF_MEMORY, die_with_parent
+from mxtrain.cluster.children import OUT_OF_MEMORY
 from mxtrain.cluster.outcome import Outcome
 from mxtrain.cluster.plan import MEETING_VARIABLE, Meeting
 from mxtrain.cluster.team import SocketTeam
@@ -32,7 +32,6 @@ class Link:
     """The `Pulse` of a supervised worker."""
 
     def __init__(self, hosts: Hosts) -> None:
-        die_with_parent()
         faulthandler.register(signal.SIGUSR1, file=2)
         self.stop_wanted = False
         self._host = hosts.current

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mxtrain.cluster.addresses import LOOPBACK_VARIABLE, PORT_VARIABLE, reserve_port
-from mxtrain.cluster.children import die_with_parent
 from mxtrain.cluster.local_layout import LocalJob
 from mxtrain.cluster.signals import StopSignal
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.cpus import THREADS_VARIABLE, usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
+from mxtrain.runtime.parent import die_with_parent
 
 # Hosts that have met end together. One that failed sooner leaves the others waiting for it.
 _STRAGGLER_SECONDS = 8.0

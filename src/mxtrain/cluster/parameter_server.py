@@ -1,39 +1,63 @@
-"""MXNet's scheduler or summing server, as DMLC_ROLE says.
+"""MXNet's scheduler or adding server, as DMLC_ROLE says.
 
 It runs straight on libmxnet.so. That starts in a fraction of the Python package's time, and
 leaves out the stock server's habit of unpickling whatever it is sent.
 """
 
 import ctypes
+import os
 import signal
 import sys
+from ctypes import byref, c_char_p, c_int, c_void_p
+from typing import Any, NoReturn
 
-from mxtrain.cluster.children import die_with_parent
 from mxtrain.job.errors import JobError
-from mxtrain.runtime.libmxnet import load_library
+from mxtrain.runtime.libmxnet import ACCUMULATE, load_library
+
+_Controller = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
+_Updater = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p, c_void_p)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
-def _refuse_command(command: int, body: bytes, handle: int) -> None:
-    sys.stderr.write("A worker sent its optimizer, but this server only sums gradients.\n")
-    signal.raise_signal(signal.SIGABRT)
+def _fail(message: str) -> NoReturn:
+    """An exception in a callback would be swallowed, and the weights quietly go wrong."""
+    print(message, file=sys.stderr, flush=True)
+    os._exit(1)
 
 
-def serve() -> None:
-    die_with_parent()
-    # Workers still need the server while they stop; the supervisor ends it afterwards.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    library = load_library()
-    library.MXGetLastError.restype = ctypes.c_char_p
-    store = ctypes.c_void_p()
-    if library.MXKVStoreCreate(b"dist", ctypes.byref(store)) or library.MXKVStoreRunServer(
-        store, _refuse_command, None
-    ):
-        raise JobError(library.MXGetLastError().decode(errors="replace"))
+class _Server:
+    def __init__(self) -> None:
+        self._library = load_library()
+        self._library.MXGetLastError.restype = c_char_p
+        self._store, self._add = c_void_p(), c_void_p()
+        self._updater = _Updater(self._accumulate)
+        self._call("NNGetOpHandle", b"elemwise_add", byref(self._add))
+
+    def run(self) -> None:
+        self._call("MXKVStoreCreate", b"dist", byref(self._store))
+        self._call("MXKVStoreRunServer", self._store, _Controller(self._obey), None)
+
+    def _obey(self, head: int, command: bytes, unused: int) -> None:
+        if command != ACCUMULATE.encode():
+            _fail("A worker sent its optimizer, but this server only adds.")
+        self._call("MXKVStoreSetUpdater", self._store, self._updater, None)
+
+    def _accumulate(self, key: int, pushed: int, stored: int, unused: int) -> None:
+        inputs = (c_void_p * 2)(stored, pushed)
+        outputs = ctypes.cast((c_void_p * 1)(stored), ctypes.POINTER(c_void_p))
+        arguments = (2, inputs, byref(c_int(1)), byref(outputs), 0, None, None)
+        self._call("MXImperativeInvoke", self._add, *arguments)
+        for handle in (stored, pushed):  # copies that the callback owns
+            self._call("MXNDArrayFree", c_void_p(handle))
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if getattr(self._library, function)(*arguments):
+            _fail(self._library.MXGetLastError().decode(errors="replace"))
 
 
 if __name__ == "__main__":
+    # Workers still need the server while they stop; the supervisor ends it afterwards.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        serve()
+        _Server().run()
     except JobError as error:
-        sys.exit(str(error))
+        _fail(str(error))

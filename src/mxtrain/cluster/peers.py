@@ -91,7 +91,7 @@ class Peers:
 
     def _find_leader(self, stopping: Callable[[], bool]) -> None:
         leader = self._hosts.leader
-        details = {"host": self._hosts.current, "agreement": self._plan.agreement}
+        details: Message = {"host": self._hosts.current, "agreement": self._plan.agreement}
         while True:
             obstacles = []
             address = addresses.resolve(leader)
@@ -115,7 +115,7 @@ class Peers:
             raise JobError(
                 f"gave up after {self._plan.settings.startup_timeout:g} s of waiting for {whom}. "
                 "Check that it started and that the hosts can reach each other on every TCP port, "
-                "or raise startup_timeout."
+                f"or raise startup_timeout. {addresses.PORT_VARIABLE} moves the meeting port."
             )
         if now > self._next_reminder:
             log.info("Waiting for %s, for up to %.0f s more", whom, self._deadline - now)

@@ -134,6 +134,6 @@ def greet(
             raise Disconnected("it belongs to another job")
     except Disconnected:
         connection.close()
-        raise Disconnected(f"another program holds port {port}") from None
+        raise Disconnected(f"another program holds its port {port}") from None
     connection.socket.settimeout(None)
     return connection

@@ -29,6 +29,6 @@ def with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
         defaults["batch_size"] = 32
     if not {"lr_scheduler_step", "lr_factor_epoch", "poly_power"} & given.keys():
         defaults["lr_schedule"] = "constant"
-    if given.get("optimizer") in ("adam", "rmsprop"):
-        defaults["weight_decay"] = 0.0
-    return {**defaults, **given}
+    # AWS ignores weight_decay with these two.
+    ignored = {"weight_decay": 0.0} if given.get("optimizer") in ("adam", "rmsprop") else {}
+    return {**defaults, **given, **ignored}

@@ -51,7 +51,7 @@ def parse_hyperparameters(raw: Mapping[str, Any]) -> Settings:
             mistakes.append(f"{key}={excerpt(raw[key])}: {reason}")
         settings = Settings(**{name: values[name] for name in values.keys() - wrong.keys()})
     for group in GROUPS.values():
-        mistakes.extend(group.conflicts(settings))  # type: ignore[attr-defined]
+        mistakes.extend(group.conflicts(settings))
     if mistakes:
         count = (
             "1 hyperparameter mistake"

@@ -13,7 +13,7 @@ class ModelInput:
     """The type of the batches. An exported model always takes float32."""
 
     resize: int | None = None
-    """The length an image's shorter side is scaled to before the centre crop; None: as it is."""
+    """The shorter side's length before the centre crop. None: just large enough for the crop."""
 
     @property
     def is_image(self) -> bool:

@@ -1,5 +1,6 @@
 """A network as an editable symbol graph from `data` to one row of logits for each sample."""
 
+import collections
 import hashlib
 import json
 from collections.abc import Mapping
@@ -72,6 +73,29 @@ class Network:
         for node in self.nodes:
             if node["op"] == "BatchNorm":
                 node["attrs"]["use_global_stats"] = "True"
+
+    def guard_shared_convolutions(self) -> None:
+        """Multiply by 1 after each convolution whose output is used twice.
+
+        For inference on a CPU, stock MXNet fuses a convolution with the layer after it even if
+        another layer needs the plain output, and then predicts wrongly without a word.
+        """
+        nodes = self.nodes
+        edges = [edge for node in nodes for edge in node["inputs"]]
+        for index, uses in collections.Counter(edge[0] for edge in edges).items():
+            if uses > 1 and nodes[index]["op"] == "Convolution":
+                for edge in edges:
+                    edge[0] = len(nodes) if edge[0] == index else edge[0]
+                name = f"{nodes[index]['name']}_shared"
+                nodes.append(
+                    {
+                        "op": "_mul_scalar",
+                        "name": name,
+                        "attrs": {"scalar": "1"},
+                        "inputs": [[index, 0, 0]],
+                    }
+                )
+        self.graph = Network.of(self.name, self.symbol).graph  # back into running order
 
     def multipliers(self, kind: str) -> dict[str, float]:
         """The `lr_mult` or `wd_mult` of the weights that state one."""

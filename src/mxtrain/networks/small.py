@@ -14,11 +14,12 @@ def mlp(classes: int, hidden_units: Sequence[int], dropout: float) -> Any:
 
 
 def cnn(classes: int, side: int, dropout: float) -> Any:
-    """Three convolutions for 28 pixels, and one more for each doubling of the side."""
+    """Four convolutions for 28 pixels, and one more for each doubling of the side."""
     x = _pool(convolution_unit(mx.sym.var("data"), "conv1", "bn1", 16), "pool1")
     x = convolution_unit(x, "conv2", "bn2", 32)
     x = _pool(convolution_unit(x, "conv3", "bn3", 64), "pool3")
-    number, side = 3, side // 4
+    x = convolution_unit(x, "conv4", "bn4", 64)
+    number, side = 4, side // 4
     while side > 8:
         number, side = number + 1, side // 2
         x = _pool(convolution_unit(x, f"conv{number}", f"bn{number}", 64), f"pool{number}")

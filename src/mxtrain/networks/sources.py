@@ -1,5 +1,6 @@
 """Reads the weights that a job starts from: the `model` channel, or timm's from Hugging Face."""
 
+import contextlib
 import re
 import tempfile
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from mxtrain.job.settings.network import TIMM_MODELS
 from mxtrain.networks.symbols import read_symbol
 from mxtrain.runtime.mxnet_import import mx
 
+_TIMM_FILE = "model.safetensors"
 _NUMBERED = re.compile(r"(.*)-(\d{4,})\.params", re.IGNORECASE)
 
 
@@ -43,7 +45,7 @@ def read_model_channel(path: Path, load_epoch: int | None) -> Source:
 
 
 def fetch_timm(network: str) -> Source:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     repository = TIMM_MODELS.get(network)
     if repository is None:
@@ -52,13 +54,16 @@ def fetch_timm(network: str) -> Source:
             f"{', '.join(TIMM_MODELS)}, or pass weights in a `model` channel."
         )
     log.info("Fetching %s from Hugging Face", repository)
+    address, reachable = hf_hub_url(repository, _TIMM_FILE), False
+    # The download would retry for half a minute before it looked in its cache or gave up.
+    with contextlib.suppress(Exception):
+        reachable = bool(get_hf_file_metadata(address))
     try:
-        file = hf_hub_download(repository, "model.safetensors")
+        file = hf_hub_download(repository, _TIMM_FILE, local_files_only=not reachable)
     except Exception as error:  # its errors share no base class, and change between versions
         raise UserError(
             f"Cannot fetch {repository} ({type(error).__name__}); the job may have no network. "
-            f"Download https://huggingface.co/{repository}/resolve/main/model.safetensors and "
-            "pass it in a channel named `model`."
+            f"Download {address} and pass it in a channel named `model`."
         ) from None
     return Source(repository, _read_arrays(Path(file)), is_timm=True)
 

@@ -54,10 +54,13 @@ def from_block(block: Any, *, multi_label: bool) -> Network:
     symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, list | tuple) else outputs
     network = from_symbol(type(block).__name__, symbol, multi_label=multi_label)
     network.other_names = gluon_names(block)
-    fixed = {weight.name for weight in block.collect_params().values() if weight.grad_req == "null"}
+    weights = block.collect_params()
     for node in network.nodes:
-        if node["name"] in fixed:
-            node["attrs"]["__lr_mult__"] = "0"
+        # Gluon caches a weight's symbol, with the multipliers that it had at its first use.
+        if node["op"] == "null" and node["name"] in weights.keys():  # noqa: SIM118
+            weight = weights[node["name"]]
+            rate = 0 if weight.grad_req == "null" else weight.lr_mult
+            node["attrs"].update(__lr_mult__=str(rate), __wd_mult__=str(weight.wd_mult))
     return network
 
 

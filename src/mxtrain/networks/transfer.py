@@ -17,6 +17,7 @@ from mxtrain.networks.sources import Source
 
 Arrays = dict[str, NDArray[Any]]
 _TIMM_NORM = re.compile(r"(.*(?:bn\d|downsample\.1))\.(weight|bias)")
+_NEW_HEAD_SCALE = 0.1
 _BODY_PLACES = {"conv1": 0, "bn1": 1, "conv2": 3, "bn2": 4}
 
 
@@ -29,6 +30,8 @@ class Transfer:
 
     def onto(self, fresh: Arrays) -> Arrays:
         for name, rows in self.head_rows.items():
+            # A new head starts quiet, or its first errors would scramble the trained layers.
+            fresh[name] *= _NEW_HEAD_SCALE
             for index, row in rows.items():
                 fresh[name][index] = row
         return fresh | self.whole

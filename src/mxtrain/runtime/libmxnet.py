@@ -8,6 +8,9 @@ from pathlib import Path
 from mxtrain.job.errors import JobError
 from mxtrain.runtime.driver import DRIVER, use_placeholder_without_driver
 
+ACCUMULATE = "accumulate"
+"""The one command that our servers take: add each push to the stored value, not replace it."""
+
 _REMEDIES = {
     "libgomp": "Install it: apt-get install libgomp1 libquadmath0",
     "libquadmath": "Install it: apt-get install libgomp1 libquadmath0",

@@ -59,14 +59,20 @@ class Step:
 
 
 class Trainer(Protocol):
+    lockstep: int
+    """Hosts should wait for each other every so many steps."""
+
     def step(self, inputs: Arrays, step: Step) -> Pending:
         """Start one update on the loss summed over all rows of all hosts. Does not wait for it.
 
         The result is the graph's outputs after the loss.
         """
 
+    def synchronize(self) -> None:
+        """Make all hosts' weights alike, where steps do not. All hosts call this together."""
+
     def weights(self) -> Arrays:
-        """Every weight and running statistic, in float32, alike on all hosts."""
+        """Every weight and running statistic, in float32."""
 
     def optimizer_state(self) -> Arrays:
         """Named `SLOT/WEIGHT`, so that it does not depend on devices, hosts or engine."""

@@ -92,6 +92,8 @@ class _StageRun:
         if not self._callback_stop:
             self._notify("on_step_start", position.step)
 
+        if position.step % self._trainer.lockstep:
+            return None
         wishes = self._agree(
             interrupted=rig.pulse.stop_wanted,
             stopped_by_callback=self._callback_stop,
@@ -185,6 +187,7 @@ class _StageRun:
             return
         self._measure_down_to(0)
         self._agree()
+        self._trainer.synchronize()
         state.weights, state.optimizer = self._trainer.weights(), self._trainer.optimizer_state()
         for name, array in (state.weights | state.optimizer).items():
             self._check_finite(bool(np.isfinite(array).all()), name)

@@ -77,8 +77,8 @@ class Objective:
         self, data: NDArray[Any], target: NDArray[Any], real: NDArray[Any], step: int
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         alpha = self._settings.mixup_alpha
-        share = np.random.default_rng([self._settings.seed, step]).beta(alpha, alpha)
-        share = np.float32(max(share, 1 - share))  # so that a row's own label is the likelier one
+        drawn = np.random.default_rng([self._settings.seed, step]).beta(alpha, alpha)
+        share = np.float32(max(drawn, 1 - drawn))  # so that a row's own label is the likelier one
         partner = np.arange(len(real))
         partner[real] = partner[real][::-1]
         blend = share * data.astype(np.float32) + (1 - share) * data[partner].astype(np.float32)

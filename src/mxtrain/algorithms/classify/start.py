@@ -78,6 +78,7 @@ class Start:
                 f"{network.name} gives outputs of shape {output} for samples of shape {shape}, "
                 f"not one score for each of the {classes} classes. Check image_shape."
             )
+        network.guard_shared_convolutions()
         return network
 
     def normalization_for(self, data: Data, *, keep_raw: bool = False) -> Normalization:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mxtrain.engines.mxnet.devices import check_precision, choose_gpus, choose_kvstore
-from mxtrain.engines.mxnet.exchange import Exchange
+from mxtrain.engines.mxnet.exchange import open_exchange
 from mxtrain.engines.mxnet.replicas import Replicas
 from mxtrain.engines.mxnet.trainer import MxnetTrainer
 from mxtrain.job.errors import UserError
@@ -46,12 +46,8 @@ class MxnetEngine:
         log.info("Engine: mxnet, on %s, with %s CPU threads", devices, threads)
         kind, reason = choose_kvstore(settings.kv_store, len(team.hosts), len(gpus))
         log.info("kvstore: %s (%s)", kind, reason)
-        self._kind = kind
-        self._team = team
-
-    @functools.cached_property
-    def _exchange(self) -> Exchange:
-        return Exchange(self._kind, self._team, len(self._contexts))
+        threshold = settings.compression_threshold if settings.gradient_compression else None
+        self._open_exchange = functools.partial(open_exchange, kind, threshold, team)
 
     def trainer(
         self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
@@ -62,7 +58,7 @@ class MxnetEngine:
             weights,
             optimizer_state,
             self._contexts,
-            self._exchange,
+            self._open_exchange,
             half_precision=self._half_precision,
         )
 

@@ -1,55 +1,151 @@
-"""Sums arrays over all devices of all hosts, through MXNet's kvstore.
+"""Keeps the replicas on all devices of all hosts together, through MXNet's kvstore.
 
-The servers only sum. With the update on them, MXNet cannot save the optimizer's state and
-ignores multipliers and changes of the rate.
+The servers only add. With the optimizer on them, MXNet cannot save its state, and ignores
+multipliers and changes of the rate.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mxtrain.job.team import Team
+from mxtrain.runtime.libmxnet import ACCUMULATE
 from mxtrain.runtime.mxnet_import import mx
 
+Group = Sequence[Any]
+"""One array on each of this host's devices."""
+
+# How far one host may run ahead of another under dist_async.
+ASYNC_STEPS = 16
 # A process can join the servers only once, and a key that is registered twice hangs them.
 _keys = itertools.count()
 
 
+@dataclass(frozen=True)
+class Replicated:
+    gradients: Sequence[Group]
+    weights: Sequence[Group]
+    statistics: Group
+    """BatchNorm's running statistics, which MXNet itself never shares; empty if there are none."""
+
+
 @functools.cache
-def _distributed_store(kind: str) -> Any:
+def _distributed_store(kind: str, threshold: float | None) -> Any:
     store = mx.kv.create(kind)
     # Otherwise a worker that raised waits at exit for the others, who wait for its gradients.
     mx.base.check_call(mx.base._LIB.MXKVStoreSetBarrierBeforeExit(store.handle, 0))
+    if kind == "dist_async":
+        store._send_command_to_servers(0, ACCUMULATE)
+    if threshold:
+        store.set_gradient_compression({"type": "2bit", "threshold": threshold})
     return store
 
 
-class Exchange:
-    def __init__(self, kind: str, team: Team, devices: int) -> None:
-        by_host = team.gather(devices)
-        self.replicas: int = sum(by_host)
-        self.first_replica: int = sum(by_host[: team.rank])
-        self._team = team
-        self._store = None
-        if kind.startswith("dist"):
-            self._store = _distributed_store(kind)
-        elif devices > 1:
-            self._store = mx.kv.create(kind)
+def open_exchange(kind: str, threshold: float | None, team: Team, arrays: Replicated) -> "Exchange":
+    """All hosts call this together. `threshold` turns 2-bit compression on."""
+    if not kind.startswith("dist"):
+        return Exchange(mx.kv.create(kind) if len(arrays.weights[0]) > 1 else None, team, arrays)
+    variant = (
+        AsyncExchange if kind == "dist_async" else CompressedExchange if threshold else Exchange
+    )
+    return variant(_distributed_store(kind, threshold), team, arrays)
 
-    def summer(self, groups: Sequence[Sequence[Any]]) -> Callable[[], None]:
-        """A function that replaces each group (one array for each device) by its sum."""
-        store = self._store
-        if store is None:
-            return lambda: None
-        keys = [next(_keys) for _ in groups]
-        # Registering is itself a push. If it is still under way when the first gradients are
-        # pushed, it is summed with them: so zeros of its own, and every host waits for it.
-        store.init(keys, [mx.nd.zeros_like(group[0]) for group in groups])
+
+class Exchange:
+    """Sums gradients and averages statistics at every step, so all replicas are always equal."""
+
+    lockstep = 1
+
+    def __init__(self, store: Any, team: Team, arrays: Replicated) -> None:
+        devices = team.gather(len(arrays.weights[0]))
+        self.first_replica: int = sum(devices[: team.rank])
+        self._replicas: int = sum(devices)
+        self._store, self._team, self._arrays = store, team, arrays
+        self._groups: dict[int, Group] = {}
+        if store is not None:
+            self._groups = {next(_keys): group for group in self._stored()}
+            # Registering is itself a push. If it is still under way when the first gradients are
+            # pushed, it is summed with them: so it gets copies, and every host waits for it.
+            store.init(list(self._groups), [group[0].copy() for group in self._groups.values()])
+            self._wait_for_all()
+
+    def before_update(self) -> None:
+        for order, (key, group) in enumerate(self._groups.items()):
+            self._store.pushpull(key, group, out=group, priority=-order)
+        for statistics in self._arrays.statistics if self._replicas > 1 else ():
+            statistics /= self._replicas
+
+    def after_update(self) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+    def _stored(self) -> list[Group]:
+        return [group for group in (self._arrays.statistics, *self._arrays.gradients) if group]
+
+    def _wait_for_all(self) -> None:
         mx.nd.waitall()
         self._team.gather(None)
 
-        def sum_groups() -> None:
-            for order, (key, group) in enumerate(zip(keys, groups, strict=True)):
-                store.pushpull(key, group, out=group, priority=-order)
 
-        return sum_groups
+class CompressedExchange(Exchange):
+    """The store would squeeze statistics to two bits too, so they meet only when they are read."""
+
+    def before_update(self) -> None:
+        for order, (key, group) in enumerate(self._groups.items()):
+            self._store.push(key, group, priority=-order)  # pushpull refuses compression
+            self._store.pull(key, out=group, priority=-order)
+
+    def synchronize(self) -> None:
+        if statistics := self._arrays.statistics:
+            ours = mx.nd.add_n(*(each.copyto(mx.cpu()) for each in statistics)).asnumpy()
+            mean = np.sum(self._team.gather(ours.tolist()), axis=0) / self._replicas
+            for each in statistics:
+                each[:] = mean
+
+    def _stored(self) -> list[Group]:
+        return list(self._arrays.gradients)
+
+
+class AsyncExchange(Exchange):
+    """Each host updates by its own batch, and adds its share of the change on the servers."""
+
+    lockstep = ASYNC_STEPS
+
+    def __init__(self, store: Any, team: Team, arrays: Replicated) -> None:
+        super().__init__(store, team, arrays)
+        self._hosts = len(team.hosts)
+        self._pulled = {key: group[0].copy() for key, group in self._groups.items()}
+
+    def before_update(self) -> None:
+        for group in self._arrays.gradients:
+            # The loss was divided by the global batch; this host's step wants its own mean.
+            total = self._hosts * _sum(group)
+            for gradient in group:
+                total.copyto(gradient)
+
+    def after_update(self) -> None:
+        for key, group in self._groups.items():
+            self._store.push(key, (_sum(group) / len(group) - self._pulled[key]) / self._hosts)
+        self._pull()
+
+    def synchronize(self) -> None:
+        self._wait_for_all()
+        self._pull()
+        self._wait_for_all()
+
+    def _pull(self) -> None:
+        for key, group in self._groups.items():
+            self._store.pull(key, out=[self._pulled[key], *group])
+
+    def _stored(self) -> list[Group]:
+        return [group for group in (self._arrays.statistics, *self._arrays.weights) if group]
+
+
+def _sum(group: Group) -> Any:
+    return mx.nd.add_n(*(array.as_in_context(group[0].context) for array in group))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxtrain.engines.mxnet.buckets import Bucket, Layout, plan_buckets
-from mxtrain.engines.mxnet.exchange import Exchange
+from mxtrain.engines.mxnet.exchange import Exchange, Replicated
 from mxtrain.engines.mxnet.optimizer import PER_TENSOR, SegmentOptimizer
 from mxtrain.engines.mxnet.precision import SCALE_INPUT, LossScaler, in_half_precision
 from mxtrain.engines.mxnet.replicas import Replicas
@@ -42,7 +42,7 @@ class _Device:
                 self.optimizers.append(
                     SegmentOptimizer(rule, layout, flat[part], gradient[part], state)
                 )
-        self.statistics = None
+        self.statistics: Any = None
         if statistics.size:
             self.statistics = mx.nd.array(statistics.pack(weights), context)
             self.arrays |= statistics.views(self.statistics)
@@ -58,12 +58,12 @@ class MxnetTrainer:
         weights: Arrays,
         state: Arrays,
         contexts: Sequence[Any],
-        exchange: Exchange,
+        open_exchange: Callable[[Replicated], Exchange],
         *,
         half_precision: bool = False,
     ) -> None:
         self._symbol = symbol = mx.sym.load_json(graph.symbol)
-        self._rule, self._exchange, self._start = rule, exchange, weights
+        self._rule, self._start = rule, weights
         nodes = json.loads(graph.symbol)["nodes"]
         self._is_random = any(
             _RANDOM_OPERATOR.match(node["op"]) or node.get("attrs", {}).get("act_type") == "rrelu"
@@ -95,10 +95,14 @@ class MxnetTrainer:
             [device.arrays for device in self._devices],
             [device.gradient_views for device in self._devices],
         )
-        groups = [list(group) for group in zip(*(d.gradients for d in self._devices), strict=True)]
-        # Averaged at every step, the running statistics are the same everywhere, like the weights.
-        self._averaged = [d.statistics for d in self._devices if moving and exchange.replicas > 1]
-        self._sum = exchange.summer([self._averaged, *groups] if self._averaged else groups)
+        self._exchange = open_exchange(
+            Replicated(
+                gradients=list(zip(*(device.gradients for device in self._devices), strict=True)),
+                weights=list(zip(*(device.weights for device in self._devices), strict=True)),
+                statistics=[device.statistics for device in self._devices if moving],
+            )
+        )
+        self.lockstep = self._exchange.lockstep
         self._kept_gradients: list[Any] = []
 
     def step(self, inputs: Arrays, step: Step) -> Pending:
@@ -110,9 +114,7 @@ class MxnetTrainer:
             executor.forward(is_train=True)
             executor.backward()
         pending = self._replicas.collect()
-        self._sum()
-        for statistics in self._averaged:
-            statistics /= self._exchange.replicas
+        self._exchange.before_update()
         for device, scaler in zip(self._devices, self._scalers, strict=False):
             scaler.unscale(device.gradients)
         if step.keep_gradients:  # some optimizers write into them
@@ -122,7 +124,11 @@ class MxnetTrainer:
                 self._seed(device, step.seed - 1)
             for optimizer in device.optimizers:
                 optimizer.update(step)
+        self._exchange.after_update()
         return pending
+
+    def synchronize(self) -> None:
+        self._exchange.synchronize()
 
     def weights(self) -> Arrays:
         device = self._devices[0]

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 
 from mxtrain.job.settings.declare import Group, setting
 
-KvStore = Literal["local", "device", "dist_sync", "dist_device_sync"]
+KvStore = Literal["local", "device", "dist_sync", "dist_device_sync", "dist_async"]
 
 
 class ClusterSettings(Group):
@@ -27,6 +27,12 @@ class ClusterSettings(Group):
     kv_store: KvStore | None = setting(
         None, "How gradients are summed. Default: chosen from hosts and GPUs.", "kvstore"
     )
+    gradient_compression: Literal["2bit"] | None = setting(
+        None, "Sends each gradient between hosts in two bits, and carries the rest over.", "gc_type"
+    )
+    compression_threshold: float = setting(
+        0.005, "The size of a compressed gradient, on the scale of the batch's mean.", gt=0
+    )
     startup_timeout: float = setting(
         900.0, "Seconds to wait for the other hosts and their DNS names.", gt=0
     )
@@ -45,6 +51,10 @@ class ClusterSettings(Group):
         return hosts > 1 or (self.kv_store or "").startswith("dist")
 
     def conflicts(self) -> Iterator[str]:
+        if self.gradient_compression and self.kv_store == "dist_async":
+            yield "gradient_compression needs a synchronous kv_store; remove one of the two."
+        if self.gradient_compression and self.precision_dtype == "float16":
+            yield "gradient_compression cannot follow float16's loss scale; remove one of the two."
         if self.gpus and self.num_gpus is not None:
             yield "gpus and num_gpus are both set; keep one."
         if self.gpus and len(set(self.gpus)) < len(self.gpus):
