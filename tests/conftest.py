@@ -1,0 +1,39 @@
+import logging
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.data import write_blobs
+
+# Tests run side by side, on the CPU, and reach no service.
+os.environ.update(
+    MXTRAIN_CPUS="1",
+    OMP_NUM_THREADS="1",
+    CUDA_VISIBLE_DEVICES="",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _log_to_caplog(caplog):
+    log = logging.getLogger("mxtrain")
+    log.handlers, log.propagate = [], True
+    caplog.set_level(logging.INFO, "mxtrain")
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    """A channel of 101 training and 37 validation images, counts that nothing divides."""
+    return write_blobs(tmp_path_factory.mktemp("blobs"))

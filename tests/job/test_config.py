@@ -1,0 +1,96 @@
+import json
+import tarfile
+
+import pytest
+
+from mxtrain.job.archives import unpack_tar
+from mxtrain.job.config import read_job
+from mxtrain.job.errors import UserError
+from mxtrain.job.paths import Paths
+
+
+def job_in(root, *channels, encoding="utf-8", **files):
+    paths = Paths(root)
+    paths.config.mkdir(parents=True)
+    for name in channels:
+        (paths.channels / name).mkdir(parents=True)
+    for name, content in files.items():
+        text = content if isinstance(content, str) else json.dumps(content)
+        (paths.config / f"{name}.json").write_text(text, encoding)
+    return read_job(paths)
+
+
+def test_without_config_files_it_is_one_host_with_defaults(tmp_path):
+    job = job_in(tmp_path, "train")
+    assert (len(job.hosts.names), job.hosts.rank, job.settings.model_fields_set) == (1, 0, set())
+    assert job.channels.train.path == tmp_path / "input/data/train"
+
+
+def test_hosts_have_one_order_whatever_the_file_says(tmp_path):
+    config = {
+        "current_host": "b-2",
+        "hosts": ["b-2", "z", "b-10"],
+        "network_interface_name": "ethwe",
+    }
+    hosts = job_in(tmp_path, resourceconfig=config).hosts
+    assert (hosts.names, hosts.rank) == (("b-10", "b-2", "z"), 1)
+
+
+@pytest.mark.parametrize(
+    ("names", "train", "validation"),
+    [(["training", "test"], "training", "test"), (["code", "photos", "Val"], "photos", "Val")],
+)
+def test_channel_names(tmp_path, names, train, validation):
+    channels = job_in(tmp_path, *names).channels
+    assert (channels.train.name, channels.validation.name) == (train, validation)
+
+
+def test_two_candidates_for_training_are_not_guessed_between(tmp_path):
+    with pytest.raises(UserError, match=r"found: a, b"):
+        _ = job_in(tmp_path, "a", "b").channels.train
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(tmp_path, encoding):
+    job = job_in(tmp_path, encoding=encoding, hyperparameters='{\r\n"epochs": "3"\r\n}\r\n')
+    assert job.settings.epochs == 3
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"hyperparameters": '{\n"a": 1,\n]'}, r"hyperparameters.json is not valid JSON.*line"),
+        ({"hyperparameters": "[" * 200_000}, "nested too deeply|not valid JSON"),
+        ({"hyperparameters": [1]}, "one JSON object"),
+        ({"inputdataconfig": {"train": 1}}, "channel 'train'"),
+        ({"resourceconfig": {"hosts": ["a", "b"], "current_host": "c"}}, "current_host"),
+        ({"hyperparameters": {"sagemaker_program": '"a.py"'}}, "built-in algorithms only"),
+        (
+            {
+                "resourceconfig": {"hosts": ["a", "b"], "current_host": "a"},
+                "hyperparameters": {"kv_store": "device"},
+            },
+            "a model of its own",
+        ),
+    ],
+)
+def test_bad_config_is_named(tmp_path, files, message):
+    with pytest.raises(UserError, match=message):
+        job_in(tmp_path, **files)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "size", "message"),
+    [
+        ("../escaped", tarfile.REGTYPE, 1, "outside"),
+        ("link", tarfile.SYMTYPE, 0, "link"),
+        ("huge", tarfile.REGTYPE, 1 << 32, "limit"),
+    ],
+)
+def test_archives_stay_within_their_folder_and_limits(tmp_path, name, kind, size, message):
+    member = tarfile.TarInfo(name)
+    member.type, member.size, member.linkname = kind, size, "elsewhere"
+    (tmp_path / "model.tar").write_bytes(member.tobuf() + bytes(2048))
+    with pytest.raises(UserError, match=message):
+        unpack_tar(tmp_path / "model.tar", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.tar"]
