@@ -1,0 +1,102 @@
+"""How soon a 2-host job ends after a fault, and how it bears many of them.
+
+python -m benchmarks.faults crashes    seconds from a kill to the last host's exit
+python -m benchmarks.faults silence    the same for a frozen and a cut-off mxtrain:cpu container
+python -m benchmarks.faults soak       random kills with restarts, against an undisturbed run
+python -m benchmarks.faults race       fresh starts, each checked for a corrupt first step
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.containers import Containers, docker
+from tests.support.data import write_blobs
+from tests.support.jobs import Cluster, assert_identical, local, weights_of
+
+ENDLESS = {"network": "mlp", "epochs": 10**6, "checkpoint_epochs": 0}
+TRAINING = "Epoch[1] Train-accuracy"
+VICTIMS = [
+    *((host, role) for host in ("algo-1", "algo-2") for role in ("worker", "server")),
+    ("algo-1", "scheduler"),
+]
+
+
+def crashes(folder, data, _):
+    for host, role in [*VICTIMS, ("algo-1", "supervisor"), ("algo-2", "supervisor")]:
+        with Cluster(folder / f"{host}-{role}", {"train": data}, **ENDLESS).start() as cluster:
+            children = cluster.wait_for_log(TRAINING).children(host)
+            start = time.monotonic()
+            os.kill(children.get(role, cluster.processes[host].pid), signal.SIGKILL)
+            codes = cluster.wait()
+            print(f"{host}'s {role} killed: {time.monotonic() - start:.2f} s, exit codes {codes}")
+
+
+def silence(folder, data, _):
+    for fault in ("freeze", "partition"):
+        (folder / fault).mkdir()
+        with Containers(folder / fault, data, **ENDLESS).start() as job:
+            job.wait_for_log(TRAINING)
+            start = time.monotonic()
+            if fault == "freeze":
+                docker("pause", job.names["algo-2"])
+                codes = job.wait("algo-1")
+            else:
+                job.cut_off("algo-2")
+                codes = job.wait()
+            print(f"{fault}: {time.monotonic() - start:.1f} s, exit codes {codes}")
+
+
+def soak(folder, data, count):
+    count, chance = count or 30, random.Random(0)
+    recipe = {"network": "cnn", "optimizer": "adam", "dropout": 0.3, "random_crop": True}
+    recipe |= {"batch_size": 8, "epochs": 6 * count, "checkpoint_seconds": 0.05}
+    local(folder / "calm", {"train": data}, hosts=2, **recipe)
+    with Cluster(
+        folder / "stormy", {"train": data}, max_restarts=count, **recipe
+    ).start() as cluster:
+        for kill in range(1, count + 1):
+            if chance.random() < 0.8:  # the rest land while the processes start
+                cluster.wait_for_log("Saved", count=cluster.log().count("Saved") + 1)
+            time.sleep(0.1 + chance.random() * 0.3)
+            host, role = chance.choice(VICTIMS)
+            while f"Restart {kill} of" not in cluster.log():
+                with contextlib.suppress(KeyError, ProcessLookupError):
+                    os.kill(cluster.children(host)[role], signal.SIGKILL)
+                    cluster.wait_for_log(f"Restart {kill} of")
+        assert cluster.wait() == [0, 0], cluster.log()
+    assert_identical(weights_of(folder / "stormy"), weights_of(folder / "calm"))
+    print(f"{count} kills and restarts; the weights equal the undisturbed run's, bit for bit")
+
+
+def race(folder, data, count):
+    count, recipe = count or 200, {"network": "mlp", "epochs": 1, "global_batch_size": 101}
+    local(folder / "alone", {"train": data}, **recipe)
+    expected, corrupt = weights_of(folder / "alone"), 0
+    for start in range(count):
+        local(folder / str(start), {"train": data}, hosts=2, **recipe)
+        weights = weights_of(folder / str(start))
+        corrupt += any(np.abs(weights[name] - expected[name]).max() > 1e-6 for name in expected)
+    print(f"{corrupt} of {count} first steps on 2 hosts differ from one host's")
+
+
+def main():
+    trials = {trial.__name__: trial for trial in (crashes, silence, soak, race)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=trials)
+    parser.add_argument("--count", type=int, help="of kills or starts")
+    options = parser.parse_args()
+    os.environ["MXTRAIN_CPUS"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        trials[options.trial](Path(folder), write_blobs(Path(folder, "data")), options.count)
+
+
+if __name__ == "__main__":
+    main()
