@@ -92,8 +92,8 @@ def test_one_taken_port_is_passed_over(tmp_path, blobs):
 
 @pytest.mark.slow
 def test_all_ports_are_taken(tmp_path, blobs):
-    with taken_ports(4) as env, Cluster(tmp_path, {"train": blobs}, startup_timeout=1) as cluster:
-        assert_all_fail(cluster.start(env=env), "algo-1", "MXTRAIN_PORT")
+    with taken_ports(4) as env, Cluster(tmp_path, {"train": blobs}) as cluster:
+        assert_all_fail(cluster.start(env=env), "algo-1", "all taken", "MXTRAIN_PORT")
 
 
 def test_the_model_folder_cannot_be_written(tmp_path, blobs):

@@ -1,5 +1,6 @@
 """Where the hosts of a job are, and which ports they meet on."""
 
+import contextlib
 import os
 import socket
 
@@ -46,15 +47,17 @@ def own_address(hosts: Hosts) -> str | None:
 
 
 def listen_for_peers(address: str) -> socket.socket:
-    ports = control_ports()
-    for port in ports:
-        try:
+    for port in control_ports():
+        with contextlib.suppress(OSError):
             return socket.create_server((address, port), backlog=256)
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-    raise UserError(
-        f"Ports {ports[0]} to {ports[-1]} on {address} are all taken ({reason}). Free one, or "
-        f"set the environment variable {PORT_VARIABLE} to another port on every host."
+    raise ports_taken(address)
+
+
+def ports_taken(where: str) -> UserError:
+    ports = control_ports()
+    return UserError(
+        f"ports {ports[0]} to {ports[-1]} on {where} are all taken by other programs. Free one, "
+        f"or set the environment variable {PORT_VARIABLE} to another port on every host."
     )
 
 

@@ -8,19 +8,29 @@ import hashlib
 import json
 import os
 import queue
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from mxtrain.cluster import addresses
 from mxtrain.cluster.plan import Plan
-from mxtrain.cluster.wire import Connection, Disconnected, Message, admit, greet, in_background
+from mxtrain.cluster.wire import (
+    Connection,
+    Disconnected,
+    Foreign,
+    Message,
+    admit,
+    greet,
+    in_background,
+)
 from mxtrain.job.config import Hosts
 from mxtrain.job.errors import JobError, UserError, excerpt, some_of
 from mxtrain.job.logs import log
 
 HEARTBEAT_SECONDS = 0.25
 _RETRY_SECONDS = 0.1
+_DEPARTURE_SECONDS = 3.0
 _REMIND_SECONDS = 10.0
 
 
@@ -35,6 +45,7 @@ class Peers:
         self._plan = plan
         self._post = post
         self._connections: dict[str, Connection] = {}
+        self._listeners: dict[str, threading.Thread] = {}
         self._heard: dict[str, float] = {}
         self._next_reminder = time.monotonic() + 2
         self._deadline = time.monotonic() + plan.settings.startup_timeout
@@ -62,6 +73,12 @@ class Peers:
         for connection in self._connections.values():
             connection.tell(kind, **details)
         self._post({"kind": kind, "host": self._hosts.current, **details})
+
+    def await_departures(self) -> None:
+        """The leader leaves last, so that its verdict cannot be lost with its network."""
+        deadline = time.monotonic() + _DEPARTURE_SECONDS
+        for host in self._listeners.keys() - self.silent_hosts():
+            self._listeners[host].join(max(0, deadline - time.monotonic()))
 
     def silent_hosts(self) -> list[str]:
         oldest = time.monotonic() - self._plan.settings.heartbeat_timeout
@@ -99,11 +116,13 @@ class Peers:
                 try:
                     connection = greet(str(address), port, self._identity, **details)
                 except Disconnected as error:
-                    obstacles.append(str(error))
+                    obstacles.append(error)
                     continue
                 self.address = connection.socket.getsockname()[0]
                 self._adopt(leader, connection)
                 return
+            if obstacles and all(isinstance(each, Foreign) for each in obstacles):
+                raise addresses.ports_taken(leader)
             obstacle = obstacles[0] if obstacles else "not in DNS yet"
             self._keep_waiting(f"{leader} ({obstacle})", stopping)
 
@@ -115,7 +134,7 @@ class Peers:
             raise JobError(
                 f"gave up after {self._plan.settings.startup_timeout:g} s of waiting for {whom}. "
                 "Check that it started and that the hosts can reach each other on every TCP port, "
-                f"or raise startup_timeout. {addresses.PORT_VARIABLE} moves the meeting port."
+                "or raise startup_timeout."
             )
         if now > self._next_reminder:
             log.info("Waiting for %s, for up to %.0f s more", whom, self._deadline - now)
@@ -138,7 +157,7 @@ class Peers:
     def _adopt(self, host: str, connection: Connection) -> None:
         self._connections[host] = connection
         self._heard[host] = time.monotonic()
-        in_background(self._listen, host, connection)
+        self._listeners[host] = in_background(self._listen, host, connection)
 
     def _listen(self, host: str, connection: Connection) -> None:
         for message in connection.messages():

@@ -53,6 +53,7 @@ class Supervisor:
                 self._attempt.end()
         if self._hosts.rank == 0:
             self._peers.tell_all("verdict", outcome=asdict(verdict))
+            self._peers.await_departures()
         else:
             self._report(verdict)
         return verdict

@@ -22,6 +22,10 @@ class Disconnected(Exception):
     """The other end closed, stayed silent too long, or does not speak this protocol."""
 
 
+class Foreign(Disconnected):
+    """Something answers at that port, but not this job."""
+
+
 class Connection:
     def __init__(self, link: socket.socket) -> None:
         self.socket = link
@@ -134,6 +138,6 @@ def greet(
             raise Disconnected("it belongs to another job")
     except Disconnected:
         connection.close()
-        raise Disconnected(f"another program holds its port {port}") from None
+        raise Foreign(f"another program holds its port {port}") from None
     connection.socket.settimeout(None)
     return connection

@@ -10,9 +10,12 @@ from mxtrain.training.stage import Sums, add_sums, means
 class Speedometer:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self.restart()
+        self._restart()
 
-    def restart(self) -> None:
+    def leave_out(self, seconds: float) -> None:
+        self._since += seconds
+
+    def _restart(self) -> None:
         self._since = self._clock()
         self._sums: Sums = {}
 
@@ -29,4 +32,4 @@ class Speedometer:
             "Epoch[%d] Batch [%d] Speed: %.1f samples/sec lr=%.6g %s",
             *(epoch, batch, speed, rate, metrics),
         )
-        self.restart()
+        self._restart()
