@@ -130,7 +130,7 @@ def test_mixup_blends_images_and_labels_by_the_same_share():
     data = data_from_arrays((x, np.arange(5)), None, settings, Solo())
     (batch,) = data.train_batches(0, 1)
     inputs = Objective(settings, data, {}).training_work(batch, 0).inputs
-    shares = inputs["target"][batch.real] * 5
+    shares = inputs["target"][batch.real] * -5
     np.testing.assert_allclose(
         shares @ (np.arange(5) * 50), inputs["data"][batch.real, 0, 0, 0], atol=0.51
     )

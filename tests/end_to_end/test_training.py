@@ -131,3 +131,13 @@ def test_doctor():
     assert all(
         part in report for part in ("CPUs: 1", "GPUs: none", "mxnet: 1.9.1", "Engine: mxnet")
     )
+
+
+@pytest.mark.slow
+def test_the_example_program_trains_its_own_network_on_two_hosts(tmp_path):
+    example = ["--demo", "--", sys.executable, str(ROOT / "local_test/fit_own_network.py")]
+    local(tmp_path, {}, hosts=2, extra=example)
+    final = metrics_of(tmp_path)["final"]
+    assert final["validation_accuracy"] > 0.9
+    assert 0.5 < final["validation_confidence"] <= 1
+    assert "net_dense0_weight" in weights_of(tmp_path)

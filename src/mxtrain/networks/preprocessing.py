@@ -1,5 +1,6 @@
 """The input scaling that every graph starts with."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,26 @@ NORMALIZED = "input_normalized"
 CONSTANTS = ("input_mean", "input_scale")
 IMAGENET = Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 UNSCALED = Normalization((0.0,), (1.0,))
+
+
+def host_normalizer(
+    normalization: Normalization, sample_shape: tuple[int, ...]
+) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """The same arithmetic in numpy, which vectorises it. MXNet's CPU operators do not."""
+    shape = (-1, *(1 for _ in sample_shape[1:]))
+    mean = np.array(normalization.mean, np.float32).reshape(shape)
+    scale = np.reciprocal(normalization.std).astype(np.float32).reshape(shape)
+
+    if mean.size == scale.size == 1:  # a scalar takes numpy's fastest path
+        mean, scale = mean.flat[0], scale.flat[0]
+
+    def normalize(batch: NDArray[Any]) -> NDArray[Any]:
+        batch = batch.astype(np.float32)
+        batch -= mean
+        batch *= scale
+        return batch
+
+    return normalize
 
 
 def normalized_input(

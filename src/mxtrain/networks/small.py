@@ -7,7 +7,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 
 def mlp(classes: int, hidden_units: Sequence[int], dropout: float) -> Any:
-    x = mx.sym.flatten(mx.sym.var("data"), name="flatten")
+    x = mx.sym.var("data")
     for number, units in enumerate(hidden_units, 1):
         x = _dense(x, f"fc{number}", units, dropout)
     return mx.sym.FullyConnected(x, num_hidden=classes, name="head")

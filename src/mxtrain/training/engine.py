@@ -8,10 +8,7 @@ from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
 Pending = Callable[[], list[NDArray[Any]]]
-"""Waits for one batch's outputs. Call it before more than `LAG` further batches are started."""
-
-LAG = 2
-"""Outputs are read this many batches late, so the device always has work queued."""
+"""Waits for one batch's outputs. Call it once; the engine holds buffers until then."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +82,9 @@ class Trainer(Protocol):
 
 
 class Engine(Protocol):
+    shares_host_memory: bool
+    """Batches need not be kept small for a transfer, and numpy prepares them faster."""
+
     def trainer(
         self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
     ) -> Trainer:

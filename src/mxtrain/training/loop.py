@@ -17,7 +17,8 @@ from mxtrain.job.metrics import Metrics, log_epoch
 from mxtrain.job.settings import Settings
 from mxtrain.job.team import Pulse, Team
 from mxtrain.training.callbacks import Callback, Progress, notify
-from mxtrain.training.engine import LAG, Engine, Pending, Step
+from mxtrain.training.engine import Engine, Step
+from mxtrain.training.in_flight import LAG, InFlight
 from mxtrain.training.monitor import Monitor
 from mxtrain.training.selection import remember_if_best, should_stop_early
 from mxtrain.training.speedometer import Speedometer
@@ -61,8 +62,8 @@ class _StageRun:
         self._leads = rig.team.rank == 0
         rig.pulse.advance("starting")
         self._trainer = rig.engine.trainer(stage.graph, stage.rule, state.weights, state.optimizer)
-        self._pending: collections.deque[tuple[Work, Pending]] = collections.deque()
-        self._measured: list[Sums] = []
+        self._in_flight = InFlight(rig.pulse, rig.clock)
+        self._heard = [collections.deque[Sums]() for _ in rig.team.hosts]
         self._speedometer = Speedometer(rig.clock)
         self._saved_at = self._timed_at = rig.clock()
         self._saved = (self._position.step, self._position.epoch)
@@ -113,12 +114,13 @@ class _StageRun:
         monitored = self._leads and rig.monitor.is_due(number + 1)
         seed = zlib.crc32(f"{rig.settings.seed} {position.stage} {number}".encode())
         step = Step(number, self._stage.rate(number), seed, keep_gradients=monitored)
-        self._pending.append((work, self._trainer.step(work.inputs, step)))
+        self._in_flight.add(work, self._trainer.step(work.inputs, step))
         position.step += 1
-        self._measure_down_to(LAG)
         if monitored:
             rig.monitor.report(position.step, self._trainer, work.inputs)
         interval = rig.settings.log_interval
+        if interval and (position.step + 1) % interval == 0:
+            self._in_flight.score(leave=LAG)  # fresh figures for the next step's line
         if self._leads and interval and position.step % interval == 0:
             batch = number % self._stage.steps_per_epoch + 1
             self._speedometer.report(position.epoch, batch, step.rate)
@@ -164,28 +166,25 @@ class _StageRun:
     def _agree(self, **wishes: bool) -> set[str]:
         """Exchange wishes and new metric sums. The hosts wait for each other, not for a device."""
         ours = [name for name, wished in wishes.items() if wished]
-        all_wishes, all_sums = zip(*self._rig.team.gather([ours, self._measured]), strict=True)
-        self._measured = []
-        # Step by step, so that the totals round alike however the steps were grouped.
-        for of_one_step in zip(*all_sums, strict=True):
-            for sums in of_one_step:
+        everyones: set[str] = set()
+        messages = self._rig.team.gather([ours, self._in_flight.take()])
+        for heard, (theirs, scores) in zip(self._heard, messages, strict=True):
+            everyones.update(theirs)
+            heard.extend(scores)
+        # Step by step, so that the totals round alike whenever each host's scores arrived.
+        while all(self._heard):
+            for sums in [heard.popleft() for heard in self._heard]:
                 self._check_finite(math.isfinite(sums["loss"]), "The loss")
                 add_sums(self._position.sums, sums)
                 self._speedometer.add(sums)
-        return set().union(*all_wishes)
-
-    def _measure_down_to(self, count: int) -> None:
-        while len(self._pending) > count:
-            work, outputs = self._pending.popleft()
-            self._measured.append(work.measure(outputs()))
-            self._rig.pulse.advance()
+        return everyones
 
     def _settle(self) -> None:
         """Wait for the device, and bring the state up to date with it."""
         state, position = self._state, self._position
         if self._settled_step == position.step:
             return
-        self._measure_down_to(0)
+        self._in_flight.score()
         self._agree()
         self._trainer.synchronize()
         state.weights, state.optimizer = self._trainer.weights(), self._trainer.optimizer_state()

@@ -1,12 +1,12 @@
 """Scores weights on the validation data of all hosts."""
 
-import collections
 import contextlib
 
 from mxtrain.job.metrics import Metrics
 from mxtrain.job.team import Pulse, Team
-from mxtrain.training.engine import LAG, Arrays, Engine, Pending
-from mxtrain.training.stage import Sums, Validation, Work, add_sums, means
+from mxtrain.training.engine import Arrays, Engine
+from mxtrain.training.in_flight import InFlight
+from mxtrain.training.stage import Sums, Validation, add_sums, means
 
 
 def validate(
@@ -14,24 +14,18 @@ def validate(
 ) -> Metrics | None:
     """The metrics and `samples`, or None if the job was asked to stop meanwhile."""
     predict = engine.predictor(validation.graph, weights)
-    pending: collections.deque[tuple[Work, Pending]] = collections.deque()
-    sums: Sums = {}
-
-    def measure_down_to(count: int) -> None:
-        while len(pending) > count:
-            work, outputs = pending.popleft()
-            add_sums(sums, work.measure(outputs()))
-            pulse.advance()
-
+    in_flight = InFlight(pulse)
     whole = True
     with contextlib.closing(validation.batches()) as batches:
         for work in batches:
             if pulse.stop_wanted:
                 whole = False
                 break
-            pending.append((work, predict(work.inputs)))
-            measure_down_to(LAG)
-    measure_down_to(0)
+            in_flight.add(work, predict(work.inputs))
+    in_flight.score()
+    sums: Sums = {}
+    for scores in in_flight.take():
+        add_sums(sums, scores)
 
     total: Sums = {}
     for host_sums in team.gather(sums if whole else None):

@@ -1,7 +1,7 @@
 """The classification loss and metrics.
 
-The graph's loss is always -sum(target * log p). Labels, smoothing, mixup, class weights, padding
-and the division by the global batch all live in `target`, which is made here on the host.
+The graph's loss is always sum(target * log p). Labels, smoothing, mixup, class weights, padding,
+the minus sign and the division by the global batch all live in `target`, made here on the host.
 """
 
 import functools
@@ -44,18 +44,19 @@ class Objective:
         return activation(logits, name="probabilities")
 
     def loss(self, logits: Any) -> Any:
+        """Its terms; the engine's gradient is that of their sum."""
         if self._multi_label:
             both = mx.sym.concat(-logits, logits, dim=1)
-            surprise = mx.sym.Activation(both, act_type="softrelu")
+            logarithms = -mx.sym.Activation(both, act_type="softrelu")
         else:
-            surprise = -mx.sym.log_softmax(logits)
-        return mx.sym.sum(surprise * mx.sym.var("target"), axis=1, name="loss")
+            logarithms = mx.sym.log_softmax(logits)
+        return mx.sym.elemwise_mul(logarithms, mx.sym.var("target"), name="loss")
 
     def training_work(self, batch: Batch, step: int) -> Work:
         data, target = batch.data, self._targets(batch.labels)
         if self._settings.mixup_alpha:
             data, target = self._mixed(data, target, batch.real, step)
-        target *= (batch.real * np.float32(1 / batch.global_count))[:, None]
+        target *= (batch.real * np.float32(-1 / batch.global_count))[:, None]
         return Work({"data": data, "target": target}, functools.partial(self._measure, batch))
 
     def validation_work(self, batch: Batch) -> Work:
@@ -68,7 +69,7 @@ class Objective:
             weighted = yes if self._class_weights is None else yes * self._class_weights
             return np.concatenate([weighted, 1 - yes], axis=1, dtype=np.float32)
         target = np.full((len(labels), self._classes), smoothing / self._classes, np.float32)
-        target[np.arange(len(labels)), labels] += 1 - smoothing
+        target[np.arange(len(labels)), labels] = 1 - smoothing + smoothing / self._classes
         if self._class_weights is not None:
             target *= self._class_weights[labels, None]
         return target
@@ -86,7 +87,9 @@ class Objective:
         return data, share * target + (1 - share) * target[partner]
 
     def _measure(self, batch: Batch, outputs: list[NDArray[Any]]) -> Sums:
-        labels, scores = batch.labels[batch.real], outputs[0][batch.real]
+        labels, scores = batch.labels, outputs[0]
+        if not batch.real.all():
+            labels, scores = labels[batch.real], scores[batch.real]
         sums = {"samples": float(len(labels))}
         if self._multi_label:
             yes = labels > 0.5

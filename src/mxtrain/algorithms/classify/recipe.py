@@ -1,6 +1,7 @@
 """Puts data, network and objective together into a stage, and trains it."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,14 +16,15 @@ from mxtrain.engines import open_engine
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.job.model_card import ModelCard
+from mxtrain.job.model_input import Normalization
 from mxtrain.job.settings import Settings
 from mxtrain.networks.initialization import fresh_weights
 from mxtrain.networks.network import Network
-from mxtrain.networks.preprocessing import normalized_input
+from mxtrain.networks.preprocessing import host_normalizer, normalized_input
 from mxtrain.networks.transfer import Transfer, plan_transfer
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.checkpoint_format import digest
-from mxtrain.training.engine import Arrays, Graph, Input, UpdateRule
+from mxtrain.training.engine import Arrays, Engine, Graph, Input, UpdateRule
 from mxtrain.training.schedule import schedule
 from mxtrain.training.stage import Stage, Validation, Work
 from mxtrain.training.update_rule import base_rate, update_rule
@@ -48,33 +50,39 @@ def classify(context: Context, extras: Extras | None = None) -> Result:
     else:
         data = open_data(context.channels, start.settings, context.team, context.output_dir)
     with contextlib.closing(data):
-        return Session(make_recipe(start, data, extras), context, engine).run()
+        return Session(_recipe(start, data, extras, engine), context, engine).run()
 
 
-def make_recipe(start: Start, data: Data, extras: Extras) -> Recipe:
+def _recipe(start: Start, data: Data, extras: Extras, engine: Engine) -> Recipe:
     settings, shape = start.settings, data.input.shape
     if settings.early_stopping and not data.validation_samples:
         raise UserError("early_stopping needs a validation channel or validation_split. Add one.")
     network = start.network_for(data)
     shapes, _ = network.shapes(shape)
-    structure = None if network.is_built_in else network.structure()
-    given = {n: array for n, array in extras.weights.items() if array.shape == shapes.get(n)}
-    transfer = Transfer(given, {}, new_head=False)
+    own = {name: array for name, array in extras.weights.items() if name in shapes}
+    transfer = Transfer(own, {}, new_head=False)
     if start.source:
-        transfer = plan_transfer(
-            start.source, network, shapes, data.classes, partial=settings.allow_missing_weights
-        )
-    if settings.freeze_backbone:
-        if not transfer.whole:
-            raise UserError("freeze_backbone needs a `model` channel or use_pretrained_model.")
-        network.freeze_statistics()
+        partial = settings.allow_missing_weights
+        transfer = plan_transfer(start.source, network, shapes, data.classes, partial=partial)
+    if settings.freeze_backbone and not transfer.whole:
+        raise UserError("freeze_backbone needs a `model` channel or use_pretrained_model.")
 
-    normalization = start.normalization_for(data, keep_raw=bool(given))
+    normalization = start.normalization_for(data)
     scaled, constants = normalized_input(normalization, shape)
-    logits = network.symbol(data=scaled)
     objective = Objective(settings, data, extras.metrics)
+    exported = objective.probabilities(network.symbol(data=scaled)).tojson()
+    graph, batches = _training(settings, data, objective, network, normalization, engine)
     rate = base_rate(settings, fine_tuning=start.source is not None)
-    stage = _stage(settings, data, objective, logits, _rule(settings, network, transfer), rate)
+    steps = settings.epochs * data.steps_per_epoch
+    stage = Stage(
+        graph=graph,
+        rule=_rule(settings, network, transfer),
+        steps=steps,
+        steps_per_epoch=data.steps_per_epoch,
+        rate=schedule(settings, rate, data.steps_per_epoch, steps),
+        batches=batches,
+        validation=_validation(data, objective, exported),
+    )
     log.info(
         "Training %s with %s for %d epochs of %d steps, global batch %d, rate %g (%s)",
         *(network.name, settings.optimizer, settings.epochs, data.steps_per_epoch),
@@ -87,10 +95,10 @@ def make_recipe(start: Start, data: Data, extras: Extras) -> Recipe:
 
     identity = {
         "network": network.name,
-        "network structure": structure,
+        "network structure": None if network.is_built_in else network.structure(),
         "starting weights": digest(start.source.arrays).hex()[:12] if start.source else None,
         "input shape": shape,
-        "data": dict(data.fingerprint),
+        **{f"data {name}": fact for name, fact in data.fingerprint.items()},
         "multi_label": settings.multi_label,
         "global_batch_size": data.global_batch,
         "seed": settings.seed,
@@ -110,7 +118,6 @@ def make_recipe(start: Start, data: Data, extras: Extras) -> Recipe:
         normalization=normalization,
         complete=True,
     )
-    exported = objective.probabilities(logits).tojson()
     return Recipe([stage], initial_weights, identity, exported, card)
 
 
@@ -125,30 +132,43 @@ def _rule(settings: Settings, network: Network, transfer: Transfer) -> UpdateRul
     return update_rule(settings, rates, network.multipliers("wd_mult"))
 
 
-def _stage(
-    settings: Settings, data: Data, objective: Objective, logits: Any, rule: UpdateRule, rate: float
-) -> Stage:
-    def train_batches(start: int, stop: int) -> Generator[Work, None, None]:
-        with contextlib.closing(data.train_batches(start, stop)) as batches:
-            for step, batch in enumerate(batches, start):
-                yield objective.training_work(batch, step)
+def _training(
+    settings: Settings,
+    data: Data,
+    objective: Objective,
+    network: Network,
+    normalization: Normalization,
+    engine: Engine,
+) -> tuple[Graph, Callable[[int, int], Generator[Work, None, None]]]:
+    shape, on_host = data.input.shape, engine.shares_host_memory
+    if settings.freeze_backbone:
+        network = copy.deepcopy(network)  # the exported graph must stay trainable
+        network.freeze_statistics()
+    logits = network.symbol
+    if not on_host:
+        logits = logits(data=normalized_input(normalization, shape)[0])
+    symbol = mx.sym.Group([objective.loss(logits), objective.probabilities(logits)])
+    inputs = {
+        "data": Input(shape, "float32" if on_host else data.input.dtype),
+        "target": Input((objective.target_width,), "float32"),
+    }
+    normalize = host_normalizer(normalization, shape)
 
-    def validation_batches() -> Generator[Work, None, None]:
-        with contextlib.closing(data.validation_batches()) as batches:
-            yield from map(objective.validation_work, batches)
+    def batches(start: int, stop: int) -> Generator[Work, None, None]:
+        with contextlib.closing(data.train_batches(start, stop)) as feed:
+            for step, batch in enumerate(feed, start):
+                work = objective.training_work(batch, step)
+                if on_host:
+                    work.inputs["data"] = normalize(work.inputs["data"])
+                yield work
 
-    inputs = {"data": Input(data.input.shape, data.input.dtype)}
-    target = {"target": Input((objective.target_width,), "float32")}
-    probabilities = objective.probabilities(logits)
-    training = mx.sym.Group([objective.loss(logits), probabilities])
-    steps = settings.epochs * data.steps_per_epoch
-    validation = Validation(Graph(probabilities.tojson(), inputs, data.rows), validation_batches)
-    return Stage(
-        graph=Graph(training.tojson(), inputs | target, data.rows),
-        rule=rule,
-        steps=steps,
-        steps_per_epoch=data.steps_per_epoch,
-        rate=schedule(settings, rate, data.steps_per_epoch, steps),
-        batches=train_batches,
-        validation=validation if data.validation_samples else None,
-    )
+    return Graph(symbol.tojson(), inputs, data.rows), batches
+
+
+def _validation(data: Data, objective: Objective, exported: str) -> Validation | None:
+    def batches() -> Generator[Work, None, None]:
+        with contextlib.closing(data.validation_batches()) as feed:
+            yield from map(objective.validation_work, feed)
+
+    graph = Graph(exported, {"data": Input(data.input.shape, data.input.dtype)}, data.rows)
+    return Validation(graph, batches) if data.validation_samples else None

@@ -28,11 +28,13 @@ class Start:
     network: Network | None
     """None: a built-in one, which is made once the data is known."""
     source: Source | None
+    is_block: bool
+    """A user's block gets its weights back, so it must work on the input as the user has it."""
 
     @classmethod
     def find(cls, settings: Settings, channels: Channels, own_network: Any = None) -> "Start":
         name, multi_label = settings.network_name, settings.multi_label
-        network = None
+        network, is_block = None, isinstance(own_network, mx.gluon.Block)
         if isinstance(own_network, mx.sym.Symbol):
             network = symbols.from_symbol("the symbol", own_network, multi_label=multi_label)
         elif own_network is not None:
@@ -64,25 +66,24 @@ class Start:
             sides = (settings.image_shape or _PRETRAINED_SHAPE)[-2:]
             if len(settings.image_shape or ()) < 3:
                 changes["image_shape"] = (3, *sides)
-        return cls(settings.model_copy(update=changes), network, source)
+        return cls(settings.model_copy(update=changes), network, source, is_block)
 
     def network_for(self, data: Data) -> Network:
         classes, shape = len(data.classes), data.input.shape
         name = self.settings.network or zoo.default_network(data.input)
         network = self.network or zoo.built_in(name, classes, shape, self.settings)
-        if (output := network.shapes(shape)[1]) != (classes,):
+        if (output := network.shapes(shape)[1]) != (classes,) and not self.is_block:
             log.info("Resizing the head of %s from %s to %d outputs", network.name, output, classes)
             network.resize_head(classes)
         if (output := network.shapes(shape)[1]) != (classes,):
             raise UserError(
                 f"{network.name} gives outputs of shape {output} for samples of shape {shape}, "
-                f"not one score for each of the {classes} classes. Check image_shape."
+                f"not one for each of {classes} classes. Check its last layer and image_shape."
             )
         network.guard_shared_convolutions()
         return network
 
-    def normalization_for(self, data: Data, *, keep_raw: bool = False) -> Normalization:
-        """`keep_raw`: the network has trained weights of its own, for unscaled input."""
+    def normalization_for(self, data: Data) -> Normalization:
         settings, source = self.settings, self.source
         named = {"data": data.normalization, "imagenet": IMAGENET, "none": UNSCALED}
         if settings.rgb_mean or settings.rgb_std:
@@ -98,7 +99,7 @@ class Start:
             log.info("Taking normalization=%s for %s; set it if that is wrong", guess, source.name)
             chosen = named[guess]
         else:
-            chosen = named["none" if keep_raw else "data"]
+            chosen = named["none" if self.is_block else "data"]
         if {len(chosen.mean), len(chosen.std)} - {1, data.input.shape[0]}:
             raise UserError(
                 f"The input scaling (mean {excerpt(chosen.mean)}, std {excerpt(chosen.std)}) does "

@@ -1,13 +1,13 @@
 """The engine itself: devices, one kvstore, and trainers and predictors on them."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
 from mxtrain.engines.mxnet.devices import check_precision, choose_gpus, choose_kvstore
 from mxtrain.engines.mxnet.exchange import open_exchange
 from mxtrain.engines.mxnet.replicas import Replicas
+from mxtrain.engines.mxnet.threads import available_threads, set_threads, threads_for
 from mxtrain.engines.mxnet.trainer import MxnetTrainer
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
@@ -37,11 +37,13 @@ class MxnetEngine:
     def __init__(self, settings: ClusterSettings, team: Team) -> None:
         gpus = usable_gpus(settings)
         check_precision(settings, gpus)
+        self.shares_host_memory = not gpus
         self._half_precision = settings.precision_dtype == "float16"
+        # From cpu(1) on, so that a program's own work on cpu(0) keeps its thread count.
         self._contexts = [mx.gpu(gpu.index) for gpu in gpus] or [
-            mx.cpu(index) for index in range(settings.cpu_contexts)
+            mx.cpu(1 + index) for index in range(settings.cpu_contexts)
         ]
-        threads = os.environ["OMP_NUM_THREADS"]
+        threads = available_threads()
         devices = "; ".join(map(str, gpus)) or "the CPU"
         log.info("Engine: mxnet, on %s, with %s CPU threads", devices, threads)
         kind, reason = choose_kvstore(settings.kv_store, len(team.hosts), len(gpus))
@@ -52,6 +54,8 @@ class MxnetEngine:
     def trainer(
         self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
     ) -> MxnetTrainer:
+        for context in self._contexts if self.shares_host_memory else ():
+            set_threads(context, threads_for(graph, weights))
         return MxnetTrainer(
             graph,
             rule,
@@ -70,12 +74,4 @@ class MxnetEngine:
             {name: mx.nd.array(weights[name], context) for name in names}
             for context in self._contexts
         ]
-        replicas = Replicas(symbol, graph, self._contexts, arrays)
-
-        def predict(inputs: Arrays) -> Pending:
-            replicas.load(inputs)
-            for executor in replicas.executors:
-                executor.forward(is_train=False)
-            return replicas.collect()
-
-        return predict
+        return Replicas(symbol, graph, self._contexts, arrays).run

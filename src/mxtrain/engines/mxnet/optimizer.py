@@ -5,9 +5,11 @@ import math
 from typing import Any
 
 from mxtrain.engines.mxnet.buckets import Layout
+from mxtrain.engines.mxnet.prepared import Operator
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Step, UpdateRule
 
+_ADAMS = ("adam", "adamw")
 PER_TENSOR = ("lars", "lamb")
 """These scale by a tensor's norm, so tensors cannot share a call."""
 
@@ -44,19 +46,46 @@ class SegmentOptimizer:
             if saved:
                 slot[:] = layout.pack(saved, slot.asnumpy())
 
+        self._prepared = self._prepare()
+
     def update(self, step: Step) -> None:
-        optimizer = self._optimizer
-        optimizer.lr = step.rate * self._rate_mult
-        optimizer._index_update_count[0] = step.number
+        optimizer, rate = self._optimizer, step.rate * self._rate_mult
         if self._kind == "adamw" and self._decay:
-            self._weights *= 1 - optimizer.lr * self._decay
-        elif self._kind == "nadam":
+            self._weights *= 1 - rate * self._decay
+        if self._prepared:
+            if self._kind in _ADAMS:  # the operator leaves the bias correction to its caller
+                done = step.number + 1
+                rate *= math.sqrt(1 - optimizer.beta2**done) / (1 - optimizer.beta1**done)
+            self._prepared(rate)
+            return
+        optimizer.lr = rate
+        optimizer._index_update_count[0] = step.number
+        if self._kind == "nadam":
             # MXNet advances this product once per tensor; it is meant once per step.
             optimizer.m_schedule = _nadam_product(optimizer.beta1, min(step.number, 2000))
         elif self._kind == "adamax":
             # MXNet divides by this, which stays 0 for a weight that has had no gradient.
             mx.nd.clip(self._state[1], 1e-30, 1e38, out=self._state[1])
         optimizer.update(0, self._weights, self._gradients, self._state)
+
+    def _prepare(self) -> Operator | None:
+        """For the common optimizers, the one operator that MXNet's class would call."""
+        optimizer = self._optimizer
+        if self._kind in _ADAMS:
+            name, own = "adam_update", ["beta1", "beta2", "epsilon"]
+        elif self._kind in ("sgd", "nag") and optimizer.momentum:
+            name, own = f"{self._kind}_mom_update", ["momentum"]
+        else:
+            return None
+        return Operator(
+            name,
+            [self._weights, self._gradients, *self._slots.values()],
+            self._weights,
+            lr=0,
+            wd=optimizer.wd,
+            clip_gradient=optimizer.clip_gradient or -1,
+            **{key: getattr(optimizer, key) for key in own},
+        )
 
     def state(self) -> Arrays:
         return {

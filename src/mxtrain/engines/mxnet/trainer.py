@@ -48,6 +48,17 @@ class _Device:
             self.arrays |= statistics.views(self.statistics)
         for name in weights.keys() - self.arrays.keys():
             self.arrays[name] = mx.nd.array(weights[name], context)
+        self._seeded = False
+
+    def reseed(self, seed: int) -> None:
+        """The generator's state cannot be saved, so on a CPU each step seeds it anew (3 ms).
+
+        On a GPU that would rebuild cuDNN's dropout state and wait for the device, and equal bits
+        are not to be had there anyway: once is enough.
+        """
+        if not self._seeded or self.context.device_type == "cpu":
+            mx.random.seed(seed % 2**31, self.context)
+        self._seeded = True
 
 
 class MxnetTrainer:
@@ -106,14 +117,9 @@ class MxnetTrainer:
         self._kept_gradients: list[Any] = []
 
     def step(self, inputs: Arrays, step: Step) -> Pending:
-        self._replicas.load(inputs)
-        for index, executor in enumerate(self._replicas.executors):
-            if self._is_random:
-                # The generator's state cannot be saved, so each step seeds it anew (about 3 ms).
-                self._seed(self._devices[index], step.seed + self._exchange.first_replica + index)
-            executor.forward(is_train=True)
-            executor.backward()
-        pending = self._replicas.collect()
+        for index, device in enumerate(self._devices if self._is_random else ()):
+            device.reseed(step.seed + self._exchange.first_replica + index)
+        pending = self._replicas.run(inputs)
         self._exchange.before_update()
         for device, scaler in zip(self._devices, self._scalers, strict=False):
             scaler.unscale(device.gradients)
@@ -121,7 +127,7 @@ class MxnetTrainer:
             self._kept_gradients = [flat.copy() for flat in self._devices[0].gradients]
         for device in self._devices:
             if self._rule.optimizer == "sgld":  # replicas must draw the same noise
-                self._seed(device, step.seed - 1)
+                mx.random.seed((step.seed - 1) % 2**31, device.context)
             for optimizer in device.optimizers:
                 optimizer.update(step)
         self._exchange.after_update()
@@ -172,10 +178,6 @@ class MxnetTrainer:
         for bucket, flat in zip(self._buckets, flats, strict=True):
             arrays |= bucket.layout.views(flat.asnumpy())
         return arrays
-
-    @staticmethod
-    def _seed(device: _Device, seed: int) -> None:
-        mx.random.seed(seed % 2**31, device.context)
 
 
 def _differentiable(symbol: Any, *, scaled: bool) -> Any:
