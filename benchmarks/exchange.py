@@ -22,7 +22,7 @@ from tests.support.jobs import local, metrics_of
 
 BATCH, CLASSES = 8, 10
 # Width, hidden layers and steps: 0.3 million parameters in 42 tensors, and 11 million in 42.
-SIZES = {"0.3M": (122, 20, 200), "11M": (740, 20, 15)}
+SIZES = {"0.3M": (122, 20, 200), "11M": (740, 20, 25)}
 STOCK_SERVER = "import mxtrain.runtime.mxnet_import"
 
 

@@ -21,5 +21,5 @@ network = mx.gluon.nn.HybridSequential(prefix="net_")
 with network.name_scope():
     network.add(mx.gluon.nn.Conv2D(16, 3, activation="relu"), mx.gluon.nn.Dense(10))
 
-result = mxtrain.fit(network, metric=confidence, callbacks=[StopWhenGood()], learning_rate=0.02)
+result = mxtrain.fit(network, metric=confidence, callbacks=[StopWhenGood()], normalization="data")
 print(result.final)

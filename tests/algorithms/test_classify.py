@@ -9,13 +9,14 @@ import pytest
 import mxtrain
 from mxtrain.algorithms.classify.objective import Objective
 from mxtrain.data import data_from_arrays
+from mxtrain.engines.mxnet.engine import MxnetEngine
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import metric_definitions
 from mxtrain.job.settings import Settings
 from mxtrain.job.team import Solo
 from mxtrain.runtime.mxnet_import import mx
 from tests.support.data import make_blobs
-from tests.support.jobs import assert_identical, metrics_of, weights_of
+from tests.support.jobs import assert_close, assert_identical, metrics_of, weights_of
 
 TRAIN, VALIDATION = make_blobs(50, classes=5), make_blobs(23, classes=5, seed=1)
 
@@ -153,3 +154,30 @@ def test_mixup_blends_images_and_labels_by_the_same_share():
 def test_settings_that_cannot_work_are_refused(tmp_path, given, message):
     with pytest.raises(UserError, match=message):
         fit(tmp_path, **given)
+
+
+def test_a_block_works_on_the_input_it_was_given_and_can_train_on(tmp_path, caplog):
+    block, small = mx.gluon.nn.Dense(5, prefix="net_"), (TRAIN[0] / 255 - 0.5, TRAIN[1])
+    for epochs in (1, 3):
+        result = mxtrain.fit(block, small, small, output=tmp_path, epochs=epochs)
+        right = block(mx.nd.array(small[0])).asnumpy().argmax(axis=1) == small[1]
+        assert right.mean() == result.final["validation_accuracy"]
+    assert caplog.text.count("The checkpoint's weights replace the network's own") == 1
+
+
+def test_a_block_of_the_wrong_width_is_refused_before_training(tmp_path):
+    with pytest.raises(UserError, match="each of 5 classes"):
+        fit(tmp_path, mx.gluon.nn.Dense(9))
+
+
+def test_a_metric_that_is_nan_does_not_fail_the_job(tmp_path):
+    fit(tmp_path, metric={"odd": lambda labels, probabilities: float("nan")})
+    assert metrics_of(tmp_path)["final"]["validation_odd"] is None
+
+
+def test_scaling_in_the_graph_as_on_gpus_trains_alike(tmp_path, monkeypatch):
+    colour = make_blobs(20, shape=(3, 4, 4))
+    on_host = mxtrain.fit("mlp", colour, output=tmp_path / "host", epochs=3)
+    in_graph = property(lambda _: False, lambda *_: None)
+    monkeypatch.setattr(MxnetEngine, "shares_host_memory", in_graph, raising=False)
+    assert_close(mxtrain.fit("mlp", colour, output=tmp_path, epochs=3).weights, on_host.weights)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
@@ -140,3 +141,26 @@ def test_a_users_error_is_not_retried(tmp_path, blobs):
     log = local(tmp_path, {"train": blobs}, hosts=2, expect=1, max_restarts=3, learning_rate=1e30)
     assert "NaN" in (tmp_path / "output/failure").read_text()
     assert "Restart" not in log
+
+
+def test_a_programs_own_error_is_not_retried(tmp_path, blobs):
+    program = ["--", sys.executable, "-c", "raise KeyError('mine')"]
+    log = local(tmp_path, {"train": blobs}, expect=1, max_restarts=3, extra=program)
+    assert "KeyError: 'mine'" in (tmp_path / "output/failure").read_text()[:1024]
+    assert "Restart" not in log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("joins", ["algo-1", "algo-2"])
+def test_a_program_that_trains_on_one_host_only_does_not_hang(tmp_path, blobs, joins):
+    is_chosen = f"os.environ['SAGEMAKER_BASE_DIR'].endswith('{joins}')"
+    program = f"import os, mxtrain; {is_chosen} and mxtrain.fit()"
+    with Cluster(tmp_path, {"train": blobs}, startup_timeout=5) as cluster:
+        assert_all_fail(cluster.start(command=[sys.executable, "-c", program]), f"{joins}: ")
+
+
+def test_sigterm_ends_the_wait_for_a_third_host(tmp_path, blobs):
+    with Cluster(tmp_path, {"train": blobs}, hosts=3).start("algo-1", "algo-2") as cluster:
+        cluster.wait_for_log("Waiting for algo-3,").processes["algo-2"].terminate()
+        assert cluster.wait() == [1, 143]
+        assert "algo-2 left while the job was waiting for algo-3" in cluster.failure("algo-1")

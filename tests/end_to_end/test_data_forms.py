@@ -31,7 +31,7 @@ SETTINGS = {
 }
 
 
-def train(output, declared, fill, hosts=1, **settings):
+def train(output, declared, fill, hosts=1, expect=0, **settings):
     """`fill(rank, folder)` makes a host's channels, which are all as `declared` says."""
     job = LocalJob(output, hosts)
     with job.locked():
@@ -39,7 +39,7 @@ def train(output, declared, fill, hosts=1, **settings):
         for rank, tree in enumerate(job.trees.values()):
             write(tree.config / "inputdataconfig.json", json.dumps(declared))
             fill(rank, tree.channels)
-        assert run_processes(job, []) == 0
+        assert run_processes(job, []) == expect
     return weights_of(output), metrics_of(output)["final"]
 
 
@@ -96,3 +96,19 @@ def test_unequal_and_empty_shards_train_with_a_sample_skipped(tmp_path):
     _, final = train(tmp_path, declared, fill, hosts=3, network="cnn", max_bad_samples="2")
     assert final["validation_samples"] == len(ENTRIES)
     assert (tmp_path / "output/data/skipped-samples.jsonl").read_text().count("cut.jpg") == 2
+
+
+@pytest.mark.slow
+def test_shards_resume_exactly_and_a_changed_epoch_length_is_refused(tmp_path):
+    def run(output, cut, **given):
+        def fill(rank, folder):
+            write_folders(folder / "train", (ENTRIES[:cut], ENTRIES[cut:])[rank])
+
+        declared = {"train": {"S3DistributionType": "ShardedByS3Key"}}
+        given |= {"lr_schedule": "constant", "normalization": "imagenet"}
+        return train(tmp_path / output, declared, fill, hosts=2, **given)[0]
+
+    run("parts", 5, epochs="1")
+    run("parts", 11, expect=1)
+    assert "steps in an epoch was 6 and is now 4" in (tmp_path / "parts/output/failure").read_text()
+    assert_identical(run("parts", 5), run("whole", 5))

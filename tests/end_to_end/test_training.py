@@ -107,6 +107,7 @@ def test_bad_data_fails_the_job_and_a_good_run_clears_the_failure(tmp_path, blob
         (["--channel", "../x=.", "--output", "out"], "channel name"),
         (["--demo", "--set", "epochs"], "KEY=VALUE"),
         (["--output", "out"], "no data"),
+        (["--demo", "--set", "checkpoint-dir=x"], "keeps its checkpoints in --output"),
     ],
 )
 def test_local_refuses_bad_arguments(tmp_path, arguments, message):

@@ -61,6 +61,13 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     [
         ({"hyperparameters": '{\n"a": 1,\n]'}, r"hyperparameters.json is not valid JSON.*line"),
         ({"hyperparameters": "[" * 200_000}, "nested too deeply|not valid JSON"),
+        (
+            {
+                "hyperparameters": {"max_restarts": 1},
+                "inputdataconfig": {"train": {"TrainingInputMode": "Pipe"}},
+            },
+            "does not work with Pipe",
+        ),
         ({"hyperparameters": [1]}, "one JSON object"),
         ({"inputdataconfig": {"train": 1}}, "channel 'train'"),
         ({"resourceconfig": {"hosts": ["a", "b"], "current_host": "c"}}, "current_host"),

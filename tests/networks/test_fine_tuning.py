@@ -71,6 +71,10 @@ def test_an_earlier_model_keeps_its_scaling_and_a_frozen_one_its_statistics(tmp_
     new = mxtrain.fit(None, darker, output=tmp_path / "c", **options, epochs=1, cpu_contexts=3)
     changed = {name for name, array in new.weights.items() if (array != old.weights[name]).any()}
     assert changed == {"head_weight", "head_bias"}
+    thawed = mxtrain.fit(None, darker, output=tmp_path / "d", start_from=new.model_dir, epochs=1)
+    assert (thawed.weights["bn1_moving_mean"] != new.weights["bn1_moving_mean"]).any()
+    with pytest.raises(UserError, match="would overwrite"):
+        mxtrain.fit(None, darker, output=tmp_path / "c", start_from=new.model_dir)
 
 
 def test_a_model_of_format_1_opens(tmp_path):

@@ -191,3 +191,11 @@ def test_format_1_resumes_to_the_model_that_its_release_made(tmp_path, caplog):
     )
     assert "Resuming after step 4" in caplog.text
     assert_close(result.weights, weights_of(fixture), 1e-4)
+
+
+def test_one_changed_value_among_many_rows_is_another_data_set(tmp_path):
+    x, y = make_blobs(5000)
+    fit(tmp_path, (x, y), epochs=1, batch_size=5000)
+    x[1234, 0, 0, 0] ^= 1
+    with pytest.raises(UserError, match="data content was"):
+        fit(tmp_path, (x, y), epochs=1, batch_size=5000)

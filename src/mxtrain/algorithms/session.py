@@ -29,6 +29,8 @@ class Recipe:
     """What a checkpoint must have alike to be this job's."""
     exported_symbol: str
     card: ModelCard
+    brings_weights: bool = False
+    """The initial weights are a program's own, which `identity` cannot vouch for."""
 
 
 def check_folders(context: Context) -> None:
@@ -51,6 +53,11 @@ class Session:
             self._folder, context.team, recipe.identity, self._settings, recipe.initial_weights
         )
         resumed_step, resumed_epochs = state.position.step, len(state.position.history)
+        if resumed_step and recipe.brings_weights:
+            log.warning(
+                "The checkpoint's weights replace the network's own. To start from its own, "
+                "use another output folder."
+            )
         if not context.settings.keeps_best:
             state.best, state.position.best_epoch, state.position.best_score = {}, None, None
         rig = Rig(

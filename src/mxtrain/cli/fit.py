@@ -69,6 +69,8 @@ def fit(
         job = _job(output, hyperparameters, supervised=link is not None)
         if link or not log.hasHandlers():
             start_logging(job.hosts.current, job.log_file)
+        if start_from and Path(start_from).resolve().is_relative_to(job.paths.model.resolve()):
+            raise UserError(f"The new model would overwrite {start_from}. Choose another output.")
         team = link.team if link else Solo()
         paths = {"train": train, "validation": validation, "model": start_from}
         context = Context(

@@ -10,7 +10,7 @@ from mxtrain.cluster.local_hosts import run_containers, run_processes
 from mxtrain.cluster.local_layout import LocalJob
 from mxtrain.cluster.outcome import EXIT_INTERRUPTED
 from mxtrain.job.errors import UserError, excerpt
-from mxtrain.job.hyperparameters import parse_hyperparameters
+from mxtrain.job.hyperparameters import names_given
 from mxtrain.job.logs import start_logging
 
 MAX_HOSTS = 64
@@ -26,6 +26,8 @@ def run(options: argparse.Namespace) -> int:
         sources.setdefault("train", str(_DEMO_DATA))
         hyperparameters = _with_demo_defaults(hyperparameters, in_image=bool(options.image))
     _check(options, sources)
+    if "checkpoint_dir" in names_given(hyperparameters):
+        raise UserError("A local job keeps its checkpoints in --output. Leave checkpoint_dir out.")
     output = options.output or Path(tempfile.mkdtemp(prefix="mxtrain-demo-"))
 
     job = LocalJob(output.absolute(), options.hosts)
@@ -61,10 +63,7 @@ def _pairs(flag: str, form: str, texts: list[str]) -> dict[str, str]:
 
 
 def _with_demo_defaults(given: dict[str, str], *, in_image: bool) -> dict[str, str]:
-    try:
-        chosen = parse_hyperparameters(given).model_fields_set
-    except UserError:
-        return given  # the job reports it
+    chosen = names_given(given)
     defaults = dict(_DEMO_SETTINGS)
     if "num_layers" in chosen:
         del defaults["network"]

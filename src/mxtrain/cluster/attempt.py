@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import tempfile
 import time
 from collections.abc import Callable
 
@@ -32,6 +33,8 @@ class Attempt:
         self._progress: Message = {}
         self._progressed_at = self._heard_at = time.monotonic()
         self._stop_deadline: float | None = None
+        # A killed worker cannot remove its own unpacked archives.
+        self._scratch = tempfile.TemporaryDirectory(prefix="mxtrain-", ignore_cleanup_errors=True)
         ours, self._workers_end = socket.socketpair()
         self._link = Connection(ours)
         self._listener = in_background(self._listen)
@@ -42,6 +45,7 @@ class Attempt:
             sockets = handed if role == "worker" else {}
             variables = environment(role, self._hosts, address, meeting)
             variables |= {name: str(link.fileno()) for name, link in sockets.items()}
+            variables["TMPDIR"] = self._scratch.name
             descriptors = [link.fileno() for link in sockets.values()]
             try:
                 self._children[role] = Child(role, command, variables, descriptors, self._on_exit)
@@ -64,7 +68,8 @@ class Attempt:
             if child.role == "worker" and self._reported:
                 return self._reported
             if child.process.returncode != 0:
-                return Outcome.failure(host, child.describe_death(), retryable=True)
+                retryable = child.crashed or child.role != "worker"
+                return Outcome.failure(host, child.describe_death(), retryable=retryable)
             if child.role == "worker":
                 return COMPLETED
         if self._stop_deadline is not None and not self._progress:
@@ -84,6 +89,7 @@ class Attempt:
         for child in reversed(self._children.values()):
             child.end()
         self._link.close()
+        self._scratch.cleanup()
 
     def _stall(self) -> Outcome | None:
         settings = self._plan.settings

@@ -51,6 +51,17 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
 
+    @property
+    def crashed(self) -> bool:
+        """As against exiting with an error of its own."""
+        return self.process.returncode < 0 or self._segfaulted
+
+    @property
+    def _segfaulted(self) -> bool:
+        # MXNet catches SIGSEGV, prints its name, and dies in another way.
+        printed = any("Segmentation fault" in line for line in list(self._last_lines))
+        return printed or self.process.returncode == -signal.SIGSEGV
+
     def describe_death(self) -> str:
         code = self.process.returncode
         output = "\n".join(self._last_lines)
@@ -61,8 +72,7 @@ class Child:
                 f"the {self.role} was killed (SIGKILL). If nobody killed it, the host ran out of "
                 "memory: lower batch_size, or use a larger instance."
             )
-        # MXNet catches SIGSEGV, prints its name, and dies in another way.
-        if code == -signal.SIGSEGV or "Segmentation fault" in output:
+        if self._segfaulted:
             how = "crashed with a segfault (SIGSEGV)"
         elif code < 0:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"

@@ -94,6 +94,8 @@ class Peers:
         admit(listener, self._identity, lambda *arrival: arrivals.put(arrival))
         agreements: dict[str, Any] = {}
         while missing := [host for host in followers if host not in agreements]:
+            if gone := [host for host, thread in self._listeners.items() if not thread.is_alive()]:
+                raise JobError(f"{gone[0]} left while the job was waiting for {some_of(missing)}.")
             if arrivals.empty():
                 self._keep_waiting(some_of(missing), stopping)
                 continue

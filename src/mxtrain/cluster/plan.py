@@ -11,6 +11,12 @@ from mxtrain.job.config import Hosts
 from mxtrain.job.settings.cluster import ClusterSettings
 
 MEETING_VARIABLE = "MXTRAIN_MEETING"
+# Every message between hosts gets a fresh buffer. By default glibc hands large ones back to the
+# kernel at once, and faulting them in again takes a sixth of a large model's step.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 SERVER_COMMAND = (sys.executable, "-P", "-m", "mxtrain.cluster.parameter_server")
 
 
@@ -28,11 +34,13 @@ class Plan:
 class Meeting:
     """Where the processes of one attempt meet. The leader decides it."""
 
-    attempt: int = 0
-    token: str = ""
-    leader_address: str = "127.0.0.1"
-    scheduler_port: int = 0
-    team_port: int = 0
+    attempt: int
+    token: str
+    leader_address: str
+    scheduler_port: int
+    team_port: int
+    patience: float
+    """Seconds that a worker waits for the others to join."""
 
 
 def commands(plan: Plan, hosts: Hosts) -> dict[str, Sequence[str]]:
@@ -53,6 +61,7 @@ def environment(role: str, hosts: Hosts, address: str, meeting: Meeting) -> dict
         if name != "PORT" and not name.startswith("DMLC_")
     }
     variables = {
+        **(_KEEP_FREED_MEMORY if len(hosts.names) > 1 else {}),
         **inherited,
         "PYTHONUNBUFFERED": "1",
         MEETING_VARIABLE: json.dumps(asdict(meeting)),

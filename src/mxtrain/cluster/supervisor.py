@@ -97,6 +97,8 @@ class Supervisor:
             log.info("Asked to stop: every host finishes its step, then the job saves and exits")
             self._stopping = True
             self._peers.tell_leader("stop_wanted")
+        if self._stopping and not self._attempt:  # the leader still awaits another host
+            return STOPPED_EARLY
         if self._attempt and not self._has_reported:
             if self._stopping:
                 self._attempt.ask_to_stop()
@@ -139,6 +141,7 @@ class Supervisor:
             leader_address=address,
             scheduler_port=self._scheduler_port.getsockname()[1],
             team_port=team_port,
+            patience=self._plan.settings.startup_timeout,
         )
         self._referee = Referee(meeting.attempt, len(self._hosts.names))
         self._peers.tell_all("start", meeting=asdict(meeting))

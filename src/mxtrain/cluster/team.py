@@ -10,13 +10,13 @@ from typing import Any
 from mxtrain.cluster.plan import Meeting
 from mxtrain.cluster.wire import MAX_MESSAGE_BYTES, Connection, Disconnected, Message, admit, greet
 from mxtrain.job.config import Hosts
-from mxtrain.job.errors import PeerLost
+from mxtrain.job.errors import PeerLost, UserError, some_of
 
 _MAX_SHARED_BYTES = 64 << 30
 
 
 class SocketTeam:
-    """Its calls have no timeouts: the supervisors end a job that has lost a host or stalled."""
+    """Once joined it has no timeouts: the supervisors end a job that has lost a host or stalled."""
 
     def __init__(self, hosts: Hosts, meeting: Meeting, listener: socket.socket | None) -> None:
         self.rank = hosts.rank
@@ -63,13 +63,20 @@ class SocketTeam:
     def _connect(self) -> None:
         meeting = self._meeting
         while self.rank == 0 and len(self._connections) < len(self.hosts) - 1:
-            connection, greeting = self._arrivals.get()
+            try:
+                connection, greeting = self._arrivals.get(timeout=meeting.patience)
+            except queue.Empty:
+                missing = [host for host in self.hosts[1:] if host not in self._connections]
+                raise UserError(
+                    f"{some_of(missing)} did not join the training within {meeting.patience:g} s. "
+                    "Call mxtrain.fit on every host, or raise startup_timeout."
+                ) from None
             self._connections[greeting["host"]] = connection
         if self.rank and not self._connections:
             self._connections[self.hosts[0]] = greet(
                 meeting.leader_address,
                 meeting.team_port,
                 meeting.token,
-                patient=True,
+                timeout=meeting.patience,
                 host=self.hosts[self.rank],
             )

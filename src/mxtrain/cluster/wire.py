@@ -123,10 +123,9 @@ def admit(
 
 
 def greet(
-    address: str, port: int, identity: str, *, patient: bool = False, **details: Any
+    address: str, port: int, identity: str, *, timeout: float = GREETING_SECONDS, **details: Any
 ) -> Connection:
-    """Connect to a listener that `admit` serves or, if `patient`, will serve some time."""
-    timeout = None if patient else GREETING_SECONDS
+    """Connect to a listener that `admit` serves, or will serve within `timeout`."""
     try:
         connection = Connection(socket.create_connection((address, port), timeout))
     except OSError as error:

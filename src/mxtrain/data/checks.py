@@ -84,12 +84,14 @@ def _undecodable(
 
 
 def identity(samples: Samples, labels: NDArray[Any]) -> dict[str, Any]:
-    """Facts that do not depend on paths or times. Only a spread of the content is read."""
+    """Facts that do not depend on paths or times. Of what is on disk, only a spread is read."""
     content, digest = samples.content, hashlib.sha256()
     if isinstance(content, np.ndarray):
-        count = min(_HASHED_ROWS, _MEASURED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
-        with np.errstate(over="ignore"):
-            digest.update(content[samples.spread(count)].astype(np.float32).tobytes())
+        at_once = min(_HASHED_ROWS, _MEASURED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
+        rows = samples.spread(at_once) if isinstance(content, np.memmap) else samples.positions
+        for first in range(0, len(rows), at_once):
+            with np.errstate(over="ignore"):
+                digest.update(content[rows[first : first + at_once]].astype(np.float32).tobytes())
     else:
         for position in samples.spread(_HASHED_IMAGES).tolist():
             with contextlib.suppress(BadSample):  # whoever decodes it will say so

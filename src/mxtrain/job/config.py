@@ -50,7 +50,13 @@ def read_job(paths: Paths, overrides: Mapping[str, Any] | None = None) -> Job:
     given = _read_object(paths.config / "hyperparameters.json")
     settings = parse_hyperparameters(overruled(given, overrides or {}))
     check_kv_store(settings, hosts)
-    return Job(paths, hosts, read_channels(paths), settings)
+    channels = read_channels(paths)
+    if settings.max_restarts and any(each.mode == "Pipe" for each in channels.by_name.values()):
+        raise UserError(
+            "max_restarts does not work with Pipe channels, which a restart would find drained. "
+            "Use File or FastFile mode, or remove max_restarts."
+        )
+    return Job(paths, hosts, channels, settings)
 
 
 def check_kv_store(settings: Settings, hosts: Hosts) -> None:

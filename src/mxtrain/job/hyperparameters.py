@@ -62,9 +62,14 @@ def parse_hyperparameters(raw: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def names_given(raw: Mapping[str, Any]) -> set[str]:
+    """The declared names of these keys, however they are spelled."""
+    return {_names().get(_fold(key), key) for key in raw}
+
+
 def overruled(raw: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`raw` with `overrides` in place of its own values, however either spells them."""
-    replaced = {_names().get(_fold(key), key) for key in overrides}
+    replaced = names_given(overrides)
     kept = {key: value for key, value in raw.items() if _names().get(_fold(key)) not in replaced}
     return {**kept, **overrides}
 

@@ -1,5 +1,6 @@
 """Metric lines, the regexes that find them, and metrics.json."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -35,7 +36,12 @@ def write_metrics(folder: Path, status: str, history: Sequence[Metrics], final: 
     content = {
         "format_version": METRICS_FORMAT,
         "status": status,
-        "history": history,
-        "final": final,
+        "history": [_for_json(entry) for entry in history],
+        "final": _for_json(final),
     }
     write_whole(folder / "metrics.json", json_bytes(content))
+
+
+def _for_json(metrics: Metrics) -> dict[str, float | None]:
+    """A user's own metric may be NaN, which JSON cannot hold."""
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}

@@ -33,8 +33,9 @@ def starting_state(
     if team.rank == 0 and checkpoint.state.position.step:
         if differences := _differences(checkpoint.identity, identity):
             raise UserError(
-                f"The checkpoints in {folder.path} are another job's: {some_of(differences, 5)}. "
-                "To resume, restore that. To start again, use a new checkpoint folder."
+                f"The checkpoints in {folder.path.resolve()} are another job's: "
+                f"{some_of(differences, 5)}. To resume, restore that. To start again, use a new "
+                "checkpoint folder (locally, a new output folder)."
             )
         position = checkpoint.state.position
         log.info("Resuming after step %d, in epoch %d", position.step, position.epoch)

@@ -101,6 +101,7 @@ def _recipe(start: Start, data: Data, extras: Extras, engine: Engine) -> Recipe:
         **{f"data {name}": fact for name, fact in data.fingerprint.items()},
         "multi_label": settings.multi_label,
         "global_batch_size": data.global_batch,
+        "steps in an epoch": data.steps_per_epoch,  # with sharding, the largest shard decides
         "seed": settings.seed,
         "optimizer": settings.optimizer,
         "input mean": [float(f"{value:.4g}") for value in normalization.mean],
@@ -118,7 +119,7 @@ def _recipe(start: Start, data: Data, extras: Extras, engine: Engine) -> Recipe:
         normalization=normalization,
         complete=True,
     )
-    return Recipe([stage], initial_weights, identity, exported, card)
+    return Recipe([stage], initial_weights, identity, exported, card, brings_weights=bool(own))
 
 
 def _rule(settings: Settings, network: Network, transfer: Transfer) -> UpdateRule:

@@ -17,6 +17,7 @@ from mxtrain.networks.preprocessing import IMAGENET, UNSCALED
 from mxtrain.networks.sources import Source
 from mxtrain.runtime.mxnet_import import mx
 
+_LARGE_DEVIATION = 10
 _PRETRAINED_SHAPE = (3, 224, 224)
 _PRETRAINED_NETWORK = "resnet18_v1"
 
@@ -98,8 +99,12 @@ class Start:
             guess = "imagenet" if not from_module and data.input.shape[0] == 3 else "none"
             log.info("Taking normalization=%s for %s; set it if that is wrong", guess, source.name)
             chosen = named[guess]
+        elif self.is_block:
+            chosen = UNSCALED
+            if max(data.normalization.std) > _LARGE_DEVIATION:
+                log.warning("The block gets its input unscaled; normalization=data would scale it")
         else:
-            chosen = named["none" if self.is_block else "data"]
+            chosen = data.normalization
         if {len(chosen.mean), len(chosen.std)} - {1, data.input.shape[0]}:
             raise UserError(
                 f"The input scaling (mean {excerpt(chosen.mean)}, std {excerpt(chosen.std)}) does "
