@@ -9,6 +9,7 @@ from typing import Any
 
 from mxtrain.job.config import Hosts
 from mxtrain.job.settings.cluster import ClusterSettings
+from mxtrain.runtime.engine_choice import needs_parameter_servers
 
 MEETING_VARIABLE = "MXTRAIN_MEETING"
 # Every message between hosts gets a fresh buffer. By default glibc hands large ones back to the
@@ -46,7 +47,7 @@ class Meeting:
 def commands(plan: Plan, hosts: Hosts) -> dict[str, Sequence[str]]:
     """This host's processes, by their role in MXNet's terms."""
     roles: dict[str, Sequence[str]] = {}
-    if plan.settings.is_distributed(len(hosts.names)):
+    if needs_parameter_servers(plan.settings, len(hosts.names)):
         if hosts.rank == 0:
             roles["scheduler"] = SERVER_COMMAND
         roles["server"] = SERVER_COMMAND

@@ -47,7 +47,7 @@ class ClusterSettings(Group):
     )
 
     def is_distributed(self, hosts: int) -> bool:
-        """Whether the job needs MXNet's scheduler and servers."""
+        """Whether the job exchanges gradients over the network."""
         return hosts > 1 or (self.kv_store or "").startswith("dist")
 
     def conflicts(self) -> Iterator[str]:
