@@ -19,7 +19,7 @@ def variations(image, count=200, **given):
     pair = np.stack([image, image]), [0, 1]
     data = data_from_arrays(pair, pair, DataSettings(batch_size=count, **given), Solo())
     if "image_shape" not in given:
-        assert (next(data.validation_batches()).data[0] == image.transpose(2, 0, 1)).all()
+        assert (next(data.validation.batches()).data[0] == image.transpose(2, 0, 1)).all()
     return next(data.train_batches(0, 1)).data.transpose(0, 2, 3, 1).astype(float)
 
 

@@ -36,7 +36,7 @@ def trained_and_validated(datas):
     for step in zip(*steps, strict=True):
         assert {batch.global_count for batch in step} == {sum(b.real.sum() for b in step)}
     trained = pairs(*real_rows(batch for own in steps for batch in own)[:2])
-    validation = [batch for data in datas for batch in data.validation_batches()]
+    validation = [batch for data in datas for batch in data.validation.batches()]
     return trained, pairs(*real_rows(validation)[:2]) if validation else []
 
 

@@ -90,7 +90,7 @@ def test_training_validation_and_prediction_see_the_picture_that_a_viewer_shows(
     trained = np.array(epoch(data)[0][0])
     lossy = content.startswith(b"\xff\xd8")
     assert np.abs(trained - expected.transpose(2, 0, 1)).max() <= (8 if lossy else 0)
-    assert (trained == next(data.validation_batches()).data[0]).all()
+    assert (trained == next(data.validation.batches()).data[0]).all()
     assert (trained == prepare_image(content, data.input)).all()
 
 
@@ -102,7 +102,7 @@ def test_validation_follows_the_documented_steps(tmp_path):
     assert data.input == ModelInput((3, 56, 56), "uint8", 64)
     image = cv2.imread(str(tmp_path / "a/1.jpg"))[..., ::-1]
     image = cv2.resize(image, (99, 64), interpolation=cv2.INTER_AREA)[4:60, 21:77]
-    assert (next(data.validation_batches()).data[0] == image.transpose(2, 0, 1)).all()
+    assert (next(data.validation.batches()).data[0] == image.transpose(2, 0, 1)).all()
     assert (prepare_image(photo, data.input) == image.transpose(2, 0, 1)).all()
 
 
@@ -111,7 +111,7 @@ def test_large_jpegs_are_decoded_small_and_give_the_same_picture(tmp_path):
     assert decode(photo, 3, lambda height, width: 7.9).shape == (100, 150, 3)
     write_folders(tmp_path, [("a/1.jpg", 0, photo), ("b/1.jpg", 1, turned("JPEG"))])
     data = opened(tmp_path, tmp_path, image_shape=(20,))
-    assert np.abs(np.array(epoch(data)[0]) - real_rows(data.validation_batches())[0]).max() <= 10
+    assert np.abs(np.array(epoch(data)[0]) - real_rows(data.validation.batches())[0]).max() <= 10
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_the_input_is_found_from_the_images(tmp_path, shapes, given, shape, resi
         write(tmp_path / name / "1.png", encoded(np.full(size, 50, np.uint8)))
     data = opened(tmp_path, tmp_path, batch_size=2, **given)
     assert data.input == ModelInput(shape, "uint8", resize)
-    for batch in (*data.train_batches(0, 1), *data.validation_batches()):
+    for batch in (*data.train_batches(0, 1), *data.validation.batches()):
         assert batch.data.shape == (2, *shape)
         assert (batch.data == 50).all()
 
@@ -171,7 +171,7 @@ def test_names_match_whether_composed_or_not_and_validation_may_lack_a_class(tmp
             write(tmp_path / root / unicodedata.normalize(form, f"{name}/é 1.png"), encoded(GREY))
     data = opened(tmp_path / "train", tmp_path / "val")
     assert data.classes == ("café", "zèbre", "猫")
-    assert real_rows(data.validation_batches())[1].tolist() == [1]
+    assert real_rows(data.validation.batches())[1].tolist() == [1]
     assert "its class 'café' is not in the training data" in refusal(
         write_folders(tmp_path / "other", images()), tmp_path / "train"
     )

@@ -82,7 +82,7 @@ def test_each_list_finds_its_own_sets_folder(tmp_path):
         write(tmp_path / f"pets_{name}.lst", TEXT)
     data = opened(tmp_path)
     assert len({row.tobytes() for row in next(data.train_batches(0, 1)).data}) == 6
-    assert len({row.tobytes() for row in next(data.validation_batches()).data}) == 1
+    assert len({row.tobytes() for row in next(data.validation.batches()).data}) == 1
     (tmp_path / "train").rename(tmp_path / "a")
     (tmp_path / "val").rename(tmp_path / "b")
     assert "could be those in 'a/' or in 'b/'" in refusal(tmp_path)

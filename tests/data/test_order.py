@@ -78,7 +78,7 @@ def test_fewer_samples_than_a_batch_are_padded_with_true_ones():
 def test_validation_counts_each_sample_once_over_all_hosts():
     def host(team):
         data = from_arrays(numbered(9), numbered(23), team, batch_size=4)
-        return real_rows(data.validation_batches())[0].ravel().tolist()
+        return real_rows(data.validation.batches())[0].ravel().tolist()
 
     assert sorted(value for own in on_hosts(3, host) for value in own) == list(range(23))
 
@@ -121,7 +121,7 @@ def test_a_batch_is_the_receivers_to_change():
 def test_validation_split_is_stratified_and_disjoint():
     labels = np.repeat([0, 1, 2, 3], [50, 30, 10, 1])
     data = from_arrays((np.arange(91), labels), validation_split=0.2)
-    held, held_labels, _ = real_rows(data.validation_batches())
+    held, held_labels, _ = real_rows(data.validation.batches())
     assert np.bincount(held_labels).tolist() == [10, 6, 2]
     assert data.class_counts == (40, 24, 8, 1)
     assert sorted(held.tolist() + epoch(data)[0]) == [[n] for n in range(91)]

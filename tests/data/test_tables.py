@@ -88,7 +88,7 @@ def test_parts_and_validation_follow_the_first_table(tmp_path):
     write(tmp_path / "train/_SUCCESS", "")
     assert read(tmp_path / "train")[:2] == ([[5], [5], [6]], [0, 0, 1])
     data = opened(tmp_path / "train", write(tmp_path / "val.csv", "0,1\n"))
-    assert [part.tolist() for part in real_rows(data.validation_batches())[:2]] == [[[0]], [1]]
+    assert [part.tolist() for part in real_rows(data.validation.batches())[:2]] == [[[0]], [1]]
     other = write(tmp_path / "val.csv", "b,label\n1,1\n")
     assert "val.csv should have one column each named 'a'" in refusal(tmp_path / "train", other)
     assert "has the shape 2" in refusal(tmp_path / "train", write(other, "0,1,2\n"))

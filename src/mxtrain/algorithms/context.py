@@ -1,8 +1,11 @@
 """Where and with whom an algorithm runs, and what it returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from mxtrain.job.channels import Channels
 from mxtrain.job.metrics import Metrics
@@ -11,6 +14,21 @@ from mxtrain.job.team import Pulse, Team
 from mxtrain.training.callbacks import Callback
 from mxtrain.training.engine import Arrays
 from mxtrain.training.monitor import Statistic
+
+Metric = Callable[[NDArray[Any], NDArray[Any]], float]
+"""From a batch's labels and probabilities to the mean of some score over its samples."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What `mxtrain.fit` can bring that hyperparameters cannot."""
+
+    network: Any = None
+    weights: Arrays = field(default_factory=dict)
+    data: Any = None
+    arrays: tuple[tuple[Any, Any], tuple[Any, Any] | None] | None = None
+    """Samples and labels for training and for validation, in place of the channels."""
+    metrics: dict[str, Metric] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

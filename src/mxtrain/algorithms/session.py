@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from mxtrain.algorithms.context import Context, Result
-from mxtrain.job.files import check_writable
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metrics, write_metrics
 from mxtrain.job.model_card import ModelCard
+from mxtrain.job.ticker import Ticker
 from mxtrain.results.export import export_model
+from mxtrain.results.onnx_export import export_onnx, try_onnx_export
+from mxtrain.results.report.page import REPORT_NAME, Summary, write_report
+from mxtrain.results.tensorboard import EventFile
 from mxtrain.training.checkpoint_format import Checkpoint
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.engine import Arrays, Engine
 from mxtrain.training.loop import Ending, Rig, run_stages
 from mxtrain.training.monitor import Monitor
 from mxtrain.training.resume import starting_state
-from mxtrain.training.stage import Stage
+from mxtrain.training.stage import Stage, steps_done
 from mxtrain.training.state import State
 from mxtrain.training.validation import validate
 
@@ -29,15 +32,12 @@ class Recipe:
     """What a checkpoint must have alike to be this job's."""
     exported_symbol: str
     card: ModelCard
+    report_sections: Callable[[Arrays], list[str]]
+    """HTML about the exported weights. All hosts call it together; the leader's result counts."""
+    conclude: Callable[[State], Metrics | None] | None = None
+    """Finishes the weights and gives their figures, in place of an epoch's. None: interrupted."""
     brings_weights: bool = False
     """The initial weights are a program's own, which `identity` cannot vouch for."""
-
-
-def check_folders(context: Context) -> None:
-    """Fail now, not after the training."""
-    if context.team.rank == 0:
-        for folder in (context.model_dir, context.checkpoint_dir, context.output_dir):
-            check_writable(folder)
 
 
 class Session:
@@ -46,56 +46,94 @@ class Session:
         self._leads = context.team.rank == 0
         self._folder = CheckpointFolder(context.checkpoint_dir, context.settings.checkpoint_keep)
         self._settings = context.settings.model_dump(mode="json")
+        self._events = EventFile(context.output_dir.with_name("tensorboard"))
 
     def run(self) -> Result:
         recipe, context = self._recipe, self._context
-        state = starting_state(
-            self._folder, context.team, recipe.identity, self._settings, recipe.initial_weights
-        )
-        resumed_step, resumed_epochs = state.position.step, len(state.position.history)
-        if resumed_step and recipe.brings_weights:
-            log.warning(
-                "The checkpoint's weights replace the network's own. To start from its own, "
-                "use another output folder."
-            )
-        if not context.settings.keeps_best:
-            state.best, state.position.best_epoch, state.position.best_score = {}, None, None
+        state = self._start()
+        resumed_step, resumed_epochs = steps_done(recipe.stages, state), len(state.position.history)
         rig = Rig(
             context.settings,
             self._engine,
             context.team,
             context.pulse,
             Monitor(context.settings, context.monitor_statistic),
+            Ticker(),
             self._save,
             self._record_epoch,
             context.callbacks,
         )
         ending = run_stages(recipe.stages, state, rig)
-        position, interrupted = state.position, ending == "interrupted"
-        if self._leads and not interrupted and position.step == resumed_step > 0:
-            log.info("The checkpoint already has all its training; raise epochs to train on")
+        step, history = steps_done(recipe.stages, state), state.position.history
+        if self._leads and ending != "interrupted" and step == resumed_step > 0:
+            log.info("The checkpoint already has all its training; ask for more to train on")
         elif self._leads and ending != "finished":
-            log.info("Training ended at step %d: %s", position.step, ending.replace("_", " "))
+            log.info("Training ended at step %d: %s", step, ending.replace("_", " "))
 
-        weights = state.best or state.weights
-        if self._leads:
-            card = recipe.card.model_copy(update={"complete": not interrupted})
-            wanted = position.epoch if context.settings.checkpoint_frequency else 0
-            snapshots = self._folder.snapshots(up_to=wanted)
-            export_model(context.model_dir, recipe.exported_symbol, weights, card, snapshots)
-        final = self._final(state, weights, ending, resumed_epochs)
-        if final is None:
-            final, interrupted = {"step": position.step}, True
-        if self._leads:
-            status = "interrupted" if interrupted else "completed"
-            write_metrics(context.output_dir, status, position.history, final)
-            log.info("Model written: %s", _brief(final))
+        final = None
+        if recipe.conclude and ending != "interrupted":
+            final = recipe.conclude(state)
+            ending = "interrupted" if final is None else ending
+        weights, interrupted = state.best or state.weights, ending == "interrupted"
+        self._export(state, weights, complete=not interrupted)
+        if not recipe.conclude:
+            final = self._final(state, weights, ending, resumed_epochs)
+        interrupted = interrupted or final is None
+        final = {"step": step, **(final or {})}
+        self._publish(history, final, weights, interrupted=interrupted)
         context.team.gather(None)  # nobody goes on before the files are whole
         context.pulse.advance("idle")
-        steps = recipe.stages[position.stage].steps
-        return Result(
-            interrupted, position.step, steps, position.history, final, weights, context.model_dir
+        steps = sum(stage.steps for stage in recipe.stages)
+        return Result(interrupted, step, steps, history, final, weights, context.model_dir)
+
+    def _start(self) -> State:
+        recipe, context = self._recipe, self._context
+        state = starting_state(
+            self._folder, context.team, recipe.identity, self._settings, recipe.initial_weights
         )
+        if state.position.step and recipe.brings_weights:
+            log.warning(
+                "The checkpoint's weights replace the network's own. To start from its own, "
+                "use another output folder."
+            )
+        if not context.settings.keeps_best:
+            state.best, state.position.best_epoch, state.position.best_score = {}, None, None
+        if self._leads and context.settings.export_onnx:
+            context.pulse.advance("starting")
+            try_onnx_export(recipe.exported_symbol, state.weights, recipe.card)
+        return state
+
+    def _export(self, state: State, weights: Arrays, *, complete: bool) -> None:
+        recipe, context = self._recipe, self._context
+        if not self._leads:
+            return
+        card = recipe.card.model_copy(update={"complete": complete})
+        wanted = state.position.epoch if context.settings.checkpoint_frequency else 0
+        snapshots = self._folder.snapshots(up_to=wanted)
+        export_model(context.model_dir, recipe.exported_symbol, weights, card, snapshots)
+        if complete and context.settings.export_onnx:
+            export_onnx(context.model_dir, card)
+
+    def _publish(
+        self, history: list[Metrics], final: Metrics, weights: Arrays, *, interrupted: bool
+    ) -> None:
+        recipe, context = self._recipe, self._context
+        status = "interrupted" if interrupted else "completed"
+        if self._leads:
+            write_metrics(context.output_dir, status, history, final)
+            self._events.update(history)
+            log.info("Model written: %s", _brief(final))
+        try:
+            if self._leads:
+                (context.output_dir / REPORT_NAME).unlink(missing_ok=True)  # an earlier run's
+            if context.settings.report:
+                sections = [] if interrupted else recipe.report_sections(weights)
+                if self._leads:
+                    stages = [stage.name for stage in recipe.stages]
+                    job = Summary(recipe.card, context.settings, status, stages, history, final)
+                    write_report(context.output_dir, job, sections)
+        except Exception as error:  # the model is worth more than its report
+            log.warning("The report was not written: %r", error)
 
     def _final(
         self, state: State, weights: Arrays, ending: Ending, resumed_epochs: int
@@ -107,7 +145,7 @@ class Session:
             index >= 0 and position.history[index]["step"] == position.step
         )
         final: Metrics = dict(position.history[index]) if is_epoch else {"step": position.step}
-        for name in ("seconds", "learning_rate"):
+        for name in ("seconds", "data_seconds", "samples", "learning_rate"):
             final.pop(name, None)
         if is_epoch and index >= resumed_epochs:
             return final
@@ -130,6 +168,7 @@ class Session:
         if not self._leads:
             return
         write_metrics(self._context.output_dir, "incomplete", state.position.history, {})
+        self._events.update(state.position.history)
         every = self._context.settings.checkpoint_frequency
         if every and state.position.epoch % every == 0:
             self._folder.save_snapshot(state.position.epoch, state.weights)

@@ -1,14 +1,14 @@
 """`mxtrain local`: a whole job on this machine."""
 
 import argparse
-import json
 import re
 import tempfile
 from pathlib import Path
 
+from mxtrain.cli.arguments import pairs
+from mxtrain.cli.terminal import progress_bar, summarize
 from mxtrain.cluster.local_hosts import run_containers, run_processes
 from mxtrain.cluster.local_layout import LocalJob
-from mxtrain.cluster.outcome import EXIT_INTERRUPTED
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.hyperparameters import names_given
 from mxtrain.job.logs import start_logging
@@ -20,13 +20,15 @@ _DEMO_SETTINGS = {"network": "cnn", "epochs": "5"}
 
 def run(options: argparse.Namespace) -> int:
     start_logging("local")
-    sources = _pairs("--channel", "NAME=PATH", options.channel)
-    hyperparameters = _pairs("--set", "KEY=VALUE", options.set)
+    sources = pairs("--channel", "NAME=PATH", options.channel)
+    hyperparameters = pairs("--set", "KEY=VALUE", options.set)
+    is_script = "sagemaker_program" in hyperparameters  # its hyperparameters are its own
     if options.demo:
         sources.setdefault("train", str(_DEMO_DATA))
+    if options.demo and not is_script:
         hyperparameters = _with_demo_defaults(hyperparameters, in_image=bool(options.image))
     _check(options, sources)
-    if "checkpoint_dir" in names_given(hyperparameters):
+    if not is_script and "checkpoint_dir" in names_given(hyperparameters):
         raise UserError("A local job keeps its checkpoints in --output. Leave checkpoint_dir out.")
     output = options.output or Path(tempfile.mkdtemp(prefix="mxtrain-demo-"))
 
@@ -37,12 +39,13 @@ def run(options: argparse.Namespace) -> int:
         if options.upload or any(source.startswith("s3://") for source in sources.values()):
             _prepare_s3(sources, channels, options.upload)
         job.lay_out(channels, hyperparameters, linked=not options.image)
-        if options.image:
-            code = run_containers(job, channels, options.image, options.command)
-        else:
-            code = run_processes(job, options.command)
+        with progress_bar(wanted=not is_script and not options.command) as show:
+            if options.image:
+                code = run_containers(job, channels, options.image, options.command, show)
+            else:
+                code = run_processes(job, options.command, show)
         job.collect()
-        _summarize(job, code)
+        summarize(job.paths, code, built_in=not is_script)
         if options.upload and code == 0:
             from mxtrain.cli import s3
 
@@ -50,23 +53,13 @@ def run(options: argparse.Namespace) -> int:
     return code
 
 
-def _pairs(flag: str, form: str, texts: list[str]) -> dict[str, str]:
-    pairs = {}
-    for number, text in enumerate(texts, 1):
-        key, equals, value = text.partition("=")
-        if not key or not equals:
-            raise UserError(f"{flag} number {number} must have the form {form}.")
-        if flag == "--channel" and key in pairs:
-            raise UserError(f"The channel {excerpt(key)} is given twice; keep one.")
-        pairs[key] = value
-    return pairs
-
-
 def _with_demo_defaults(given: dict[str, str], *, in_image: bool) -> dict[str, str]:
     chosen = names_given(given)
     defaults = dict(_DEMO_SETTINGS)
     if "num_layers" in chosen:
         del defaults["network"]
+    if "algorithm" in chosen and given.get("algorithm") != "classify":
+        defaults = {"num_clusters": "10"}
     # The package comes with MXNet's CPU build, and the demo should run beside any GPU.
     if not in_image and "gpus" not in chosen:
         defaults["num_gpus"] = "0"
@@ -101,18 +94,3 @@ def _prepare_s3(sources: dict[str, str], channels: dict[str, Path], upload: str 
     for name, source in sources.items():
         if source.startswith("s3://"):
             s3.download(source, channels[name])
-
-
-def _summarize(job: LocalJob, code: int) -> None:
-    paths = job.paths
-    metrics = paths.output_data / "metrics.json"
-    if code == EXIT_INTERRUPTED:
-        print(f"Interrupted. To resume, run the same command with --output {paths.root}")
-    elif code:
-        print(f"The job failed; the reason is above and in {paths.failure}")
-    elif metrics.exists():
-        final = json.loads(metrics.read_text())["final"]
-        if "validation_accuracy" in final:
-            accuracy, samples = final["validation_accuracy"], final["validation_samples"]
-            print(f"Validation accuracy: {accuracy:.4f} on {samples} samples")
-        print(f"Model:   {paths.model}\nMetrics: {metrics}")

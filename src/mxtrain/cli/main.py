@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except JobError as error:
         print(f"mxtrain: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as under `| head`; Python's last flush must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130
 
@@ -52,6 +56,30 @@ def _parser() -> argparse.ArgumentParser:
     local.add_argument("--demo", action="store_true", help="train on the embedded digits")
     local.add_argument(
         "command", nargs="*", help="after --: a program that calls mxtrain.fit, run on each host"
+    )
+
+    predict = add("predict", "score files, folders or a data set with a trained model")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a folder or a model.tar.gz")
+    predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT")
+    predict.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+    predict.add_argument(
+        "--format", choices=("csv", "jsonl"), help="default: by the name of --output, else csv"
+    )
+    predict.add_argument(
+        "--probabilities", action="store_true", help="also write that of every class"
+    )
+    predict.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a hyperparameter of reading or of devices, such as label_column or num_gpus",
+    )
+
+    launch = add("launch", "run a script as the job; for SDK v3's SourceCode(command=...)")
+    launch.add_argument("program", help="the script, relative to the working directory")
+    launch.add_argument(
+        "arguments", nargs=argparse.REMAINDER, help="given to it after the hyperparameters"
     )
 
     describe = add("describe", "list the hyperparameters and metric regexes")

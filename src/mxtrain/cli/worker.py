@@ -29,12 +29,12 @@ def main() -> None:
 
 
 def _train(job: Job, link: Link) -> None:
-    from mxtrain.algorithms.classify.recipe import classify
+    from mxtrain.algorithms.choice import run_algorithm
     from mxtrain.algorithms.context import Context
 
     faulthandler.enable()  # after MXNet's import, which installs a handler of its own
     paths = job.paths
-    result = classify(
+    result = run_algorithm(
         Context(
             job.settings,
             job.channels,

@@ -9,14 +9,17 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from mxtrain.cluster.addresses import LOOPBACK_VARIABLE, PORT_VARIABLE, reserve_port
 from mxtrain.cluster.local_layout import LocalJob
 from mxtrain.cluster.signals import StopSignal
 from mxtrain.job.errors import UserError
+from mxtrain.job.ticker import TICKER_VARIABLE
 from mxtrain.runtime.cpus import THREADS_VARIABLE, usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 from mxtrain.runtime.parent import die_with_parent
@@ -24,11 +27,14 @@ from mxtrain.runtime.parent import die_with_parent
 # Hosts that have met end together. One that failed sooner leaves the others waiting for it.
 _STRAGGLER_SECONDS = 8.0
 
+Show = Callable[[str], None] | None
+"""Takes each line that the hosts print, and their ticks. None: they print it themselves."""
 
-def run_processes(job: LocalJob, command: Sequence[str]) -> int:
+
+def run_processes(job: LocalJob, command: Sequence[str], show: Show = None) -> int:
     with reserve_port("127.0.0.1") as port:
         shared = {LOOPBACK_VARIABLE: "1", PORT_VARIABLE: str(port.getsockname()[1])}
-        shared = {**os.environ, **_job_variables(job), **shared}
+        shared = {**os.environ, **_job_variables(job, show), **shared}
         train = [sys.executable, "-P", "-m", "mxtrain", "train", "--", *command]
         return _run_all(
             job,
@@ -36,16 +42,21 @@ def run_processes(job: LocalJob, command: Sequence[str]) -> int:
                 host: (train, shared | {"SAGEMAKER_BASE_DIR": str(tree.root)})
                 for host, tree in job.trees.items()
             },
+            show,
         )
 
 
 def run_containers(
-    job: LocalJob, channels: Mapping[str, Path], image: str, command: Sequence[str]
+    job: LocalJob,
+    channels: Mapping[str, Path],
+    image: str,
+    command: Sequence[str],
+    show: Show = None,
 ) -> int:
     if not shutil.which("docker"):
         raise UserError("--image needs Docker, which is not installed. Without it, omit --image.")
     _docker("image", "inspect", "--", image, remedy="Build or pull the image first.")
-    variables = _job_variables(job) | {"HOME": "/tmp"}
+    variables = _job_variables(job, show) | {"HOME": "/tmp"}
     network = variables["TRAINING_JOB_NAME"]
     shared = [
         "docker",
@@ -69,15 +80,16 @@ def run_containers(
         launches[host] = ([*shared, *names, *mounts, image, *train], dict(os.environ))
     _docker("network", "create", network, remedy="Try `docker network prune`.")
     try:
-        return _run_all(job, launches)
+        return _run_all(job, launches, show)
     finally:
         containers = [f"{network}-{host}" for host in job.trees]
         for cleanup in (["rm", "--force", *containers], ["network", "rm", network]):
             subprocess.run(["docker", *cleanup], capture_output=True, check=False)
 
 
-def _job_variables(job: LocalJob) -> dict[str, str]:
+def _job_variables(job: LocalJob, show: Show) -> dict[str, str]:
     return {
+        TICKER_VARIABLE: "1" if show else "",
         "TRAINING_JOB_NAME": f"mxtrain-{secrets.token_hex(6)}",
         THREADS_VARIABLE: str(max(1, usable_cpus() // len(job.trees))),
     }
@@ -96,18 +108,35 @@ def _docker(*arguments: str, remedy: str) -> None:
         raise UserError(f"docker {' '.join(arguments)}: {done.stderr.strip()}. {remedy}")
 
 
-def _run_all(job: LocalJob, launches: Mapping[str, tuple[list[str], dict[str, str]]]) -> int:
+def _relay(stream: IO[bytes], show: Callable[[str], None]) -> threading.Thread:
+    def run() -> None:
+        for line in stream:
+            show(line.decode(errors="replace"))
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def _run_all(
+    job: LocalJob, launches: Mapping[str, tuple[list[str], dict[str, str]]], show: Show
+) -> int:
     with contextlib.closing(StopSignal()) as stop:
         hosts = {
             host: subprocess.Popen(
                 command,
                 env=environment,
                 stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE if show else None,
+                stderr=subprocess.STDOUT if show else None,
                 start_new_session=True,
                 preexec_fn=lambda: die_with_parent(signal.SIGTERM),
             )
             for host, (command, environment) in launches.items()
         }
+        relays = [
+            _relay(process.stdout, show) for process in hosts.values() if process.stdout and show
+        ]
         first_failure: tuple[str, int] | None = None
         deadline, asked = float("inf"), False
         while True:
@@ -122,6 +151,8 @@ def _run_all(job: LocalJob, launches: Mapping[str, tuple[list[str], dict[str, st
                 for process in hosts.values():
                     process.terminate()
             time.sleep(0.02)
+    for relay in relays:
+        relay.join(timeout=1)
     if not first_failure:
         return 0
     host, code = first_failure

@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 from mxtrain.data import checks
 from mxtrain.data.augmentation import Augmentation
-from mxtrain.data.batches import Batch, Data
+from mxtrain.data.batches import Batch, Data, Purpose, Sweep
 from mxtrain.data.classes import Classes
 from mxtrain.data.feed import Feed, WaitMeter, Workers
 from mxtrain.data.loader import Loader
 from mxtrain.data.order import Order, held_out
+from mxtrain.data.readers.reading import Reading
 from mxtrain.data.samples import Labels, Samples
 from mxtrain.data.shapes import as_images, find_input
 from mxtrain.data.skipped import Skipped
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
-from mxtrain.job.model_input import ModelInput, Normalization
+from mxtrain.job.model_input import Columns, ModelInput, Normalization
 from mxtrain.job.settings.data import DataSettings
 from mxtrain.job.team import Solo, Team
 from mxtrain.runtime.cpus import usable_cpus
@@ -49,7 +50,10 @@ class Part:
 
 
 class Assembly:
-    def __init__(self, settings: DataSettings, team: Team, resources: contextlib.ExitStack) -> None:
+    def __init__(
+        self, settings: DataSettings, team: Team, resources: contextlib.ExitStack, purpose: Purpose
+    ) -> None:
+        self._purpose = purpose
         self.skipped = Skipped(settings.max_bad_samples)
         self._settings, self._team, self._resources = settings, team, resources
         self._workers = Workers(usable_cpus())
@@ -66,7 +70,12 @@ class Assembly:
         return self._counted(samples, sharded)
 
     def finish(
-        self, train: Part, validation: Part, label_format: str | None, output_dir: Path | None
+        self,
+        train: Part,
+        validation: Part,
+        label_format: str | None = None,
+        reading: Reading | None = None,
+        output_dir: Path | None = None,
     ) -> Data:
         settings, team = self._settings, self._team
         shards = team if train.sharded else Solo()
@@ -74,7 +83,7 @@ class Assembly:
         train, validation = (self._labelled(part, classes) for part in (train, validation))
         if team.rank == 0:
             self.skipped.report(output_dir)
-        if len(classes.names) < 2 or not train.total:
+        if self._purpose.needs_labels and (len(classes.names) < 2 or not train.total):
             raise UserError(
                 f"Training needs samples of 2 or more classes, but the data has {train.total} "
                 f"samples of: {some_of(list(classes.names)) or 'no class'}. Check the labels; "
@@ -92,6 +101,9 @@ class Assembly:
             train, validation = self._split(train)
         counts = self._class_counts(train, classes)
         model_input = find_input(train.samples, validation.samples, settings, team)
+        if defaults := self._purpose.defaults_for(settings, model_input):
+            settings = settings.model_copy(update=defaults)
+            model_input = find_input(train.samples, validation.samples, settings, team)
         augmentation = Augmentation.of(settings, model_input)
         if model_input.is_image and model_input.dtype != "uint8":
             log.warning(
@@ -103,6 +115,12 @@ class Assembly:
         )
         cache = settings.image_cache_mb << 20
         train_feed = self._feed(train, model_input, augmentation, cache, training=True)
+        table, shorten = (reading.first_table, reading.short_name) if reading else (None, str)
+
+        def sweep(part: Part) -> Sweep:
+            feed = self._feed(part, model_input, None, cache, training=False)
+            return feed.sweep(part.sizes, lambda position: shorten(part.samples.where(position)))
+
         return _OpenData(
             input=model_input,
             classes=classes.names,
@@ -113,9 +131,11 @@ class Assembly:
             global_batch=self._global_batch,
             rows=train_feed.order.rows,
             steps_per_epoch=train_feed.order.steps,
-            fingerprint=_fingerprint(train, classes, counts),
+            fingerprint=self._fingerprint(train, classes, counts),
+            table=table if table and table.image is None else None,
             train_feed=train_feed,
-            validation_feed=self._feed(validation, model_input, None, cache, training=False),
+            train=sweep(train),
+            validation=sweep(validation),
             resources=self._resources.pop_all(),
         )
 
@@ -126,11 +146,15 @@ class Assembly:
         )
 
     def _labelled(self, part: Part, classes: Classes) -> Part:
+        if not self._purpose.needs_labels:
+            return dataclasses.replace(part, targets=classes.assign_for_scoring(part.samples))
         samples, targets = classes.assign(part.samples, self.skipped)
         return dataclasses.replace(self._counted(samples, part.sharded), targets=targets)
 
     def _split(self, whole: Part) -> tuple[Part, Part]:
         share, strata = self._settings.validation_split, whole.targets[whole.samples.positions]
+        if not self._purpose.needs_labels:
+            strata = np.zeros(len(strata))
         if strata.ndim == 2:  # a sample of several classes counts for the rarest
             strata = (strata / np.maximum(strata.sum(axis=0), 1).astype(np.float32)).argmax(axis=1)
         held = held_out(strata, share, self._settings.seed)
@@ -195,12 +219,15 @@ class Assembly:
         array = np.frombuffer(content, model_input.dtype).reshape(-1, *model_input.shape)
         return Samples(array, Labels(np.zeros((len(array), 1))), str, np.arange(rows) % len(array))
 
-
-def _fingerprint(train: Part, classes: Classes, counts: tuple[int, ...]) -> dict[str, Any]:
-    facts = {"samples": train.total, "classes": list(classes.names), "class counts": list(counts)}
-    if train.sharded:  # which host holds which sample may change between runs
-        return facts
-    return facts | checks.identity(train.samples, train.targets)
+    def _fingerprint(
+        self, train: Part, classes: Classes, counts: tuple[int, ...]
+    ) -> dict[str, Any]:
+        facts: dict[str, Any] = {"samples": train.total}
+        if not train.sharded:  # else which host holds which sample may change between runs
+            facts |= checks.identity(train.samples, train.targets)
+        if not self._purpose.needs_labels:
+            return {name: fact for name, fact in facts.items() if name != "labels"}
+        return {"classes": list(classes.names), "class counts": list(counts), **facts}
 
 
 @dataclass
@@ -216,14 +243,13 @@ class _OpenData:
     steps_per_epoch: int
     fingerprint: Mapping[str, Any]
     train_feed: Feed
-    validation_feed: Feed
+    train: Sweep
+    validation: Sweep
+    table: Columns | None
     resources: contextlib.ExitStack
 
     def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         return self.train_feed.batches(start, stop)
-
-    def validation_batches(self) -> Generator[Batch, None, None]:
-        return self.validation_feed.batches(0, self.validation_feed.order.steps)
 
     def close(self) -> None:
         self.resources.close()

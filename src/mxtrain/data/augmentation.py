@@ -31,6 +31,10 @@ class Draw(enum.IntEnum):
     BRIGHTNESS, CONTRAST, SATURATION, HUE_SHIFT, SATURATION_SHIFT, LIGHTNESS_SHIFT = range(9, 15)
 
 
+def either_way(limit: float, draw: Any) -> Any:
+    return limit * (2 * draw - 1)
+
+
 @dataclass(frozen=True)
 class Augmentation:
     settings: DataSettings
@@ -49,7 +53,7 @@ class Augmentation:
             padding = 0 if (model_input.resize or 0) > side else max(1, round(side / 8))
         crops = settings.random_crop and not settings.random_resized_crop
         found = cls(settings, padding if crops else 0)
-        if not (crops or settings.random_flip or not found.fits_batches):
+        if not (crops or settings.random_flip or found.warps or not found.fits_batches):
             return None
         if not model_input.is_image:
             raise UserError(
@@ -76,24 +80,56 @@ class Augmentation:
 
     @property
     def fits_batches(self) -> bool:
-        """Whether `shift_and_flip` does all of it."""
-        return not (self.warps or self.recolours or self.settings.random_resized_crop)
+        """Whether `on_batch` does all of it."""
+        return not (self.recolours or self.settings.random_resized_crop)
 
     def draws(self, step: int, first_place: int, rows: int) -> NDArray[Any]:
         """A row of numbers in [0, 1) for each of these places in the step's global batch."""
         stream = random_stream(self.settings.seed, AUGMENT, step)
         return stream.random((first_place + rows, len(Draw)))[first_place:]
 
-    def shift_and_flip(self, images: NDArray[Any], draws: NDArray[Any]) -> NDArray[Any]:
+    def affine(self, draws: Any) -> tuple[Any, ...]:
+        """The 2 by 2 matrix, row by row, from (x, y) in the result to (x, y) in the window.
+
+        `draws` holds a number for each `Draw`, or an array of them for a whole batch.
+        """
+        s = self.settings
+        angle = np.radians(either_way(s.max_rotation, draws[Draw.ROTATION]))
+        shear = either_way(s.max_shear, draws[Draw.SHEAR])
+        stretch = np.sqrt(1 + either_way(s.max_stretch, draws[Draw.STRETCH]))
+        zoom = s.min_scale + (s.max_scale - s.min_scale) * draws[Draw.SCALE]
+        cos, sin, across, down = np.cos(angle), np.sin(angle), zoom * stretch, zoom / stretch
+        return (cos + shear * sin) / across, (shear * cos - sin) / across, sin / down, cos / down
+
+    def on_batch(self, images: NDArray[Any], draws: NDArray[Any]) -> NDArray[Any]:
         """Augment an NCHW batch of the input's own size, which may be changed in place."""
-        if pad := self.padding:
+        pad = self.padding
+        top, left = (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * pad + 1)).astype(np.intp).T
+        if self.warps:
+            images = _warped(images, self.affine(draws.T), top - pad, left - pad)
+        elif pad:
             count, channels, height, width = images.shape
             padded = np.zeros((count, channels, height + 2 * pad, width + 2 * pad), images.dtype)
             padded[:, :, pad:-pad, pad:-pad] = images
-            top, left = (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * pad + 1)).astype(np.intp).T
             windows = sliding_window_view(padded, (1, channels, height, width))
             images = np.ascontiguousarray(windows[np.arange(count), 0, top, left, 0])
         if self.settings.random_flip:
             flipped = draws[:, Draw.FLIP] < 0.5
             images[flipped] = images[flipped][..., ::-1]
         return images
+
+
+def _warped(
+    images: NDArray[Any], matrix: tuple[Any, ...], top: NDArray[Any], left: NDArray[Any]
+) -> NDArray[Any]:
+    import cv2
+
+    height, width = images.shape[2:]
+    (a, b, c, d), x, y = matrix, (width - 1) / 2, (height - 1) / 2
+    entries = [a, b, left + x - a * x - b * y, c, d, top + y - c * x - d * y]
+    to_images = np.stack(entries, axis=1).reshape(-1, 2, 3).repeat(images.shape[1], axis=0)
+    out, flags = np.empty_like(images), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    planes, out_planes = (array.reshape(-1, height, width) for array in (images, out))
+    for plane, to_image, out_plane in zip(planes, to_images, out_planes, strict=True):
+        cv2.warpAffine(plane, to_image, (width, height), out_plane, flags)
+    return out

@@ -1,12 +1,25 @@
 """What the data folder offers to an algorithm."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from mxtrain.job.model_input import ModelInput, Normalization
+from mxtrain.job.model_input import Columns, ModelInput, Normalization
+from mxtrain.job.settings.data import DataSettings
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What an algorithm asks of its data."""
+
+    needs_labels: bool = True
+    """If not, labels decide nothing, and a sample without one is UNLABELLED."""
+    defaults_for: Callable[[DataSettings, ModelInput], dict[str, Any]] = lambda *_: {}
+    """Data settings that suit the input which the job would otherwise have."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,20 @@ class Batch:
     """(rows,) int64: each row's place in its data set."""
     global_count: int
     """The samples of this step on all hosts: what the summed gradient is divided by."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A data set in its own order, prepared as the exported model wants it."""
+
+    sizes: Sequence[int]
+    """Each host's sample count if the set is sharded, else the one count."""
+    batches: Callable[[], Generator[Batch, None, None]]
+    """This host's share. Over all hosts, each sample is `real` exactly once."""
+    name: Callable[[int], str]
+    """The file, and the line or record, of the sample with this index."""
+    take: Callable[[NDArray[Any]], NDArray[Any]]
+    """The samples with these indices."""
 
 
 class Data(Protocol):
@@ -42,12 +69,13 @@ class Data(Protocol):
     steps_per_epoch: int
     fingerprint: Mapping[str, Any]
     """JSON facts under readable keys that tell this training set from another, for resuming."""
+    table: Columns | None
+    """The columns of the first training table."""
+    train: Sweep
+    validation: Sweep
 
     def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         """The batches of steps `start` to `stop - 1`, each a pure function of seed and step."""
-
-    def validation_batches(self) -> Generator[Batch, None, None]:
-        """This host's share. Over all hosts, each sample is `real` exactly once."""
 
     def close(self) -> None:
         """Stop threads, release files, and write the list of skipped samples."""

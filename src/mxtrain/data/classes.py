@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.data.batches import UNLABELLED
 from mxtrain.data.samples import ABSENT, Labels, Samples
 from mxtrain.data.skipped import Skipped
 from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.job.logs import log
 from mxtrain.job.settings.data import MAX_CLASSES, DataSettings
 from mxtrain.job.team import Team
 
@@ -61,6 +63,27 @@ class Classes:
 
     def assign(self, samples: Samples, skipped: Skipped) -> tuple[Samples, NDArray[Any]]:
         """The samples whose labels are good, and by position a class index or a row of flags."""
+        targets, good, hot = self._read(samples)
+        for position in samples.positions[~good].tolist():
+            skipped.add(samples.where(position), self._problem(samples.labels, position, hot))
+        return samples.select(good), targets
+
+    def assign_for_scoring(self, samples: Samples) -> NDArray[Any]:
+        """Labels that only score a result cost no sample: one that is of no use is UNLABELLED."""
+        targets, good, hot = self._read(samples)
+        given = (samples.labels.values[samples.positions] != ABSENT).any(axis=1)
+        if len(unusable := samples.positions[given & ~good]):
+            first = int(unusable[0])
+            log.warning(
+                "%d samples are left out of the accuracy. The first is %s: %s.",
+                *(len(unusable), samples.where(first), self._problem(samples.labels, first, hot)),
+            )
+        targets = targets.astype(np.int8) if self.multi_label else targets
+        targets[samples.positions[~(good & given.any())]] = UNLABELLED
+        return targets
+
+    def _read(self, samples: Samples) -> tuple[NDArray[Any], NDArray[Any], bool]:
+        """The targets by position, which samples are good, and whether labels are flags."""
         labels, values, count = samples.labels, samples.labels.values, len(self.names)
         if self.multi_label and len(values) * count > _MAX_MULTI_LABEL_CELLS:
             raise UserError(
@@ -79,9 +102,6 @@ class Classes:
             good = (chosen == present).all(axis=1)
         if not self.multi_label:
             good &= chosen.sum(axis=1) == 1
-        good = good[samples.positions]
-        for position in samples.positions[~good].tolist():
-            skipped.add(samples.where(position), self._problem(labels, position, hot))
 
         rows, columns = np.nonzero(chosen & (indices < count))
         found = indices[rows, columns].astype(np.int64)
@@ -92,7 +112,7 @@ class Classes:
         else:
             targets = np.zeros(len(values), np.int64)
             targets[rows] = found
-        return samples.select(good), targets
+        return targets, good[samples.positions], hot
 
     def look_alikes(self) -> list[str]:
         """Names that differ only in case, width or stray punctuation: mostly typing slips."""
@@ -105,7 +125,7 @@ class Classes:
     def counts(self, targets: NDArray[Any]) -> list[int]:
         if self.multi_label:
             return targets.sum(axis=0, dtype=np.int64).tolist()
-        return np.bincount(targets, minlength=len(self.names)).tolist()
+        return np.bincount(targets[targets != UNLABELLED], minlength=len(self.names)).tolist()
 
     def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
         place = {name: index for index, name in enumerate(self.names)}

@@ -3,14 +3,14 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.batches import Batch
+from mxtrain.data.batches import Batch, Sweep
 from mxtrain.data.loader import Loader
 from mxtrain.data.order import Order
 from mxtrain.job.logs import log
@@ -101,6 +101,14 @@ class Feed:
             for _, tasks in ahead:
                 for task in tasks:
                     task.cancel()
+
+    def sweep(self, sizes: Sequence[int], where: Callable[[int], str]) -> Sweep:
+        return Sweep(
+            sizes,
+            batches=lambda: self.batches(0, self.order.steps),
+            name=lambda index: where(int(self._positions[index])),
+            take=lambda indices: self._loader.take(self._positions[indices]),
+        )
 
     def _start(self, step: int) -> tuple[Batch, list[Future[None]]]:
         """The step's batch, whose data is whole once the tasks are done."""

@@ -13,6 +13,9 @@ from mxtrain.data.samples import BadSample, Samples
 from mxtrain.data.skipped import refusal
 from mxtrain.job.model_input import ModelInput
 
+# Larger images repay a thread.
+_MOST_VALUES_TO_WARP_BY_BATCH = 3 * 32 * 32
+
 
 class Loader:
     """Works in positions. `training` allows the faster scaling that predictions need not match."""
@@ -27,7 +30,12 @@ class Loader:
     ) -> None:
         self.input, self.augmentation = model_input, augmentation
         self._samples, self._training = samples, training
-        self._by_batch = augmentation is None or augmentation.fits_batches
+        small = math.prod(model_input.shape) <= _MOST_VALUES_TO_WARP_BY_BATCH
+        self._by_batch = augmentation is None or (
+            model_input.resize is None
+            and augmentation.fits_batches
+            and (small or not augmentation.warps)
+        )
         # The samples at the input's own size, and which of them are there (None: all).
         self._resident: NDArray[Any] | None = None
         self._present: NDArray[Any] | None = None
@@ -73,12 +81,14 @@ class Loader:
             except BadSample as problem:
                 raise refusal(self._samples.where(position), problem) from None
             put_planes(image, out[row])
+        if self._by_batch and self.augmentation and draws is not None:
+            out[:] = self.augmentation.on_batch(out, draws)  # as when they are all in memory
 
     def _take_resident(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
         assert self._resident is not None
         data = np.ascontiguousarray(self._resident[positions], self.input.dtype)
         if self.augmentation and draws is not None:
-            return self.augmentation.shift_and_flip(data, draws)
+            return self.augmentation.on_batch(data, draws)
         return data
 
     def _image(self, position: int, draws: Sequence[float]) -> NDArray[Any]:
@@ -113,4 +123,4 @@ class Loader:
     def _view(self) -> Any:
         from mxtrain.data.transforms import TrainingView
 
-        return TrainingView(self.input, self.augmentation)
+        return TrainingView(self.input, None if self._by_batch else self.augmentation)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mxtrain.data.samples import BadSample, Samples
 from mxtrain.data.skipped import refusal
 from mxtrain.job.errors import UserError, excerpt
+from mxtrain.job.model_card import ModelCard
 from mxtrain.job.model_input import ModelInput
 from mxtrain.job.settings.data import DataSettings
 from mxtrain.job.team import Team
@@ -58,6 +59,17 @@ def find_input(
         model_input = ModelInput(shape, "uint8" if whole else "float32", resize)
     for facts in everything:
         _check_fits(facts, first, model_input)
+    return model_input
+
+
+def input_of_model(samples: Samples, card: ModelCard) -> ModelInput:
+    """The input of a trained model, which these samples must suit."""
+    facts = _describe(samples)
+    assert facts is not None
+    dtype = card.input_dtype or ("uint8" if facts["bytes"] else "float32")
+    model_input = ModelInput(card.input_shape, dtype, card.resize)
+    trained = {"where": "the model's training data", "bytes": dtype == "uint8", "columns": None}
+    _check_fits(facts, trained, model_input)
     return model_input
 
 

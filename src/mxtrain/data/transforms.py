@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.augmentation import Augmentation, Draw
+from mxtrain.data.augmentation import Augmentation, Draw, either_way
 from mxtrain.data.decoding import decode
 from mxtrain.job.model_input import ModelInput
 
@@ -78,7 +78,7 @@ class TrainingView:
         augmentation = self._augmentation
         window = _window(image.shape[0], image.shape[1], self._input, augmentation, draws)
         if augmentation and self._warps:
-            image = _warp(image, window, self._rows, self._columns, _affine(augmentation, draws))
+            image = _warp(image, window, self._rows, self._columns, augmentation.affine(draws))
         else:
             image = _cut(image, window, self._rows, self._columns)
         if augmentation and augmentation.settings.random_flip and draws[Draw.FLIP] < 0.5:
@@ -128,21 +128,6 @@ def _cut(image: NDArray[Any], window: _Window, rows: int, columns: int) -> NDArr
     return cv2.resize(part, (columns, rows), interpolation=method)
 
 
-def _either_way(limit: float, draw: float) -> float:
-    return limit * (2 * draw - 1)
-
-
-def _affine(augmentation: Augmentation, draws: Sequence[float]) -> tuple[float, ...]:
-    """The 2 by 2 matrix, row by row, from (x, y) in the result to (x, y) in the window."""
-    settings = augmentation.settings
-    angle = math.radians(_either_way(settings.max_rotation, draws[Draw.ROTATION]))
-    shear = _either_way(settings.max_shear, draws[Draw.SHEAR])
-    stretch = math.sqrt(1 + _either_way(settings.max_stretch, draws[Draw.STRETCH]))
-    zoom = settings.min_scale + (settings.max_scale - settings.min_scale) * draws[Draw.SCALE]
-    cos, sin, across, down = math.cos(angle), math.sin(angle), zoom * stretch, zoom / stretch
-    return (cos + shear * sin) / across, (shear * cos - sin) / across, sin / down, cos / down
-
-
 def _warp(
     image: NDArray[Any], window: _Window, rows: int, columns: int, matrix: tuple[float, ...]
 ) -> NDArray[Any]:
@@ -170,9 +155,9 @@ def _scale_colours(
     settings = augmentation.settings
     if not (settings.brightness or settings.contrast or settings.saturation):
         return image
-    brightness = 1 + _either_way(settings.brightness, draws[Draw.BRIGHTNESS])
-    contrast = 1 + _either_way(settings.contrast, draws[Draw.CONTRAST])
-    saturation = 1 + _either_way(settings.saturation, draws[Draw.SATURATION])
+    brightness = 1 + either_way(settings.brightness, draws[Draw.BRIGHTNESS])
+    contrast = 1 + either_way(settings.contrast, draws[Draw.CONTRAST])
+    saturation = 1 + either_way(settings.saturation, draws[Draw.SATURATION])
     luma = _LUMA if image.ndim == 3 else np.ones(1)
     channels = len(luma)
     matrix = np.empty((channels, channels + 1))
@@ -185,9 +170,9 @@ def _shift_hsl(
     image: NDArray[Any], augmentation: Augmentation, draws: Sequence[float]
 ) -> NDArray[Any]:
     settings = augmentation.settings
-    hue = round(_either_way(settings.hue_shift, draws[Draw.HUE_SHIFT]))
-    lightness = round(_either_way(settings.lightness_shift, draws[Draw.LIGHTNESS_SHIFT]))
-    saturation = round(_either_way(settings.saturation_shift, draws[Draw.SATURATION_SHIFT]))
+    hue = round(either_way(settings.hue_shift, draws[Draw.HUE_SHIFT]))
+    lightness = round(either_way(settings.lightness_shift, draws[Draw.LIGHTNESS_SHIFT]))
+    saturation = round(either_way(settings.saturation_shift, draws[Draw.SATURATION_SHIFT]))
     if not (hue or lightness or saturation):
         return image
     table = (_LEVELS[:, None] + (hue, lightness, saturation)).clip(0, 255).astype(np.uint8)

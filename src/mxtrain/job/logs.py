@@ -3,6 +3,7 @@
 import logging
 import sys
 from pathlib import Path
+from typing import TextIO
 
 from mxtrain.job.files import cannot_write
 
@@ -21,8 +22,8 @@ class _HostFormatter(logging.Formatter):
         return "\n".join(prefix + line for line in super().format(record).splitlines())
 
 
-def start_logging(host: str, file: Path | None = None) -> None:
-    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+def start_logging(host: str, file: Path | None = None, stream: TextIO | None = None) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler(stream or sys.stdout)]
     if file:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)

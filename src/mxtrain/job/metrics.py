@@ -11,6 +11,8 @@ METRICS_FORMAT = 1
 _NUMBER = r"([-+0-9.eE]+)"
 
 Metrics = dict[str, float]
+Sums = dict[str, float]
+"""Each metric added up over samples, and their count under `samples`."""
 
 
 def log_epoch(epoch: int, split: str, metrics: Mapping[str, float]) -> None:
@@ -27,6 +29,8 @@ def metric_definitions() -> list[dict[str, str]]:
         for split in ("Train", "Validation")
         for name, pattern in names.items()
     }
+    for name in ("nmi", "ari", "changed"):
+        regexes[f"train:{name}"] = rf"Epoch\[\d+\] Train-{name}={_NUMBER}"
     regexes["train:throughput"] = rf"Speed: {_NUMBER} samples/sec"
     regexes["train:learning_rate"] = rf"samples/sec lr={_NUMBER}"
     return [{"Name": name, "Regex": regex} for name, regex in regexes.items()]

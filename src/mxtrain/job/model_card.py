@@ -1,12 +1,13 @@
 """model.json: what a user of an exported model needs beside its symbol and weights."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mxtrain.job.errors import UserError
 from mxtrain.job.files import read_json
-from mxtrain.job.model_input import Normalization
+from mxtrain.job.model_input import Columns, Normalization
 
 CARD_NAME = "model.json"
 MODEL_FORMAT = 1
@@ -21,6 +22,8 @@ class ModelCard(BaseModel):
     classes: tuple[str, ...]
     multi_label: bool
     input_shape: tuple[int, ...]
+    input_dtype: Literal["uint8", "float32"] | None = None
+    """`uint8` if it was trained on whole pixels from 0 to 255. The graph always takes float32."""
     resize: int | None
     """An image's shorter side is scaled to this..."""
     crop: tuple[int, ...] | None
@@ -29,6 +32,8 @@ class ModelCard(BaseModel):
     """For information: the graph applies it."""
     complete: bool
     """False if the job was interrupted."""
+    table: Columns | None = None
+    """The columns of the table that it was trained on."""
 
     @classmethod
     def read(cls, file: Path) -> "ModelCard | None":

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from mxtrain.job.errors import excerpt
+
 
 @dataclass(frozen=True)
 class ModelInput:
@@ -26,3 +28,22 @@ class Normalization:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What each column of a table is."""
+
+    width: int
+    header: tuple[str, ...] | None
+    labels: tuple[int, ...]
+    features: tuple[int, ...]
+    image: int | None
+    """The column of file names, in a table that lists images."""
+
+    def name(self, column: int) -> str:
+        return excerpt(self.header[column]) if self.header else str(column)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return tuple(self.header[column] for column in self.features) if self.header else None

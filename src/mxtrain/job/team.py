@@ -1,6 +1,9 @@
 """How a worker keeps in step with the other workers and in touch with its supervisor."""
 
+import base64
 from typing import Any, Literal, Protocol
+
+_PIECE_BYTES = 1 << 20
 
 Phase = Literal["starting", "stepping", "idle"]
 """How soon more progress is due: within startup_timeout, within stall_timeout, or never."""
@@ -36,6 +39,18 @@ class Solo:
 
     def share(self, content: bytes) -> bytes:
         return content
+
+
+def gather_bytes(team: Team, content: bytes) -> list[bytes]:
+    """Every host's bytes, on every host, in pieces that fit a message."""
+    if len(team.hosts) == 1:
+        return [content]
+    wholes = [bytearray() for _ in team.hosts]
+    for start in range(0, max(team.gather(len(content))), _PIECE_BYTES):
+        piece = base64.b64encode(content[start : start + _PIECE_BYTES]).decode()
+        for whole, theirs in zip(wholes, team.gather(piece), strict=True):
+            whole += base64.b64decode(theirs)
+    return list(map(bytes, wholes))
 
 
 class Pulse(Protocol):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.model_input import Normalization
 from mxtrain.runtime.mxnet_import import mx
 
@@ -13,6 +14,16 @@ NORMALIZED = "input_normalized"
 CONSTANTS = ("input_mean", "input_scale")
 IMAGENET = Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 UNSCALED = Normalization((0.0,), (1.0,))
+
+
+def check_fits(normalization: Normalization, sample_shape: tuple[int, ...]) -> None:
+    mean, std = normalization.mean, normalization.std
+    if {len(mean), len(std)} - {1, sample_shape[0]}:
+        raise UserError(
+            f"The input scaling (mean {excerpt(mean)}, std {excerpt(std)}) does not suit samples "
+            f"of shape {sample_shape}. Set normalization=data, or give rgb_mean and rgb_std one "
+            "value for each channel."
+        )
 
 
 def host_normalizer(

@@ -12,6 +12,8 @@ from mxtrain.job.files import json_bytes, replacing, write_whole
 from mxtrain.job.model_card import CARD_NAME, ModelCard
 from mxtrain.runtime.mxnet_import import mx
 
+ONNX_NAME = "model.onnx"
+
 Weights = Mapping[str, NDArray[Any]]
 
 
@@ -25,6 +27,7 @@ def export_model(
     """model.json comes last, so a folder that has it holds a whole model."""
     symbol = mx.sym.load_json(symbol_json)
     (folder / CARD_NAME).unlink(missing_ok=True)
+    (folder / ONNX_NAME).unlink(missing_ok=True)  # an earlier run's would not match
     _write_params(folder / "model-0000.params", symbol, weights)
     for number, snapshot in epochs:
         _write_params(folder / f"model-{number:04d}.params", symbol, snapshot)

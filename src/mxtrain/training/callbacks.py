@@ -26,6 +26,8 @@ class Progress:
     """Waits for the device and copies the weights."""
     stop: Callable[[], None]
     """Ends the run on all hosts before the next step. The model is exported as usual."""
+    stage: str = ""
+    """Its name, in a job of several stages. Epochs and steps count on through them."""
 
 
 class Callback:

@@ -14,7 +14,7 @@ from mxtrain.training.engine import Arrays
 from mxtrain.training.state import Position, State
 
 CHECKPOINT_FORMAT = 1
-_PARTS = ("weights", "optimizer", "best")
+_PARTS = ("weights", "optimizer", "best", "anchor")
 
 
 class Damaged(Exception):

@@ -16,17 +16,18 @@ from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metrics, log_epoch
 from mxtrain.job.settings import Settings
 from mxtrain.job.team import Pulse, Team
+from mxtrain.job.ticker import Ticker
 from mxtrain.training.callbacks import Callback, Progress, notify
 from mxtrain.training.engine import Engine, Step
 from mxtrain.training.in_flight import LAG, InFlight
 from mxtrain.training.monitor import Monitor
 from mxtrain.training.selection import remember_if_best, should_stop_early
 from mxtrain.training.speedometer import Speedometer
-from mxtrain.training.stage import Stage, Sums, Work, add_sums, means
+from mxtrain.training.stage import Stage, Sums, Work, add_sums, means, steps_done
 from mxtrain.training.state import Position, State
 from mxtrain.training.validation import validate
 
-Ending = Literal["finished", "stopped_early", "stopped_by_callback", "interrupted"]
+Ending = Literal["finished", "converged", "stopped_early", "stopped_by_callback", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Rig:
     team: Team
     pulse: Pulse
     monitor: Monitor
+    ticker: Ticker
     save: Callable[[State], None]
     record_epoch: Callable[[State], None]
     callbacks: Sequence[Callback] = ()
@@ -47,18 +49,27 @@ class Rig:
 def run_stages(stages: Sequence[Stage], state: State, rig: Rig) -> Ending:
     """Advance `state` until the stages are done or the run is stopped."""
     while True:
-        index = state.position.stage
-        ending = _StageRun(stages[index], state, rig).run()
+        position, index = state.position, state.position.stage
+        if stages[index].name and rig.team.rank == 0:
+            log.info("Stage %d of %d: %s", index + 1, len(stages), stages[index].name)
+        if not stages[index].prepare(state):
+            return "interrupted"
+        ending = _StageRun(stages, state, rig).run()
         if ending != "finished" or index + 1 == len(stages):
             return ending
         state.optimizer = {}
-        state.position = Position(stage=index + 1, history=state.position.history)
+        state.position = Position(index + 1, history=position.history, findings=position.findings)
 
 
 class _StageRun:
-    def __init__(self, stage: Stage, state: State, rig: Rig) -> None:
-        self._stage, self._state, self._rig = stage, state, rig
-        self._position = state.position
+    def __init__(self, stages: Sequence[Stage], state: State, rig: Rig) -> None:
+        self._position = position = state.position
+        self._stage = stage = stages[position.stage]
+        self._state, self._rig = state, rig
+        # What users see counts on through the stages.
+        self._earlier_steps = steps_done(stages, state) - position.step
+        self._earlier_epochs = len(position.history) - position.epoch
+        self._all_steps = sum(each.steps for each in stages)
         self._leads = rig.team.rank == 0
         rig.pulse.advance("starting")
         self._trainer = rig.engine.trainer(stage.graph, stage.rule, state.weights, state.optimizer)
@@ -70,26 +81,39 @@ class _StageRun:
         self._settled_step = self._position.step
         self._callback_stop = False
 
+    @property
+    def _step_count(self) -> int:
+        return self._earlier_steps + self._position.step
+
+    @property
+    def _epoch_number(self) -> int:
+        return self._earlier_epochs + self._position.epoch
+
     def run(self) -> Ending:
         with contextlib.closing(
             self._stage.batches(self._position.step, self._stage.steps)
         ) as feed:
             while not (ending := self._before_step()):
-                self._step(next(feed))
+                asked_at = self._rig.clock()
+                work = next(feed)
+                self._position.data_seconds += self._rig.clock() - asked_at
+                self._step(work)
         self._save()
         return ending
 
     def _before_step(self) -> Ending | None:
         stage, position, rig = self._stage, self._position, self._rig
-        epoch_is_over = position.step == (position.epoch + 1) * stage.steps_per_epoch
-        if epoch_is_over and not self._close_epoch():
+        epoch_start = position.epoch * stage.steps_per_epoch
+        epoch_end = min(epoch_start + stage.steps_per_epoch, stage.steps)
+        if epoch_start < position.step == epoch_end and not self._close_epoch():
             return "interrupted"
         if position.step >= stage.steps:
             return "finished"
-        if position.step % stage.steps_per_epoch == 0 and should_stop_early(
-            position.history, rig.settings
-        ):
-            return "stopped_early"
+        if position.epoch and position.step % stage.steps_per_epoch == 0:
+            if stage.has_converged(position.history[-1]):
+                return "converged"
+            if should_stop_early(position.history, rig.settings):
+                return "stopped_early"
         if not self._callback_stop:
             self._notify("on_step_start", position.step)
 
@@ -111,19 +135,21 @@ class _StageRun:
     def _step(self, work: Work) -> None:
         position, rig = self._position, self._rig
         number = position.step
-        monitored = self._leads and rig.monitor.is_due(number + 1)
+        monitored = self._leads and rig.monitor.is_due(self._step_count + 1)
         seed = zlib.crc32(f"{rig.settings.seed} {position.stage} {number}".encode())
         step = Step(number, self._stage.rate(number), seed, keep_gradients=monitored)
         self._in_flight.add(work, self._trainer.step(work.inputs, step))
         position.step += 1
         if monitored:
-            rig.monitor.report(position.step, self._trainer, work.inputs)
+            rig.monitor.report(self._step_count, self._trainer, work.inputs)
         interval = rig.settings.log_interval
         if interval and (position.step + 1) % interval == 0:
             self._in_flight.score(leave=LAG)  # fresh figures for the next step's line
         if self._leads and interval and position.step % interval == 0:
             batch = number % self._stage.steps_per_epoch + 1
-            self._speedometer.report(position.epoch, batch, step.rate)
+            self._speedometer.report(self._epoch_number, batch, step.rate)
+        if self._leads:
+            rig.ticker.tick(self._step_count, self._all_steps)
         self._notify("on_step_end", number)
 
     def _close_epoch(self) -> bool:
@@ -134,27 +160,32 @@ class _StageRun:
         validation: Metrics | None = {}
         if stage.validation:
             validation = validate(stage.validation, state.weights, rig.engine, rig.team, rig.pulse)
-        if validation is None:
+        if validation is None or (reviewed := stage.review(state)) is None:
             return False
+        train |= reviewed
         self._check_finite(math.isfinite(validation.get("loss", 0)), "The validation loss")
         entry = {
-            "epoch": position.epoch,
-            "step": position.step,
+            "epoch": self._epoch_number,
+            "step": self._step_count,
+            **({"stage": position.stage} if stage.name else {}),
             "learning_rate": stage.rate(position.step - 1),
             "seconds": position.seconds,
+            "data_seconds": position.data_seconds,
+            "samples": int(position.sums.get("samples", 0)),
             **{f"train_{name}": value for name, value in train.items()},
             **{f"validation_{name}": value for name, value in validation.items()},
         }
         if self._leads:
             validation.pop("samples", None)
-            log_epoch(position.epoch, "Train", train)
-            log.info("Epoch[%d] Time cost=%.3f", position.epoch, position.seconds)
-            log_epoch(position.epoch, "Validation", validation)
+            log_epoch(self._epoch_number, "Train", train)
+            log.info("Epoch[%d] Time cost=%.3f", self._epoch_number, position.seconds)
+            log_epoch(self._epoch_number, "Validation", validation)
         position.history.append(entry)
         if rig.settings.keeps_best:
             remember_if_best(state)
         self._notify("on_epoch_end", position.step - 1, entry)
-        position.epoch, position.sums, position.seconds = position.epoch + 1, {}, 0.0
+        position.epoch, position.sums = position.epoch + 1, {}
+        position.seconds = position.data_seconds = 0.0
         rig.record_epoch(state)
         every = rig.settings.checkpoint_epochs
         if every and position.epoch % every == 0:
@@ -205,7 +236,7 @@ class _StageRun:
     def _check_finite(self, finite: bool, what: str) -> None:
         if not finite:
             raise UserError(
-                f"{what} turned NaN or infinite by step {self._position.step}. Lower "
+                f"{what} turned NaN or infinite by step {self._step_count}. Lower "
                 "learning_rate, add warmup_epochs or clip_gradient, and check the data for "
                 "extreme values. Earlier checkpoints are untouched; a new run resumes from them."
             )
@@ -216,14 +247,15 @@ class _StageRun:
         position = self._position
         so_far = {f"train_{name}": value for name, value in means(position.sums).items()}
         progress = Progress(
-            epoch=position.epoch,
-            step=position.step,
-            steps=self._stage.steps,
+            epoch=self._epoch_number,
+            step=self._step_count,
+            steps=self._all_steps,
             learning_rate=self._stage.rate(rate_step),
             metrics=dict(metrics or so_far),
             is_leader=self._leads,
             weights=self._trainer.weights,
             stop=self._stop_by_callback,
+            stage=self._stage.name,
         )
         notify(self._rig.callbacks, event, progress)
 

@@ -38,7 +38,10 @@ def starting_state(
                 "checkpoint folder (locally, a new output folder)."
             )
         position = checkpoint.state.position
-        log.info("Resuming after step %d, in epoch %d", position.step, position.epoch)
+        of_stage = f" of stage {position.stage + 1}" if position.stage else ""
+        log.info(
+            "Resuming after step %d%s, in epoch %d", position.step, of_stage, len(position.history)
+        )
         for change in _differences(checkpoint.settings, settings):
             log.info("Changed since the checkpoint: %s", change)
     return checkpoint.state

@@ -1,16 +1,16 @@
 """What an algorithm hands to the loop."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
-from mxtrain.job.metrics import Metrics
+from mxtrain.job.metrics import Metrics, Sums
 from mxtrain.training.engine import Arrays, Graph, UpdateRule
+from mxtrain.training.state import State
 
-Sums = dict[str, float]
-"""Each metric added up over samples, and their count under `samples`."""
+__all__ = ["Stage", "Sums", "Validation", "Work", "add_sums", "means", "steps_done"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,19 @@ class Stage:
     batches: Callable[[int, int], Generator[Work, None, None]]
     """Those of the steps from the first argument up to the second."""
     validation: Validation | None = None
+    name: str = ""
+    """For a job of several stages."""
+    prepare: Callable[[State], bool] = lambda _: True
+    """Runs before the first step of a start or a resume. False: the job was asked to stop."""
+    review: Callable[[State], Metrics | None] = lambda _: {}
+    """Gives more training metrics at an epoch's end. None: the job was asked to stop."""
+    has_converged: Callable[[Metrics], bool] = lambda _: False
+    """Judges an epoch's entry in the history. Only the last stage may end this way."""
+
+
+def steps_done(stages: Sequence[Stage], state: State) -> int:
+    position = state.position
+    return sum(stage.steps for stage in stages[: position.stage]) + position.step
 
 
 def add_sums(total: Sums, more: Sums) -> None:

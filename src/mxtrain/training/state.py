@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from mxtrain.job.metrics import Metrics
+from mxtrain.job.metrics import Metrics, Sums
 from mxtrain.training.engine import Arrays
-from mxtrain.training.stage import Sums
 
 
 @dataclass
@@ -20,10 +19,14 @@ class Position:
     """Training metrics of the open epoch, over all hosts."""
     seconds: float = 0.0
     """Time spent on the open epoch."""
+    data_seconds: float = 0.0
+    """The part of it spent on getting the next batch."""
     history: list[Metrics] = field(default_factory=list)
     best_epoch: int | None = None
     """The epoch whose weights are in `State.best`."""
     best_score: float | None = None
+    findings: Metrics = field(default_factory=dict)
+    """Figures of the job that belong to no epoch."""
 
 
 @dataclass
@@ -31,4 +34,6 @@ class State:
     weights: Arrays
     optimizer: Arrays = field(default_factory=dict)
     best: Arrays = field(default_factory=dict)
+    anchor: Arrays = field(default_factory=dict)
+    """Earlier weights that a stage's targets follow from."""
     position: Position = field(default_factory=Position)

@@ -5,12 +5,12 @@ the minus sign and the division by the global batch all live in `target`, made h
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.algorithms.context import Metric
 from mxtrain.data.batches import Batch, Data
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
@@ -18,9 +18,7 @@ from mxtrain.job.settings import Settings
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.stage import Sums, Work
 
-Metric = Callable[[NDArray[Any], NDArray[Any]], float]
-"""From a batch's labels and probabilities to the mean of some score over its samples."""
-
+__all__ = ["Metric", "Objective"]
 _TINY = 1e-30
 
 

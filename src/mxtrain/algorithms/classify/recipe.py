@@ -2,20 +2,18 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
-from typing import Any
 
-from mxtrain.algorithms.classify.objective import Metric, Objective
+from mxtrain.algorithms.classify.mistakes import report_sections
+from mxtrain.algorithms.classify.objective import Objective
 from mxtrain.algorithms.classify.start import Start
-from mxtrain.algorithms.context import Context, Result
-from mxtrain.algorithms.session import Recipe, Session, check_folders
-from mxtrain.data import open_data
-from mxtrain.data.batches import Data
-from mxtrain.engines import open_engine
+from mxtrain.algorithms.context import Context, Extras, Result
+from mxtrain.algorithms.preparation import card_for, data_for, engine_for, identity_of
+from mxtrain.algorithms.session import Recipe, Session
+from mxtrain.data.batches import Data, Purpose
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
-from mxtrain.job.model_card import ModelCard
 from mxtrain.job.model_input import Normalization
 from mxtrain.job.settings import Settings
 from mxtrain.networks.initialization import fresh_weights
@@ -29,31 +27,17 @@ from mxtrain.training.schedule import schedule
 from mxtrain.training.stage import Stage, Validation, Work
 from mxtrain.training.update_rule import base_rate, update_rule
 
-
-@dataclass(frozen=True)
-class Extras:
-    """What `mxtrain.fit` can bring that hyperparameters cannot."""
-
-    network: Any = None
-    weights: Arrays = field(default_factory=dict)
-    data: Callable[[Settings], Data] | None = None
-    metrics: dict[str, Metric] = field(default_factory=dict)
+__all__ = ["Extras", "classify"]
 
 
-def classify(context: Context, extras: Extras | None = None) -> Result:
-    extras = extras or Extras()
-    check_folders(context)
-    engine = open_engine(context.settings, context.team)
+def classify(context: Context, extras: Extras) -> Result:
+    engine = engine_for(context)
     start = Start.find(context.settings, context.channels, extras.network)
-    if extras.data:
-        data = extras.data(start.settings)
-    else:
-        data = open_data(context.channels, start.settings, context.team, context.output_dir)
-    with contextlib.closing(data):
-        return Session(_recipe(start, data, extras, engine), context, engine).run()
+    with contextlib.closing(data_for(context, extras, start.settings, Purpose())) as data:
+        return Session(_recipe(start, data, extras, context, engine), context, engine).run()
 
 
-def _recipe(start: Start, data: Data, extras: Extras, engine: Engine) -> Recipe:
+def _recipe(start: Start, data: Data, extras: Extras, context: Context, engine: Engine) -> Recipe:
     settings, shape = start.settings, data.input.shape
     if settings.early_stopping and not data.validation_samples:
         raise UserError("early_stopping needs a validation channel or validation_split. Add one.")
@@ -97,29 +81,16 @@ def _recipe(start: Start, data: Data, extras: Extras, engine: Engine) -> Recipe:
         "network": network.name,
         "network structure": None if network.is_built_in else network.structure(),
         "starting weights": digest(start.source.arrays).hex()[:12] if start.source else None,
-        "input shape": shape,
-        **{f"data {name}": fact for name, fact in data.fingerprint.items()},
         "multi_label": settings.multi_label,
-        "global_batch_size": data.global_batch,
         "steps in an epoch": data.steps_per_epoch,  # with sharding, the largest shard decides
-        "seed": settings.seed,
-        "optimizer": settings.optimizer,
-        "input mean": [float(f"{value:.4g}") for value in normalization.mean],
-        "input deviation": [float(f"{value:.4g}") for value in normalization.std],
         "shape of": shapes,
+        **identity_of(settings, data, normalization),
     }
-    card = ModelCard(
-        algorithm="classify",
-        network=network.name,
-        classes=data.classes,
-        multi_label=settings.multi_label,
-        input_shape=shape,
-        resize=data.input.resize,
-        crop=shape[1:] if data.input.is_image else None,
-        normalization=normalization,
-        complete=True,
+    card = card_for(settings, network.name, data.classes, data, normalization)
+    sections = functools.partial(report_sections, stage.validation, data, context, engine)
+    return Recipe(
+        [stage], initial_weights, identity, exported, card, sections, brings_weights=bool(own)
     )
-    return Recipe([stage], initial_weights, identity, exported, card, brings_weights=bool(own))
 
 
 def _rule(settings: Settings, network: Network, transfer: Transfer) -> UpdateRule:
@@ -168,7 +139,7 @@ def _training(
 
 def _validation(data: Data, objective: Objective, exported: str) -> Validation | None:
     def batches() -> Generator[Work, None, None]:
-        with contextlib.closing(data.validation_batches()) as feed:
+        with contextlib.closing(data.validation.batches()) as feed:
             yield from map(objective.validation_work, feed)
 
     graph = Graph(exported, {"data": Input(data.input.shape, data.input.dtype)}, data.rows)

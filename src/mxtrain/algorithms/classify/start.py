@@ -13,7 +13,7 @@ from mxtrain.job.settings import Settings
 from mxtrain.job.settings.network import NETWORKS, is_symbol_file
 from mxtrain.networks import sources, symbols, zoo
 from mxtrain.networks.network import Network
-from mxtrain.networks.preprocessing import IMAGENET, UNSCALED
+from mxtrain.networks.preprocessing import IMAGENET, UNSCALED, check_fits
 from mxtrain.networks.sources import Source
 from mxtrain.runtime.mxnet_import import mx
 
@@ -105,12 +105,7 @@ class Start:
                 log.warning("The block gets its input unscaled; normalization=data would scale it")
         else:
             chosen = data.normalization
-        if {len(chosen.mean), len(chosen.std)} - {1, data.input.shape[0]}:
-            raise UserError(
-                f"The input scaling (mean {excerpt(chosen.mean)}, std {excerpt(chosen.std)}) does "
-                f"not suit samples of shape {data.input.shape}. Set normalization=data, or give "
-                "rgb_mean and rgb_std one value for each channel."
-            )
+        check_fits(chosen, data.input.shape)
         return chosen
 
 

@@ -17,9 +17,10 @@ from mxtrain.job.settings.data import MAX_CHANNELS
 MAX_FEATURES = 200_000
 
 
-def array_samples(origin: str, data: Any, labels: Any) -> Samples:
+def array_samples(origin: str, data: Any, labels: Any = None) -> Samples:
     try:
-        data, labels = (a if isinstance(a, np.memmap) else np.asarray(a) for a in (data, labels))
+        data = data if isinstance(data, np.memmap) else np.asarray(data)
+        labels = np.full(data.shape[:1], ABSENT) if labels is None else np.asarray(labels)
     except ValueError:
         raise UserError(f"{origin} has rows of different lengths. Give them one shape.") from None
     if data.dtype.kind not in "buif" or not 1 <= data.ndim <= 4 or 0 in data.shape[1:]:

@@ -73,11 +73,12 @@ class ChannelReader:
         self._announce(role, form, files)
         return self._read_files(form, files, role, contents, Solo()) if files else no_samples()
 
-    def read_held_out(self, lists: Channel | None) -> Samples:
+    def read_held_out(self, lists: Channel | None, role: Role = "validation") -> Samples:
         """The validation set that a training channel may hold, for a job with no other."""
         form, files = self._form, self._contents.named(self._form or "")
         if form == "image":
-            found = ClassFolders(self._outline[form]).holds_both_sets
+            folders = ClassFolders(self._outline[form])
+            found = bool(folders.sets) if role == "remaining" else folders.holds_both_sets
         else:
             found = splits.held_out_split(self._outline.get(form or "", ())) is not None
         if form == "npz" and files and not found:
@@ -85,7 +86,7 @@ class ChannelReader:
         if not found and not self._uses(lists):
             return no_samples()
         log.info("There is no validation channel; using the held-out set in the training channel.")
-        return self.read("validation", lists)
+        return self.read(role, lists)
 
     def _uses(self, lists: Channel | None) -> bool:
         """Jobs often keep their list channels after a move to RecordIO."""
@@ -138,11 +139,11 @@ class ChannelReader:
             case "table":
                 return read_tables(origins, reading)
             case "npz":
-                return read_npz_files(files, role)
+                return read_npz_files(files, role, reading.needs_labels)
             case "npy":
-                return read_npy_files(files)
+                return read_npy_files(files, reading.needs_labels)
             case _:
-                return read_idx_files(files)
+                return read_idx_files(files, reading.needs_labels)
 
     def _announce(self, role: Role, form: str, files: Mapping[str, str]) -> None:
         names = "" if form == "image" or self._contents.pipe else f": {some_of(list(files), 4)}"

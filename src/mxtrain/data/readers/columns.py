@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from mxtrain.data.readers.listing import composed, kind_of
 from mxtrain.data.readers.numbers import is_number, parse_number
+from mxtrain.data.readers.reading import Reading
 from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.job.model_input import Columns
 from mxtrain.job.settings.data import DataSettings
 
 LABEL_NAMES = ("label", "labels", "class", "target")
@@ -15,23 +16,6 @@ _LESSER_LABEL_NAMES = ("y", "category")
 _MOST_TITLE_ROWS = 20
 
 Row = list[str]
-
-
-@dataclass(frozen=True)
-class Columns:
-    width: int
-    header: tuple[str, ...] | None
-    labels: tuple[int, ...]
-    features: tuple[int, ...]
-    image: int | None
-    """The column of file names, in a table that lists images."""
-
-    def name(self, column: int) -> str:
-        return excerpt(self.header[column]) if self.header else str(column)
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        return tuple(self.header[column] for column in self.features) if self.header else None
 
 
 def folded(name: str) -> str:
@@ -46,19 +30,20 @@ def filled_width(row: Row) -> int:
     return width
 
 
-def find_columns(
-    origin: str, rows: Sequence[Row], settings: DataSettings, first: Columns | None
-) -> tuple[Columns, int]:
+def find_columns(origin: str, rows: Sequence[Row], reading: Reading) -> tuple[Columns, int]:
     """The columns, and how many of `rows` are title or header."""
+    settings, first = reading.settings, reading.first_table
     widths = collections.Counter(map(filled_width, rows))
     width = max(widths, key=lambda found: (widths[found], found))
     header, start = _find_header(rows, width, settings)
     width = len(header) if header else width
     if width < 2:
         raise UserError(
-            f"{origin} has one column, starting {excerpt(rows[0][0])}. A table needs a label and "
-            "features, with commas, semicolons or tabs between them."
+            f"{origin} has one column, starting {excerpt(rows[0][0])}. A table needs two or "
+            "more, with commas, semicolons or tabs between them."
         )
+    if first and not reading.needs_labels:
+        first = _without_absent_labels(first, header, width)
     if first and (matched := _matching(origin, first, header, width)):
         return matched, start
     cells = _by_column(rows[start:], width)
@@ -71,12 +56,15 @@ def find_columns(
     labels = _named(origin, "label_column", settings.label_column, header, width)
     if len(labels) > 1 and not settings.multi_label:
         raise UserError("label_column names several columns, which needs multi_label=true.")
-    if not labels and free:
+    if not labels and not reading.needs_labels:
+        labels, free = _evident_labels(origin, header, cells, free)
+    elif not labels and free:
         several = image is not None and settings.multi_label
         labels = _guess_labels(origin, header, cells, free, several)
     features = () if image is not None else tuple(c for c in free if c not in labels)
-    if not labels or (image is None and not features):
-        raise UserError(f"{origin} needs a label and features. Check ignore_columns.")
+    if (reading.needs_labels and not labels) or (image is None and not features):
+        wanted = "a label and features" if reading.needs_labels else "features"
+        raise UserError(f"{origin} needs {wanted}. Check ignore_columns.")
     return Columns(width, header, labels, features, image), start
 
 
@@ -117,6 +105,21 @@ def _is_header(row: Row, below: list[Row], label_names: set[str], is_first: bool
         # What pandas writes for columns without names.
         or (len(names) > 3 and names == list(map(str, range(len(names)))))
     )
+
+
+def _without_absent_labels(first: Columns, header: tuple[str, ...] | None, width: int) -> Columns:
+    """What the first table would be without its labels, if this one has none."""
+    if header and first.header:
+        has_labels = all(first.header[column] in header for column in first.labels)
+        kept = list(range(first.width)) if has_labels else list(first.features)
+    elif width == first.width - len(first.labels):
+        kept = [column for column in range(first.width) if column not in first.labels]
+    else:
+        kept = list(first.features if width == len(first.features) else range(first.width))
+    if first.image is not None or len(kept) == first.width:
+        return first
+    names = tuple(first.header[column] for column in kept) if first.header else None
+    return Columns(len(kept), names, (), tuple(map(kept.index, first.features)), None)
 
 
 def _matching(
@@ -163,6 +166,20 @@ def _named(
                 f"or its position from 0 to {width - 1}."
             )
     return tuple(found)
+
+
+def _evident_labels(
+    origin: str, header: tuple[str, ...] | None, cells: list[Row], free: list[int]
+) -> tuple[tuple[int, ...], list[int]]:
+    """The label and the usable columns, where there need be no label: no number is guessed at."""
+    texts = [column for column in free if cells[column] and not _mostly(is_number, cells[column])]
+    # A text that never repeats is a row's name.
+    names = [column for column in texts if len(set(cells[column])) == len(cells[column])]
+    called = [column for column in free if header and header[column] in LABEL_NAMES]
+    free = [column for column in free if column in called or column not in names]
+    if called or len(texts) > len(names):
+        return _guess_labels(origin, header, cells, free, several=False), free
+    return (), free
 
 
 def _guess_labels(

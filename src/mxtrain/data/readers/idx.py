@@ -21,7 +21,7 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 _NOT_THE_SET_NAME = re.compile(r"images?|labels?|idx\d|u?byte|short|int|float|double|gz$|[-._ ]")
 
 
-def read_idx_files(files: Mapping[str, str]) -> Samples:
+def read_idx_files(files: Mapping[str, str], needs_labels: bool) -> Samples:
     pairs: dict[str, dict[bool, Path]] = {}
     for name, path in files.items():
         pair = pairs.setdefault(_NOT_THE_SET_NAME.sub("", name.lower()), {})
@@ -29,13 +29,14 @@ def read_idx_files(files: Mapping[str, str]) -> Samples:
         pair.setdefault(bool(re.search(r"(label|idx1)[^/]*$", name.lower())), Path(path))
     parts = []
     for pair in pairs.values():
-        if len(pair) < 2:
+        if False not in pair or (needs_labels and True not in pair):
             raise UserError(
                 f"{next(iter(pair.values()))} has no {'images' if True in pair else 'labels'} "
                 "file beside it. IDX files come in pairs, such as train-images-idx3-ubyte and "
                 "train-labels-idx1-ubyte; do not shard them."
             )
-        parts.append(array_samples(str(pair[False]), read_idx(pair[False]), read_idx(pair[True])))
+        labels = read_idx(pair[True]) if True in pair else None
+        parts.append(array_samples(str(pair[False]), read_idx(pair[False]), labels))
     return joined(parts)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mxtrain.data.readers import splits
 from mxtrain.data.readers.reading import MAX_SAMPLE_BYTES, Reading, Role
-from mxtrain.data.samples import BadSample, Labels, Samples
+from mxtrain.data.samples import ABSENT, BadSample, Labels, Samples
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
 
@@ -42,13 +42,18 @@ class ClassFolders:
         # Competitions put a test folder without labels beside the training folder.
         only_training = "train" in map(splits.split_of, nested) and all(map(splits.split_of, tops))
         are_sets = self.holds_both_sets or only_training
-        self._depth, self._sets = depth, list(filter(splits.split_of, nested)) if are_sets else []
+        self.sets = list(filter(splits.split_of, nested)) if are_sets else []
+        self._depth, self._tops = depth, tops
 
     def read(self, files: Mapping[str, str], role: Role, reading: Reading) -> Samples:
         named = [(tuple(name.split("/")[:-1]), path) for name, path in files.items()]
         depth, folders = self._depth, self._folders
-        if self._sets:
-            chosen = sorted(splits.choose(self._sets, self._sets, role))
+        if self.sets:
+            chosen = sorted(
+                splits.choose(self.sets, self.sets, "train" if role == "remaining" else role)
+            )
+            if role == "remaining":
+                chosen = sorted(self._tops - set(chosen))
             log.info("The %s images are those under %s.", role, some_of(chosen))
             wanted = {(top,) for top in chosen}
             named = [entry for entry in named if entry[0][depth : depth + 1] in wanted]
@@ -60,17 +65,21 @@ class ClassFolders:
                 "/".join(deeper[0]),
                 deeper[0][depth],
             )
-        if named and all(len(folder) <= depth for folder in folders):
+        if reading.needs_labels and named and all(len(folder) <= depth for folder in folders):
             raise UserError(
                 f"{named[0][1]} and the images beside it have no labels. Put them in one folder "
                 "for each class, or add a .lst file or a manifest."
             )
         codes: dict[str, int] = {}
-        paths, labels = [], []
+        paths: list[str] = []
+        labels: list[float] = []
         for folder, path in named:
             if len(folder) > depth:
                 paths.append(path)
                 labels.append(codes.setdefault(folder[depth], len(codes)))
+            elif not reading.needs_labels:
+                paths.append(path)
+                labels.append(ABSENT)
             else:
                 reading.skipped.add(path, "it lies outside the class folders")
         return Samples(

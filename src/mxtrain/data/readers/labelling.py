@@ -58,6 +58,10 @@ def label_rows(
     return rows
 
 
+def without_blanks(texts: Sequence[str]) -> list[str]:
+    return [text for text in texts if text.strip().lower() not in _BLANKS]
+
+
 class TextLabels:
     """Labels are numbers if most of them are, and otherwise class names."""
 

@@ -29,10 +29,12 @@ def read_manifests(paths: Iterable[str], reading: Reading) -> References | Sampl
                 continue
             try:
                 entry = _parse(line)
-                keys = keys or _find_keys(entry, reading.settings.label_column)
-                if lacking := [key for key in keys if entry.get(key) is None]:
-                    raise BadSample(f"it has no {excerpt(lacking[0])}")
-                sample, labels = entry[keys[0]], label_texts(entry[keys[1]])
+                keys = keys or _find_keys(entry, reading)
+                for key in keys if reading.needs_labels else keys[:1]:
+                    if entry.get(key) is None:
+                        raise BadSample(f"it has no {excerpt(key)}")
+                sample, label = entry[keys[0]], entry.get(keys[1])
+                labels = [] if label is None else label_texts(label)
                 if isinstance(sample, str) and not rows.places:
                     references.add(path, number, sample, labels)
                 elif isinstance(sample, list) and not references.places:
@@ -72,7 +74,7 @@ def _parse(line: str) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in entry.items()}
 
 
-def _find_keys(entry: dict[str, Any], label_column: str | None) -> tuple[str, str]:
+def _find_keys(entry: dict[str, Any], reading: Reading) -> tuple[str, str]:
     """The attributes that hold the sample and its label."""
     texts = {key: value for key, value in entry.items() if isinstance(value, str)}
     samples = [key for key in texts if key == "source-ref"]
@@ -83,12 +85,15 @@ def _find_keys(entry: dict[str, Any], label_column: str | None) -> tuple[str, st
     has = some_of([excerpt(key) for key in entry]) or "nothing"
     if not samples:
         raise BadSample(f"it has no 'source-ref' and no 'features', only {has}")
-    if label_column:
+    if label_column := reading.settings.label_column:
         return samples[0], label_column.lower()
     others = [key for key in entry if key != samples[0] and not key.endswith("-metadata")]
     named = [key for key in LABEL_NAMES if key in others][:1]
     # Ground Truth names the label after the labelling job, and adds metadata under that name.
-    labels = named or [key for key in others if f"{key}-metadata" in entry] or others
+    labels = named or [key for key in others if f"{key}-metadata" in entry]
+    if not reading.needs_labels and len(labels) != 1:
+        return samples[0], LABEL_NAMES[0]
+    labels = labels or others
     if len(labels) != 1:
         raise BadSample(f"it is not clear which of {has} is the label (set label_column)")
     return samples[0], labels[0]

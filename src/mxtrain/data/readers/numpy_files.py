@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +23,20 @@ _DATA_WORDS = ("x", "data", "image", "images", "imgs", "features", "inputs")
 _UNNAMED = {"arr_0": "x", "arr_1": "y"}
 
 
-def read_npz_files(files: Mapping[str, str], role: Role) -> Samples:
+def read_npz_files(files: Mapping[str, str], role: Role, needs_labels: bool) -> Samples:
     parts = []
     for path in map(Path, files.values()):
         with _errors_named(path), zipfile.ZipFile(path) as archive:
             members = _members(archive)
-            pairs = _pairs(splits.choose(members, members, role))
+            pairs = _pairs(splits.choose(members, members, role), needs_labels)
             if not pairs:
                 raise UserError(
                     f"{path} holds the arrays {some_of(list(members)) or '(none)'}. Name the "
                     "samples x and the labels y: numpy.savez(file, x=..., y=...)."
                 )
             for pair in pairs:
-                data, labels = (_read_member(path, archive, members[key]) for key in pair)
-                parts.append(array_samples(f"{path} ({pair[0]})", data, labels))
+                arrays = (_read_member(path, archive, members[key]) for key in pair)
+                parts.append(array_samples(f"{path} ({pair[0]})", *arrays))
     return joined(parts)
 
 
@@ -45,9 +45,9 @@ def npz_holds_both_sets(path: str) -> bool:
         return splits.held_out_split(_members(archive)) is not None
 
 
-def read_npy_files(files: Mapping[str, str]) -> Samples:
+def read_npy_files(files: Mapping[str, str], needs_labels: bool) -> Samples:
     paths = {name[: -len(".npy")]: Path(path) for name, path in files.items()}
-    pairs = _pairs(paths)
+    pairs = _pairs(paths, needs_labels)
     paired = {name for pair in pairs for name in pair}
     if lone := [
         str(paths[name]) for name in paths if name not in paired and (_parse(name) or not pairs)
@@ -56,9 +56,8 @@ def read_npy_files(files: Mapping[str, str]) -> Samples:
             f"{some_of(lone, 4)}: NPY files come in pairs of samples and labels, such as x.npy "
             "and y.npy. Name them so, and do not shard them."
         )
-    return joined(
-        [array_samples(str(paths[x]), _read_npy(paths[x]), _read_npy(paths[y])) for x, y in pairs]
-    )
+    files_of = ([paths[name] for name in pair] for pair in pairs)
+    return joined([array_samples(str(pair[0]), *map(_read_npy, pair)) for pair in files_of])
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
@@ -75,12 +74,15 @@ def _parse(name: str) -> tuple[tuple[str, ...], bool] | None:
     return rest, any(word in _LABEL_WORDS for word in words)
 
 
-def _pairs(names: Iterable[str]) -> list[tuple[str, str]]:
+def _pairs(names: Collection[str], needs_labels: bool) -> list[tuple[str, ...]]:
+    """The names of samples and, where there are any, of their labels."""
     found = {parsed: name for name in names if (parsed := _parse(name))}
+    if not found and not needs_labels:
+        return [(name,) for name in names]
     return [
-        (name, found[rest, True])
+        (name, found[rest, True]) if (rest, True) in found else (name,)
         for (rest, is_labels), name in sorted(found.items())
-        if not is_labels and (rest, True) in found
+        if not is_labels and ((rest, True) in found or not needs_labels)
     ]
 
 

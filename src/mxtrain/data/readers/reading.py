@@ -3,17 +3,18 @@
 import contextlib
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mxtrain.data.readers.columns import Columns
 from mxtrain.data.skipped import Skipped
 from mxtrain.job.errors import UserError
 from mxtrain.job.files import cannot_write
+from mxtrain.job.model_input import Columns
 from mxtrain.job.settings.data import DataSettings
 
-Role = Literal["train", "validation"]
+Role = Literal["train", "validation", "remaining"]
+"""`remaining` is all that is not for training: validation and test sets together."""
 
 MAX_SAMPLE_BYTES = 256 << 20
 MAX_EXPANSION = 1000
@@ -26,15 +27,25 @@ class Reading:
     skipped: Skipped
     resources: contextlib.ExitStack
     """Closed with the job's data."""
+    needs_labels: bool = True
+    """If not, a sample without a label is read as one that belongs to no class."""
     first_table: Columns | None = None
     """Later tables, validation's too, are read to match it."""
+    folders: list[Path] = field(default_factory=list)
+    """Those that results leave out of a sample's name: they mean nothing outside the job."""
+
+    def short_name(self, where: str) -> str:
+        for folder in self.folders:
+            where = where.replace(f"{folder}/", "")
+        return where
 
     def scratch_folder(self) -> Path:
         try:
             folder = tempfile.TemporaryDirectory(prefix="mxtrain-")
         except OSError as error:
             raise cannot_write(Path(os.environ.get("TMPDIR", "/tmp")), error) from None
-        return Path(self.resources.enter_context(folder))
+        self.folders.append(Path(self.resources.enter_context(folder)))
+        return self.folders[-1]
 
 
 def half_the_memory() -> int:

@@ -30,5 +30,5 @@ def choose(names: Iterable[str], among: Iterable[str], role: str) -> list[str]:
     held_out = held_out_split(among)
     if held_out is None:
         return list(names)
-    wanted = ("train", None) if role == "train" else (held_out,)
+    wanted = {"train": ("train", None), "remaining": ("validation", "test")}.get(role, (held_out,))
     return [name for name in names if split_of(name) in wanted]

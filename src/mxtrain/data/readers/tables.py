@@ -1,4 +1,4 @@
-"""CSV and TSV: rows of features, or the names of images, each with a label."""
+"""CSV and TSV: rows of features, or the names of images, and their labels."""
 
 import collections
 import csv
@@ -12,8 +12,8 @@ import numpy as np
 
 from mxtrain.data.readers import numbers
 from mxtrain.data.readers.arrays import MAX_FEATURES
-from mxtrain.data.readers.columns import Columns, Row, filled_width, find_columns, folded
-from mxtrain.data.readers.labelling import Places, TextLabels
+from mxtrain.data.readers.columns import Row, filled_width, find_columns, folded
+from mxtrain.data.readers.labelling import Places, TextLabels, without_blanks
 from mxtrain.data.readers.listing import kind_of
 from mxtrain.data.readers.reading import Reading
 from mxtrain.data.readers.references import References
@@ -21,6 +21,7 @@ from mxtrain.data.readers.text import read_lines
 from mxtrain.data.samples import BadSample, Samples, no_samples
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
+from mxtrain.job.model_input import Columns
 
 _DELIMITERS = "\t;,| "
 _HEAD_ROWS = 200
@@ -107,16 +108,16 @@ class _Table:
         if max(len(row) for _, row in head) > MAX_FEATURES:
             raise UserError(f"{self._origin} is over the limit of {MAX_FEATURES:,} columns.")
         cells = [row for _, row in head]
-        columns, start = find_columns(self._origin, cells, reading.settings, reading.first_table)
+        columns, start = find_columns(self._origin, cells, reading)
         self.columns, width = columns, columns.width
         if reading.first_table is None:
             reading.first_table = columns
             labels = ", ".join(map(columns.name, columns.labels))
             log.info(
-                "%s: data from line %d on, label in column %s.",
+                "%s: data from line %d on, %s.",
                 self._origin,
                 head[min(start, len(head) - 1)][0],
-                labels,
+                f"label in column {labels}" if labels else "no label (see label_column)",
             )
         self._mark = self._mark or numbers.find_mark(
             row[column] for row in cells[start:] for column in columns.features if column < len(row)
@@ -142,7 +143,7 @@ class _Table:
         if self._reading.settings.multi_label and len(cells) == 1:
             parts = (part.strip(" '\"") for part in re.split(r"[|;,]", cells[0].strip("[] ")))
             return [part for part in parts if part]
-        return cells
+        return cells if self._reading.needs_labels else without_blanks(cells)
 
     def _number(self, cell: str, column: int) -> float:
         number = numbers.parse_number(cell, self._mark)

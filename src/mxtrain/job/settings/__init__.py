@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mxtrain.job.settings.algorithm import AlgorithmSettings
 from mxtrain.job.settings.cluster import ClusterSettings
 from mxtrain.job.settings.data import DataSettings
 from mxtrain.job.settings.declare import Group
@@ -12,6 +13,7 @@ from mxtrain.job.settings.schedule import ScheduleSettings
 
 _PER_HOST = {"gpus", "num_gpus", "cpu_contexts", "checkpoint_dir", "log_file"}
 GROUPS: dict[str, type[Group]] = {
+    "Algorithm": AlgorithmSettings,
     "Run": RunSettings,
     "Data": DataSettings,
     "Network": NetworkSettings,
@@ -22,7 +24,13 @@ GROUPS: dict[str, type[Group]] = {
 
 
 class Settings(
-    RunSettings, DataSettings, NetworkSettings, OptimizerSettings, ScheduleSettings, ClusterSettings
+    AlgorithmSettings,
+    RunSettings,
+    DataSettings,
+    NetworkSettings,
+    OptimizerSettings,
+    ScheduleSettings,
+    ClusterSettings,
 ):
     """All groups in one flat namespace, as SageMaker sends them."""
 

@@ -56,7 +56,13 @@ class NetworkSettings(Group):
     hidden_units: tuple[PositiveInt, ...] = setting(
         (128, 64), "The widths of the `mlp`'s hidden layers.", "num_hidden", max_length=100
     )
-    dropout: float = setting(0.0, "Dropout after the dense layers of `mlp` and `cnn`.", ge=0, lt=1)
+    dropout: float = setting(
+        0.0,
+        "Dropout after the dense layers of `mlp` and `cnn`. For `dec`, the noise of the "
+        "layer-wise stages, 0.2 by default.",
+        ge=0,
+        lt=1,
+    )
 
     initializer: Literal["xavier", "msra", "normal"] = setting(
         "xavier", "How weights start, unless a symbol says otherwise.", "init"

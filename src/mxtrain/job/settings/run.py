@@ -10,7 +10,6 @@ from mxtrain.job.settings.declare import Group, setting
 
 
 class RunSettings(Group):
-    algorithm: Literal["classify"] = setting("classify", "The built-in algorithm.")
     epochs: int = setting(10, "Passes over the training data.", "num_epochs", "num_epoch", gt=0)
 
     label_smoothing: float = setting(
@@ -54,6 +53,9 @@ class RunSettings(Group):
         "save_period",
         gt=0,
     )
+
+    export_onnx: bool = setting(False, "Also exports model.onnx, checked against onnxruntime.")
+    report: bool = setting(True, "Writes output/data/report.html.")
 
     log_interval: int = setting(50, "Steps between speed lines; 0 is never.", "disp_batches", ge=0)
     log_file: bool = setting(False, "Also writes each host's log to output/data/HOST.log.")

@@ -68,5 +68,9 @@ class ScheduleSettings(Group):
             return _IMPLIED_BY[implied[0]]
         return "factor" if self.given("lr_factor") else "cosine"
 
+    @property
+    def chooses_schedule(self) -> bool:
+        return bool(self.lr_schedule or self._implied() or self.given("lr_factor"))
+
     def _implied(self) -> list[str]:
         return [name for name in _IMPLIED_BY if self.given(name) and getattr(self, name)]

@@ -1,0 +1,1 @@
+"""`algorithm=dec`: deep embedded clustering (Xie, Girshick and Farhadi, 2016)."""

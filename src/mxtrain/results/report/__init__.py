@@ -1,0 +1,1 @@
+"""report.html: one page with no script, that loads nothing."""

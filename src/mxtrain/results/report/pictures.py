@@ -1,0 +1,34 @@
+"""Samples as the report shows them."""
+
+import base64
+import io
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SIDE = 112
+_LOSSLESS_SIDE = 64
+
+
+class Example(NamedTuple):
+    name: str
+    picture: str | None
+    """A data: address. None for a row of features."""
+
+    def image(self) -> str:
+        name = escape(self.name)
+        return f'<img src="{self.picture}" alt="{name}" title="{name}">' if self.picture else ""
+
+
+def thumbnail(planes: NDArray[Any]) -> str:
+    from PIL import Image
+
+    if planes.dtype != np.uint8:
+        planes = ((planes - planes.min()) * (255 / (np.ptp(planes) or 1))).astype(np.uint8)
+    image = Image.fromarray(planes[:3].transpose(1, 2, 0) if len(planes) >= 3 else planes[0])
+    image.thumbnail((_SIDE, _SIDE))
+    kind, file = "png" if max(image.size) <= _LOSSLESS_SIDE else "jpeg", io.BytesIO()
+    image.save(file, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
