@@ -11,6 +11,7 @@ from tests.support.jobs import (
     local,
     metrics_of,
     weights_of,
+    without_times,
 )
 
 # 7 steps an epoch
@@ -27,7 +28,7 @@ EVERYTHING = {
 
 
 def history_of(output):
-    return [entry | {"seconds": 0} for entry in metrics_of(output)["history"]]
+    return without_times(metrics_of(output)["history"])
 
 
 @pytest.mark.parametrize("hosts", [1, 2])

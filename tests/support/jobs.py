@@ -46,6 +46,10 @@ def metrics_of(output):
     return json.loads(Path(output, "output/data/metrics.json").read_text())
 
 
+def without_times(history):
+    return [entry | {"seconds": 0, "data_seconds": 0} for entry in history]
+
+
 def assert_identical(ours, theirs):
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()] == []

@@ -112,7 +112,7 @@ def test_optimizers_resume_exactly(tmp_path, optimizer):
     resumed = fit(tmp_path / "parts", **recipe)
     assert_identical(resumed.weights, whole.weights)
     for entry in resumed.history + whole.history:
-        del entry["seconds"]
+        del entry["seconds"], entry["data_seconds"]
     assert resumed.history == whole.history
 
 

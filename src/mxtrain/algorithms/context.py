@@ -25,7 +25,6 @@ class Extras:
 
     network: Any = None
     weights: Arrays = field(default_factory=dict)
-    data: Any = None
     arrays: tuple[tuple[Any, Any], tuple[Any, Any] | None] | None = None
     """Samples and labels for training and for validation, in place of the channels."""
     metrics: dict[str, Metric] = field(default_factory=dict)

@@ -21,8 +21,6 @@ def engine_for(context: Context) -> Engine:
 
 
 def data_for(context: Context, extras: Extras, settings: Settings, purpose: Purpose) -> Data:
-    if extras.data:
-        return extras.data(settings)
     if extras.arrays:
         return data_from_arrays(*extras.arrays, settings, context.team, purpose)
     return open_data(context.channels, settings, context.team, context.output_dir, purpose)

@@ -12,12 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from mxtrain.algorithms.classify.objective import Metric
-from mxtrain.algorithms.classify.recipe import Extras, classify
-from mxtrain.algorithms.context import Context, Result
+from mxtrain.algorithms.choice import run_algorithm
+from mxtrain.algorithms.context import Context, Extras, Metric, Result
 from mxtrain.cluster.link import Link, is_supervised
 from mxtrain.cluster.outcome import EXIT_INTERRUPTED, interrupted_at
-from mxtrain.data import data_from_arrays
 from mxtrain.job.channels import Channel, Channels
 from mxtrain.job.config import Job, check_kv_store, read_hosts, read_job
 from mxtrain.job.errors import UserError
@@ -47,7 +45,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     **hyperparameters: Any,
 ) -> Result:
-    """Train a classifier, with sharding, checkpoints, resume and export.
+    """Train a classifier or a clustering, with sharding, checkpoints, resume and export.
 
     network: a HybridBlock, a Symbol or a built-in name. A block gets the trained weights.
     train, validation: a path or a pair of arrays (samples, labels). Default: the job's channels.
@@ -87,9 +85,9 @@ def fit(
         extras = Extras(network, _block_weights(network), metrics=_metrics(metric))
         if _is_pair(train) or _is_pair(validation):
             pairs = (_arrays(train), None if validation is None else _arrays(validation))
-            extras = replace(extras, data=lambda settings: data_from_arrays(*pairs, settings, team))
+            extras = replace(extras, arrays=pairs)
         with _stop_on_sigterm(pulse):
-            result = classify(context, extras)
+            result = run_algorithm(context, extras)
     except Exception as error:
         if link:  # the other hosts are waiting for this one, and must be told
             link.report_error(error)
@@ -141,7 +139,7 @@ def _is_pair(samples: Samples | None) -> bool:
 def _arrays(pair: Any) -> tuple[Any, Any]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UserError("train and validation must both be paths, or both (samples, labels) pairs.")
-    x, y = (each.asnumpy() if hasattr(each, "asnumpy") else np.asarray(each) for each in pair)
+    x, y = (each.asnumpy() if hasattr(each, "asnumpy") else each for each in pair)
     return x, y
 
 

@@ -4,9 +4,10 @@ import collections
 import time
 from collections.abc import Callable
 
+from mxtrain.job.metrics import Sums
 from mxtrain.job.team import Pulse
 from mxtrain.training.engine import Pending
-from mxtrain.training.stage import Sums, Work
+from mxtrain.training.stage import Work
 
 LAG = 2
 """So many stay unread, and the device never runs out of work."""

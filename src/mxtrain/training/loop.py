@@ -13,7 +13,7 @@ import numpy as np
 
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
-from mxtrain.job.metrics import Metrics, log_epoch
+from mxtrain.job.metrics import Metrics, Sums, log_epoch
 from mxtrain.job.settings import Settings
 from mxtrain.job.team import Pulse, Team
 from mxtrain.job.ticker import Ticker
@@ -23,7 +23,7 @@ from mxtrain.training.in_flight import LAG, InFlight
 from mxtrain.training.monitor import Monitor
 from mxtrain.training.selection import remember_if_best, should_stop_early
 from mxtrain.training.speedometer import Speedometer
-from mxtrain.training.stage import Stage, Sums, Work, add_sums, means, steps_done
+from mxtrain.training.stage import Stage, Work, add_sums, means, steps_done
 from mxtrain.training.state import Position, State
 from mxtrain.training.validation import validate
 

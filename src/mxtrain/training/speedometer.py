@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 
 from mxtrain.job.logs import log
-from mxtrain.training.stage import Sums, add_sums, means
+from mxtrain.job.metrics import Sums
+from mxtrain.training.stage import add_sums, means
 
 
 class Speedometer:

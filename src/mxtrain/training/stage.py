@@ -10,8 +10,6 @@ from mxtrain.job.metrics import Metrics, Sums
 from mxtrain.training.engine import Arrays, Graph, UpdateRule
 from mxtrain.training.state import State
 
-__all__ = ["Stage", "Sums", "Validation", "Work", "add_sums", "means", "steps_done"]
-
 
 @dataclass(frozen=True)
 class Work:

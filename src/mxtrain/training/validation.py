@@ -2,11 +2,11 @@
 
 import contextlib
 
-from mxtrain.job.metrics import Metrics
+from mxtrain.job.metrics import Metrics, Sums
 from mxtrain.job.team import Pulse, Team
 from mxtrain.training.engine import Arrays, Engine
 from mxtrain.training.in_flight import InFlight
-from mxtrain.training.stage import Sums, Validation, add_sums, means
+from mxtrain.training.stage import Validation, add_sums, means
 
 
 def validate(

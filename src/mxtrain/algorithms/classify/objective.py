@@ -14,11 +14,11 @@ from mxtrain.algorithms.context import Metric
 from mxtrain.data.batches import Batch, Data
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
+from mxtrain.job.metrics import Sums
 from mxtrain.job.settings import Settings
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.training.stage import Sums, Work
+from mxtrain.training.stage import Work
 
-__all__ = ["Metric", "Objective"]
 _TINY = 1e-30
 
 

@@ -27,8 +27,6 @@ from mxtrain.training.schedule import schedule
 from mxtrain.training.stage import Stage, Validation, Work
 from mxtrain.training.update_rule import base_rate, update_rule
 
-__all__ = ["Extras", "classify"]
-
 
 def classify(context: Context, extras: Extras) -> Result:
     engine = engine_for(context)

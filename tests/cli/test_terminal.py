@@ -1,0 +1,43 @@
+import contextlib
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+
+from tests.support.jobs import MXTRAIN, PATIENCE, local
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_says_how_to_resume(tmp_path, blobs):
+    ours, theirs = pty.openpty()
+    command = [*MXTRAIN, "local", f"--channel=train={blobs}", f"--output={tmp_path / 'my job'}"]
+    command += ["--set=network=mlp", "--set=epochs=1000000", "--set=log_interval=5"]
+    variables = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=variables) as process:
+        os.close(theirs)
+        shown, bar = b"", rb"step [\d,]+ of 2,000,000 [\d,]+ samples/s .*\d:\d\d:\d\d.* left"
+        while not re.search(bar, shown[-20_000:]):
+            shown += os.read(ours, 65536)
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(OSError):  # a terminal's way to say that it has closed
+            while more := os.read(ours, 65536):
+                shown += more
+        assert process.wait(PATIENCE) == 143
+    os.close(ours)
+    text = shown.decode()
+    assert "Epoch[0] Train-accuracy" in text
+    assert not re.search("Batch|tick", text)
+    assert text.rstrip().endswith(f"run the same command with --output '{tmp_path}/my job'")
+    assert list((tmp_path / "my job/checkpoints").glob("checkpoint-*"))
+
+
+def test_a_pipe_gets_plain_lines_and_a_next_command_that_works(tmp_path, blobs):
+    log = local(tmp_path / "my job", {"train": blobs}, network="mlp", epochs=3, log_interval=4)
+    assert "Batch [2] Speed" in log
+    assert log.replace("\n", "").isprintable()
+    *_, accuracy, _, _, report, following = log.splitlines()
+    assert report == f"Report:  {tmp_path}/my job/output/data/report.html"
+    command = [*MXTRAIN, *shlex.split(following)[2:-1], blobs]
+    scored = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert scored.stderr.rstrip().endswith(accuracy.removeprefix("Validation accuracy:"))

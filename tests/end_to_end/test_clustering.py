@@ -1,0 +1,68 @@
+import csv
+
+import numpy as np
+
+from tests.support.data import make_blobs
+from tests.support.jobs import (
+    SABOTEUR,
+    Cluster,
+    assert_close,
+    assert_identical,
+    local,
+    metrics_of,
+    weights_of,
+)
+
+RECIPE = {
+    "algorithm": "dec",
+    "num_clusters": 3,
+    "encoder_units": "16,4",
+    "optimizer": "sgd",
+    "global_batch_size": 16,
+    "autoencoder_steps": 30,
+    "refine_steps": 12,
+    "update_interval": 4,
+    "tolerance": 0,
+}
+
+
+def rows_of(output, name="clusters.csv"):
+    with (output / "output/data" / name).open(newline="") as file:
+        return [(row["sample"], row["cluster"]) for row in csv.DictReader(file)]
+
+
+def test_two_hosts_match_one_and_resume_exactly(tmp_path, blobs):
+    one, two, cut = (tmp_path / name for name in ("one", "two", "cut"))
+    local(one, {"train": blobs}, **RECIPE)
+    local(two, {"train": blobs}, hosts=2, **RECIPE)
+    assert_close(weights_of(two), weights_of(one))
+    assert rows_of(two) == rows_of(one)
+    assert rows_of(one)[100][0] == "blobs.npz (x_train), sample 100"
+    assert len(rows_of(two, "validation-clusters.csv")) == 37
+    assert "Cluster 2" in (two / "output/data/report.html").read_text()
+
+    strike = ["--", *SABOTEUR, "algo-2", "step:36", "SIGTERM"]
+    local(cut, {"train": blobs}, hosts=2, extra=strike, expect=143, **RECIPE)
+    assert "Resuming after step 6 of stage 2" in local(cut, {"train": blobs}, hosts=2, **RECIPE)
+    assert_identical(weights_of(cut), weights_of(two))
+
+
+def test_shards_that_lack_each_others_clusters(tmp_path):
+    x, y = make_blobs(90, shape=(20,))
+    (empty := tmp_path / "empty").mkdir()
+    cluster = Cluster(tmp_path / "job", {"train": empty}, **RECIPE)
+    for (host, tree), own in zip(cluster.trees.items(), (y == 0, y > 0), strict=True):
+        (tree.channels / "train").unlink()
+        (tree.channels / "train").mkdir()
+        np.savez(tree.channels / f"train/{host}.npz", x=x[own], y=y[own])
+        config = '{"train": {"S3DistributionType": "ShardedByS3Key"}}'
+        (tree.config / "inputdataconfig.json").write_text(config)
+    with cluster.start():
+        assert cluster.wait() == [0, 0], cluster.log()
+    final, rows = metrics_of(tmp_path / "job")["final"], rows_of(tmp_path / "job")
+    assert (final["train_samples"], len(rows)) == (90, 90)
+    assert final["train_accuracy"] > 0.95
+    assert [rows[n][0] for n in (29, 30)] == [
+        "algo-1.npz (x), sample 29",
+        "algo-2.npz (x), sample 0",
+    ]
