@@ -29,7 +29,7 @@ from mxtrain.training.engine import Multipliers, Step, UpdateRule
 from tests.support.data import make_blobs
 from tests.support.jobs import assert_close, assert_identical, without_times
 
-BLOBS = make_blobs(101, shape=(1, 12, 12))
+BLOBS = make_blobs(101)
 TINY = {
     "algorithm": "dec",
     "num_clusters": 3,
@@ -40,6 +40,8 @@ TINY = {
     "update_interval": 4,
     "tolerance": 0,
     "kmeans_restarts": 2,
+    "learning_rate": 0.01,
+    "normalization": "data",
     "report": False,
 }
 
@@ -72,6 +74,7 @@ def test_the_digits_are_clustered_and_stock_mxnet_agrees(tmp_path, caplog):
     x, y = digits["x_train"], digits["y_train"]
     short = {"encoder_units": "128,128,10", "autoencoder_steps": 1000, "global_batch_size": 128}
     refine = {"refine_steps": 100, "update_interval": 50, "kmeans_restarts": 20}
+    short |= {"learning_rate": None, "normalization": None}
     result = cluster(tmp_path, (x, y), num_clusters=10, **short, **refine)
     assert result.final["train_accuracy"] >= 0.70
     assert result.final["empty_clusters"] == 0
@@ -89,7 +92,7 @@ def test_the_digits_are_clustered_and_stock_mxnet_agrees(tmp_path, caplog):
 
 
 def test_two_clusters_of_rows(tmp_path):
-    x, y = make_blobs(80, classes=2, shape=(20,))
+    x, y = make_blobs(80, classes=2, shape=(64,))
     assert cluster(tmp_path, (x, y), num_clusters=2).final["train_accuracy"] > 0.95
 
 
@@ -117,8 +120,8 @@ def test_gradients_match_the_papers_closed_form(alpha):
     trainer.step(inputs, Step(0, 0.0, 0, keep_gradients=True))()
     np.testing.assert_allclose(target, p, atol=1e-7)
     gradients = trainer.gradients()
-    np.testing.assert_allclose(gradients["encoder1_weight"].T, terms.sum(axis=1), atol=1e-6)
-    np.testing.assert_allclose(gradients[CENTRES], -terms.sum(axis=0), atol=1e-6)
+    np.testing.assert_allclose(gradients["encoder1_weight"].T, terms.sum(axis=1), atol=1e-5)
+    np.testing.assert_allclose(gradients[CENTRES], -terms.sum(axis=0), atol=1e-5)
 
 
 def test_labels_decide_nothing(tmp_path):

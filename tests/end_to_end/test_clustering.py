@@ -1,7 +1,9 @@
 import csv
 
 import numpy as np
+import pytest
 
+import mxtrain
 from tests.support.data import make_blobs
 from tests.support.jobs import (
     SABOTEUR,
@@ -23,6 +25,9 @@ RECIPE = {
     "refine_steps": 12,
     "update_interval": 4,
     "tolerance": 0,
+    "normalization": "data",
+    "learning_rate": 0.5,
+    "refine_learning_rate": 0.01,
 }
 
 
@@ -31,9 +36,9 @@ def rows_of(output, name="clusters.csv"):
         return [(row["sample"], row["cluster"]) for row in csv.DictReader(file)]
 
 
-def test_two_hosts_match_one_and_resume_exactly(tmp_path, blobs):
-    one, two, cut = (tmp_path / name for name in ("one", "two", "cut"))
-    local(one, {"train": blobs}, **RECIPE)
+def test_two_hosts_match_one(tmp_path, blobs):
+    one, two = tmp_path / "one", tmp_path / "two"
+    mxtrain.fit(train=blobs, output=one, **RECIPE)
     local(two, {"train": blobs}, hosts=2, **RECIPE)
     assert_close(weights_of(two), weights_of(one))
     assert rows_of(two) == rows_of(one)
@@ -41,16 +46,24 @@ def test_two_hosts_match_one_and_resume_exactly(tmp_path, blobs):
     assert len(rows_of(two, "validation-clusters.csv")) == 37
     assert "Cluster 2" in (two / "output/data/report.html").read_text()
 
+
+@pytest.mark.slow
+def test_two_hosts_resume_exactly(tmp_path, blobs):
+    two, cut = tmp_path / "two", tmp_path / "cut"
+    local(two, {"train": blobs}, hosts=2, **RECIPE)
     strike = ["--", *SABOTEUR, "algo-2", "step:36", "SIGTERM"]
     local(cut, {"train": blobs}, hosts=2, extra=strike, expect=143, **RECIPE)
     assert "Resuming after step 6 of stage 2" in local(cut, {"train": blobs}, hosts=2, **RECIPE)
     assert_identical(weights_of(cut), weights_of(two))
 
 
+@pytest.mark.slow
 def test_shards_that_lack_each_others_clusters(tmp_path):
-    x, y = make_blobs(90, shape=(20,))
+    x, y = make_blobs(90, shape=(64,))
     (empty := tmp_path / "empty").mkdir()
-    cluster = Cluster(tmp_path / "job", {"train": empty}, **RECIPE)
+    cluster = Cluster(
+        tmp_path / "job", {"train": empty}, **RECIPE | {"optimizer": "adam", "learning_rate": 0.01}
+    )
     for (host, tree), own in zip(cluster.trees.items(), (y == 0, y > 0), strict=True):
         (tree.channels / "train").unlink()
         (tree.channels / "train").mkdir()

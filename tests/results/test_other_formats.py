@@ -38,7 +38,7 @@ def test_tensorboard_reads_the_whole_history_of_a_resumed_job(tmp_path):
 def test_onnxruntime_gives_mxnets_outputs(tmp_path, given):
     import onnxruntime
 
-    model = mxtrain.fit(None, PAIR, output=tmp_path, export_onnx=True, **given).model_dir
+    model = mxtrain.fit(train=PAIR, output=tmp_path, export_onnx=True, **given).model_dir
     files = [str(model / name) for name in ("model-symbol.json", "model-0000.params")]
     expected = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])(mx.nd.array(PAIR[0]))
     session = onnxruntime.InferenceSession(model / "model.onnx")

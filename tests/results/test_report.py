@@ -81,7 +81,8 @@ def test_clusters_are_shown_with_their_samples(tmp_path):
         "refine_steps": 2,
         "update_interval": 2,
     }
-    mxtrain.fit(None, (X, NAMES[Y * 0]), output=tmp_path, algorithm="dec", num_clusters=2, **tiny)
+    tiny |= {"algorithm": "dec", "num_clusters": 2, "lr": 0.01, "normalization": "data"}
+    mxtrain.fit(None, (X, NAMES[Y * 0]), output=tmp_path, **tiny)
     page = Page(tmp_path)
     assert page.text.count("100% labelled &lt;b&gt;&amp;&quot;") == 2
     assert len(page.sources) == 28

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from mxtrain.data.readers.listing import kind_of
 from mxtrain.data.readers.reading import Reading
 from mxtrain.data.readers.tables import lists_images
 from mxtrain.data.samples import ABSENT, Labels, Samples
-from mxtrain.data.shapes import as_images, input_of_model
+from mxtrain.data.shapes import input_of_model
 from mxtrain.data.skipped import Skipped
 from mxtrain.job.channels import Channel
 from mxtrain.job.errors import UserError
@@ -42,9 +43,8 @@ class InputSet(NamedTuple):
 def open_inputs(
     paths: Sequence[Path], card: ModelCard, settings: DataSettings, rows: int
 ) -> Iterator[list[InputSet]]:
-    shape = card.input_shape if len(card.input_shape) == 3 else None
     chooses_columns = settings.label_column or settings.ignore_columns
-    settings = settings.model_copy(update={"image_shape": shape, "multi_label": card.multi_label})
+    settings = settings.model_copy(update={"multi_label": card.multi_label})
     with contextlib.ExitStack() as resources:
         workers = Workers(usable_cpus())
         resources.callback(workers.shutdown, cancel_futures=True)
@@ -52,7 +52,7 @@ def open_inputs(
         reading = Reading(settings, skipped, resources, needs_labels=False)
         sets = []
         for title, samples in _read(paths, reading, None if chooses_columns else card):
-            samples = checks.without_damaged(as_images(samples, settings), skipped, workers, Solo())
+            samples = checks.without_damaged(_shaped(samples, card), skipped, workers, Solo())
             if len(samples):
                 sets.append(_input_set(title, samples, card, reading, workers, rows))
         skipped.agree(Solo(), sharded=False)
@@ -75,6 +75,14 @@ def _read(
         for path in run:
             reading.first_table = card.table if card else None
             yield from _read_data_set(path, reading)
+
+
+def _shaped(samples: Samples, card: ModelCard) -> Samples:
+    """A row with as many numbers as the model's images have is one of them."""
+    content = samples.content
+    if isinstance(content, np.ndarray) and content.shape[1:] == (math.prod(card.input_shape),):
+        return dataclasses.replace(samples, content=content.reshape(-1, *card.input_shape))
+    return samples
 
 
 def _is_image_file(path: Path) -> bool:

@@ -49,7 +49,7 @@ def _write_checked(folder: Path, card: ModelCard) -> float:
         except OSError:
             raise
         except Exception as error:  # the exporter's and the runtime's errors share no base class
-            raise _refusal(card, str(error).strip()[:300]) from None
+            raise _refusal(card, str(error).strip(" .\n")[:300]) from None
         gap = max(
             float(np.abs(theirs - ours).max() / max(1, np.abs(ours).max()))
             for theirs, ours in zip(found, (each.asnumpy() for each in expected), strict=True)
