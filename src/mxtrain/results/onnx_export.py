@@ -60,6 +60,8 @@ def _write_checked(folder: Path, card: ModelCard) -> float:
 
 
 def _convert(symbol: Any, arrays: dict[str, Any], shape: tuple[int, ...], file: Path) -> None:
+    import onnx
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         mx.onnx.export_model(
@@ -67,6 +69,10 @@ def _convert(symbol: Any, arrays: dict[str, Any], shape: tuple[int, ...], file: 
             dynamic=True,
             dynamic_input_shapes=[(None, *shape)],
         )
+    model = onnx.load_model_from_string(file.read_bytes())
+    names = [output.name for output in symbol]  # the exporter lists them as they are computed
+    model.graph.output.sort(key=lambda output: names.index(output.name))
+    file.write_bytes(model.SerializeToString())
 
 
 def _probe(card: ModelCard) -> Any:
