@@ -1,0 +1,111 @@
+"""Clustering's steps against bare MXNet steps, and its memory against the sample count."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.rounds import medians, print_row
+from mxtrain.data.readers.idx import read_idx
+from mxtrain.networks.autoencoder import Autoencoder
+from mxtrain.runtime.mxnet_import import mx
+from tests.support.jobs import local, metrics_of
+
+BATCH, CLUSTERS, STEPS = 256, 10, {"autoencoder": 200, "refinement": 160}
+DEC = {"algorithm": "dec", "num_clusters": CLUSTERS, "tolerance": 0, "kmeans_restarts": 1}
+SAMPLE_COUNTS = (100_000, 200_000, 400_000)
+PEAK_MEMORY = """
+import resource, sys, tempfile
+import numpy as np, mxtrain
+
+rows = np.random.default_rng(0).standard_normal((int(sys.argv[1]), 32), np.float32)
+with tempfile.TemporaryDirectory() as output:
+    mxtrain.fit(
+        train=(rows, None), output=output, algorithm="dec", num_clusters=10, encoder_units="64,10",
+        autoencoder_steps=20, refine_steps=10, update_interval=10, kmeans_restarts=1,
+    )
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+
+
+def compare(options):
+    images = read_idx(options.data / "t10k-images-idx3-ubyte.gz")
+    latest = {}
+
+    def run_job():
+        latest.update(_ours(images))
+        return latest["autoencoder"]
+
+    contenders = {"autoencoder": run_job, "refinement": lambda: latest["refinement"]}
+    contenders |= {f"bare {stage}": lambda stage=stage: _bare(stage, images) for stage in STEPS}
+    speeds = medians(contenders, options.rounds)
+    for stage in STEPS:
+        ours, bare = speeds[stage], speeds[f"bare {stage}"]
+        what = f"`dec`'s {stage} against the bare step, samples/s"
+        print_row(
+            what, f"{ours:,.0f}", f"{bare:,.0f}", f"{ours / bare:.2f}", "≥ 0.9", ours >= 0.9 * bare
+        )
+
+    peaks = [
+        int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, str(count)]).split()[-1])
+        for count in SAMPLE_COUNTS
+    ]
+    first, second = np.diff(peaks) / np.diff(SAMPLE_COUNTS)
+    what = "`dec`'s peak bytes for each added sample: 200 to 400 thousand against 100 to 200"
+    print_row(what, f"{second:.0f}", f"{first:.0f}", f"{second / first:.2f}", "about 1", None)
+
+
+def _ours(images):
+    """A real job with augmentation; the refreshes of the target are not in its steps' time."""
+    counts = {"autoencoder_steps": STEPS["autoencoder"], "refine_steps": STEPS["refinement"]}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(data := Path(folder, "x.npy"), images)
+        local(
+            Path(folder, "job"),
+            {"train": data},
+            update_interval=STEPS["refinement"],
+            **DEC,
+            **counts,
+        )
+        history = metrics_of(Path(folder, "job"))["history"]
+    return {
+        stage: STEPS[stage] * BATCH / e["seconds"] for stage, e in zip(STEPS, history, strict=True)
+    }
+
+
+def _bare(stage, images):
+    net, x = Autoencoder((784, 500, 500, 2000, 10)), mx.sym.var("data")
+    if stage == "autoencoder":
+        loss = mx.sym.mean(mx.sym.square(net.decode(net.encode(x)) - x))
+    else:
+        centres = mx.sym.var("centres_weight", shape=(1, CLUSTERS, 10))
+        gaps = mx.sym.broadcast_sub(mx.sym.expand_dims(net.encode(x), axis=1), centres)
+        loss = -mx.sym.mean(
+            mx.sym.log_softmax(-mx.sym.log1p(mx.sym.sum(mx.sym.square(gaps), axis=2)))
+        )
+    names = [name for name in loss.list_arguments() if name != "data"]
+    wanted = dict.fromkeys(names, "write")
+    executor = mx.sym.make_loss(loss).simple_bind(mx.cpu(), grad_req=wanted, data=(BATCH, 784))
+    executor.arg_dict["data"][:] = images[:BATCH].reshape(BATCH, -1) / 100
+    updates = []
+    for name in names:
+        mx.init.Xavier()(mx.init.InitDesc(name), weight := executor.arg_dict[name])
+        updates.append(
+            [weight, executor.grad_dict[name], *(mx.nd.zeros_like(weight) for _ in "mv")]
+        )
+
+    def run(steps):
+        for _ in range(steps):
+            executor.forward(is_train=True)
+            executor.backward()
+            for arrays in updates:
+                mx.nd.adam_update(*arrays, out=arrays[0], lr=1e-6)
+        mx.nd.waitall()
+
+    run(5)
+    start = time.perf_counter()
+    run(100)
+    return 100 * BATCH / (time.perf_counter() - start)
