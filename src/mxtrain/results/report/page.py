@@ -32,7 +32,7 @@ def write_report(folder: Path, job: Summary, sections: Sequence[str]) -> None:
     title = escape(f"{card.network}, {len(card.classes):,} {kind}")
     figures = (
         f"<div><b>{_number(value)}</b><span>{escape(name.replace('_', ' '))}</span></div>"
-        for name, value in sorted(job.final.items(), key=lambda item: "accuracy" not in item[0])
+        for name, value in sorted(job.final.items(), key=lambda item: _importance(item[0]))
     )
     given = sorted(job.settings.model_dump(mode="json", exclude_unset=True).items())
     parts = [
@@ -79,6 +79,10 @@ def _charts(job: Summary) -> list[str]:
             from_zero=True,
         ),
     ]
+
+
+def _importance(figure: str) -> tuple[bool, ...]:
+    return tuple(word not in figure for word in ("validation", "train", "kmeans", "accuracy"))
 
 
 def _title(metric: str) -> str:
