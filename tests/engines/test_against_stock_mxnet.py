@@ -7,7 +7,7 @@ import pytest
 
 import mxtrain
 from mxtrain.data import data_from_arrays
-from mxtrain.engines.mxnet import buckets
+from mxtrain.engines import buckets
 from mxtrain.job.settings import Settings
 from mxtrain.job.team import Solo
 from mxtrain.runtime.mxnet_import import mx

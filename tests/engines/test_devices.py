@@ -1,47 +1,9 @@
 import pytest
 
-from mxtrain.engines.mxnet.devices import check_precision, choose_gpus, choose_kvstore
+from mxtrain.engines.interfaces import interface_of
+from mxtrain.engines.mxnet.devices import check_precision, choose_kvstore
 from mxtrain.job.errors import UserError
 from mxtrain.job.settings import Settings
-from mxtrain.runtime import gpus
-from mxtrain.runtime.gpus import Gpu, GpuSurvey
-
-FOUR = GpuSurvey(tuple(Gpu(index, "A10G", (8, 6)) for index in range(4)))
-
-
-@pytest.mark.parametrize(
-    ("given", "indices"),
-    [
-        ({}, [0, 1, 2, 3]),
-        ({"gpus": (3, 1)}, [3, 1]),
-        ({"num_gpus": 2}, [0, 1]),
-        ({"num_gpus": 0}, []),
-    ],
-)
-def test_choice_of_gpus(given, indices):
-    assert [gpu.index for gpu in choose_gpus(Settings(**given), FOUR, cuda_build=True)] == indices
-
-
-@pytest.mark.parametrize(
-    ("given", "survey", "cuda_build", "message"),
-    [
-        ({}, FOUR, False, "CPU build"),
-        ({"gpus": (4,)}, FOUR, True, "asks for GPU 4, but this host has 4"),
-        ({"num_gpus": 1}, GpuSurvey(), True, "this host has 0"),
-        ({}, GpuSurvey((Gpu(0, "K80", (3, 7)),)), True, "no kernels"),
-    ],
-)
-def test_the_cpu_is_never_a_silent_fallback(given, survey, cuda_build, message):
-    with pytest.raises(UserError, match=message):
-        choose_gpus(Settings(**given), survey, cuda_build=cuda_build)
-
-
-def test_a_gpu_without_its_driver_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setattr(gpus, "load_driver", lambda: None)
-    assert gpus.survey_gpus(tmp_path) == GpuSurvey()
-    (tmp_path / "nvidia0").touch()
-    assert "driver library" in gpus.survey_gpus(tmp_path).problem
 
 
 @pytest.mark.parametrize(
@@ -58,6 +20,15 @@ def test_choice_of_kvstore(asked, hosts, count, kind):
     assert choose_kvstore(asked, hosts, count)[0] == kind
 
 
-def test_float16_on_the_cpu_is_explained():
-    with pytest.raises(UserError, match="needs a GPU"):
-        check_precision(Settings(precision_dtype="float16"), [])
+@pytest.mark.parametrize(
+    ("dtype", "message"), [("float16", "needs a GPU"), ("bfloat16", "Set engine=torch")]
+)
+def test_a_precision_that_mxnet_lacks_is_explained(dtype, message):
+    with pytest.raises(UserError, match=message):
+        check_precision(Settings(precision_dtype=dtype), [])
+
+
+def test_the_interface_of_an_address():
+    assert interface_of("127.0.0.1") == "lo"
+    with pytest.raises(UserError, match="NCCL_SOCKET_IFNAME"):
+        interface_of("127.0.0.2")

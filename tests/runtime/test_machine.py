@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 
@@ -7,18 +6,8 @@ import numpy as np
 import pytest
 
 from mxtrain.runtime.cpus import usable_cpus
-from tests.support.jobs import local
-
-DRIVER = """
-#include <string.h>
-int cuInit(int flags) { return %d; }
-int cuDeviceGetCount(int *count) { *count = 1; return 0; }
-int cuDeviceGet(int *device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Test GPU"); return 0; }
-int cuDeviceGetAttribute(int *value, int which, int device) {
-    *value = which == 75 ? %d : 0; return 0;
-}
-"""
+from tests.runtime.pretend import pretend_gpu
+from tests.support.jobs import MXTRAIN, local
 
 
 @pytest.mark.parametrize(
@@ -57,19 +46,25 @@ def test_importing_mxnet_leaves_numpy_and_the_modules_as_they_were():
 def test_the_supervisor_loads_neither_mxnet_nor_numpy():
     program = "import sys, mxtrain.cli.train, mxtrain.cluster.supervisor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"mxnet", "numpy"} & set(loaded)
+    assert not {"mxnet", "torch", "numpy"} & set(loaded)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.parametrize(
     ("status", "major", "message"),
     [(0, 9, "no kernels for GPU 0 (Test GPU, compute capability 9.0)"), (803, 8, "CUDA error 803")],
 )
 def test_an_unusable_gpu_fails_the_job(tmp_path, blobs, status, major, message):
-    compiler = ["cc", "-shared", "-fPIC", "-xc", "-o", tmp_path / "libcuda.so.1", "-"]
-    subprocess.run(compiler, input=DRIVER % (status, major), text=True, check=True)
-    visible = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
-    local(tmp_path / "job", {"train": blobs}, env=visible, expect=1)
+    visible = pretend_gpu(tmp_path, major, status)
+    local(tmp_path / "job", {"train": blobs}, env=visible, expect=1, engine="mxnet")
     failure = (tmp_path / "job/output/failure").read_text()
     assert message in failure
     assert "num_gpus=0" in failure
+
+
+def test_the_doctor_names_a_gpu_that_nothing_installed_can_drive(tmp_path):
+    environment = {**os.environ, **pretend_gpu(tmp_path, 9)}
+    done = subprocess.run([*MXTRAIN, "doctor"], env=environment, capture_output=True, text=True)
+    verdict = done.stdout.splitlines()[-1]
+    assert done.returncode == 1
+    assert "GPU 0 (Test GPU, compute capability 9.0)" in verdict
+    assert "Use the torch image" in verdict

@@ -13,7 +13,7 @@ from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 
 _LIBRARIES = (
-    *("mxtrain", "mxnet", "mxnet-cu112", "numpy", "opencv-python-headless"),
+    *("mxtrain", "mxnet", "mxnet-cu112", "torch", "numpy", "opencv-python-headless"),
     *("pydantic", "boto3", "sagemaker-training"),
 )
 

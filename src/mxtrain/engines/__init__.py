@@ -1,12 +1,43 @@
 """What runs graphs. Nothing outside this folder knows which engine does."""
 
+import importlib
+
+from mxtrain.engines.sharing import available_threads
+from mxtrain.job.errors import JobError, UserError, some_of
+from mxtrain.job.logs import log
 from mxtrain.job.settings.cluster import ClusterSettings
 from mxtrain.job.team import Team
+from mxtrain.runtime.engine_choice import GET_TORCH, Choice, choose_engine
 from mxtrain.training.engine import Engine
 
 
 def open_engine(settings: ClusterSettings, team: Team) -> Engine:
-    """Pick this host's devices and the kvstore, and log both choices."""
+    """Pick this host's engine and devices, and log the choice. All hosts call this together."""
+    choice = choose_engine(settings)
+    _agree(choice, team)
+    log.info("Engine: %s, with %d CPU threads", choice, available_threads())
+    if choice.engine == "torch":
+        try:
+            importlib.import_module("torch")
+        except (ImportError, OSError) as error:
+            raise JobError(f"PyTorch does not load ({error}). {GET_TORCH}") from None
+        from mxtrain.engines.torch.engine import TorchEngine
+
+        return TorchEngine(settings, choice.gpus, team)
     from mxtrain.engines.mxnet.engine import MxnetEngine
 
-    return MxnetEngine(settings, team)
+    return MxnetEngine(settings, choice.gpus, team)
+
+
+def _agree(choice: Choice, team: Team) -> None:
+    """Hosts that sum gradients in different ways would wait for each other for ever."""
+    ours: str = choice.engine
+    if choice.engine == "torch":
+        ours += " on GPUs" if choice.gpus else " on the CPU"
+    everyones = team.gather(ours)
+    if len(set(everyones)) > 1:
+        found = [f"{host} runs {each}" for host, each in zip(team.hosts, everyones, strict=True)]
+        raise UserError(
+            f"The hosts must run one engine, but {some_of(found)}. Give all of them the same "
+            "image and instance type, and the same engine and num_gpus."
+        )

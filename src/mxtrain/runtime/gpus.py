@@ -17,6 +17,11 @@ class Gpu:
     name: str
     capability: tuple[int, int]
 
+    @property
+    def has_mxnet_kernels(self) -> bool:
+        """mxnet-cu112 holds machine code for these generations and no PTX to compile for others."""
+        return 5 <= self.capability[0] <= 8
+
     def __str__(self) -> str:
         major, minor = self.capability
         return f"GPU {self.index} ({self.name}, compute capability {major}.{minor})"

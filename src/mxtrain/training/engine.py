@@ -1,7 +1,7 @@
 """The seam between the loop and whatever runs a graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -16,6 +16,13 @@ class Input:
     shape: tuple[int, ...]
     """Of one sample."""
     dtype: str
+    table: NDArray[Any] | None = field(default=None, compare=False, repr=False)
+    """Every sample, for the device to keep; no larger than `Engine.table_bytes`.
+
+    Batches then bring float64 picks in place of samples. A pick is a position in the table and,
+    if `moved`, the 2 by 3 matrix from (x, y, 1) in the sample to (x, y) in the table's image.
+    """
+    moved: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Step:
     seed: int
     """For the graph's random operators."""
     keep_gradients: bool = False
+    remaining: int = 0
+    """The steps left in this stage, by which an engine judges what tuning will repay."""
 
 
 class Trainer(Protocol):
@@ -84,6 +93,8 @@ class Trainer(Protocol):
 class Engine(Protocol):
     shares_host_memory: bool
     """Batches need not be kept small for a transfer, and numpy prepares them faster."""
+    table_bytes: int
+    """The room on each device for an `Input.table`."""
 
     def trainer(
         self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays

@@ -1,27 +1,25 @@
 """The engine itself: devices, one kvstore, and trainers and predictors on them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxtrain.engines.mxnet.devices import check_precision, choose_gpus, choose_kvstore
+from mxtrain.engines.mxnet.devices import check_precision, choose_kvstore
 from mxtrain.engines.mxnet.exchange import open_exchange
 from mxtrain.engines.mxnet.replicas import Replicas
-from mxtrain.engines.mxnet.threads import available_threads, set_threads, threads_for
+from mxtrain.engines.mxnet.threads import set_threads, threads_for
 from mxtrain.engines.mxnet.trainer import MxnetTrainer
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.job.settings.cluster import ClusterSettings
 from mxtrain.job.team import Team
-from mxtrain.runtime.gpus import Gpu, survey_gpus
+from mxtrain.runtime.gpus import Gpu
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Graph, Pending, UpdateRule
 
 
-def usable_gpus(settings: ClusterSettings) -> list[Gpu]:
-    """The chosen GPUs, each proven by running a kernel on it."""
-    cuda_build = mx.runtime.Features().is_enabled("CUDA")
-    gpus = choose_gpus(settings, survey_gpus(), cuda_build=cuda_build)
+def _prove(gpus: Sequence[Gpu]) -> None:
+    """Run a kernel on each."""
     for gpu in gpus:
         try:
             (mx.nd.ones(1, mx.gpu(gpu.index)) + 1).asnumpy()
@@ -30,22 +28,20 @@ def usable_gpus(settings: ClusterSettings) -> list[Gpu]:
                 f"{gpu} does not run MXNet's kernels: {str(error).strip().splitlines()[-1]}. "
                 "Check the driver and that no other process holds the GPU, or leave it out of gpus."
             ) from None
-    return gpus
 
 
 class MxnetEngine:
-    def __init__(self, settings: ClusterSettings, team: Team) -> None:
-        gpus = usable_gpus(settings)
+    table_bytes = 0
+
+    def __init__(self, settings: ClusterSettings, gpus: Sequence[Gpu], team: Team) -> None:
         check_precision(settings, gpus)
+        _prove(gpus)
         self.shares_host_memory = not gpus
         self._half_precision = settings.precision_dtype == "float16"
         # From cpu(1) on, so that a program's own work on cpu(0) keeps its thread count.
         self._contexts = [mx.gpu(gpu.index) for gpu in gpus] or [
             mx.cpu(1 + index) for index in range(settings.cpu_contexts)
         ]
-        threads = available_threads()
-        devices = "; ".join(map(str, gpus)) or "the CPU"
-        log.info("Engine: mxnet, on %s, with %s CPU threads", devices, threads)
         kind, reason = choose_kvstore(settings.kv_store, len(team.hosts), len(gpus))
         log.info("kvstore: %s (%s)", kind, reason)
         threshold = settings.compression_threshold if settings.gradient_compression else None

@@ -1,17 +1,14 @@
 """MXNet's own optimizers, with all their state in arrays or derived from the step number."""
 
-import functools
-import math
 from typing import Any
 
-from mxtrain.engines.mxnet.buckets import Layout
+from mxtrain.engines.buckets import Layout
 from mxtrain.engines.mxnet.prepared import Operator
+from mxtrain.engines.updates import adam_correction, nadam_product, named_slot, saved_slot
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Step, UpdateRule
 
 _ADAMS = ("adam", "adamw")
-PER_TENSOR = ("lars", "lamb")
-"""These scale by a tensor's norm, so tensors cannot share a call."""
 
 
 class SegmentOptimizer:
@@ -40,10 +37,7 @@ class SegmentOptimizer:
         parts = self._state if isinstance(self._state, tuple) else (self._state,)
         self._slots = {index: part for index, part in enumerate(parts) if part is not None}
         for index, slot in self._slots.items():
-            saved = {
-                name: state[key] for name in layout.places if (key := f"{index}/{name}") in state
-            }
-            if saved:
+            if saved := saved_slot(index, layout, state):
                 slot[:] = layout.pack(saved, slot.asnumpy())
 
         self._prepared = self._prepare()
@@ -54,15 +48,14 @@ class SegmentOptimizer:
             self._weights *= 1 - rate * self._decay
         if self._prepared:
             if self._kind in _ADAMS:  # the operator leaves the bias correction to its caller
-                done = step.number + 1
-                rate *= math.sqrt(1 - optimizer.beta2**done) / (1 - optimizer.beta1**done)
+                rate *= adam_correction(optimizer.beta1, optimizer.beta2, step.number + 1)
             self._prepared(rate)
             return
         optimizer.lr = rate
         optimizer._index_update_count[0] = step.number
         if self._kind == "nadam":
             # MXNet advances this product once per tensor; it is meant once per step.
-            optimizer.m_schedule = _nadam_product(optimizer.beta1, min(step.number, 2000))
+            optimizer.m_schedule = nadam_product(optimizer.beta1, step.number)
         elif self._kind == "adamax":
             # MXNet divides by this, which stays 0 for a weight that has had no gradient.
             mx.nd.clip(self._state[1], 1e-30, 1e38, out=self._state[1])
@@ -89,13 +82,7 @@ class SegmentOptimizer:
 
     def state(self) -> Arrays:
         return {
-            f"{index}/{name}": array
+            name: array
             for index, slot in self._slots.items()
-            for name, array in self._layout.views(slot.asnumpy()).items()
+            for name, array in named_slot(index, self._layout, slot.asnumpy()).items()
         }
-
-
-@functools.lru_cache(maxsize=1)
-def _nadam_product(beta1: float, steps: int) -> float:
-    """It has underflowed to 0 well before 2,000 steps."""
-    return math.prod(beta1 * (1 - 0.5 * 0.96 ** (t * 0.004)) for t in range(1, steps + 1))

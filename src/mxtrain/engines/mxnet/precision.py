@@ -7,12 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.engines.updates import GROWTH_INTERVAL, INITIAL_SCALE, SCALE_LIMITS
 from mxtrain.runtime.mxnet_import import mx
-
-SCALE_INPUT = "loss_scale"
-INITIAL_SCALE = 2.0**15
-GROWTH_INTERVAL = 2000
-_SCALE_LIMITS = (1.0, 2.0**24)
 
 
 def in_half_precision(symbol: Any, inputs: Sequence[str]) -> Any:
@@ -42,7 +38,7 @@ class LossScaler:
         clean_steps = (self._clean_steps + 1) * finite
         grow = clean_steps >= GROWTH_INTERVAL
         factor = (1 + finite) / 2 * (1 + grow)
-        mx.nd.clip(self.scale * factor, *_SCALE_LIMITS, out=self.scale)
+        mx.nd.clip(self.scale * factor, *SCALE_LIMITS, out=self.scale)
         self._clean_steps = clean_steps * (1 - grow)
 
     def state(self) -> NDArray[Any]:

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.engines.mxnet.prepared import HostBuffer, forward_pass
+from mxtrain.engines.sharing import joined, rows_each, shares
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Graph, Pending
 
@@ -29,12 +29,12 @@ class Replicas:
         gradients: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         self._rows = graph.rows
-        self._share = -(-graph.rows // len(contexts))
+        share = rows_each(graph.rows, len(contexts))
         self._passes = []
         self._device_arrays = []
         for index, context in enumerate(contexts):
             inputs = {
-                name: mx.nd.zeros((self._share, *spec.shape), context, spec.dtype)
+                name: mx.nd.zeros((share, *spec.shape), context, spec.dtype)
                 for name, spec in graph.inputs.items()
             }
             own_gradients = dict(gradients[index]) if gradients else {}
@@ -55,22 +55,18 @@ class Replicas:
 
     def run(self, inputs: Arrays) -> Pending:
         """Start the forward pass and, given gradients, the backward pass."""
-        slots, share = self._free_slots(), self._share
+        slots = self._free_slots()
         self._started = number = self._started + 1
-        if missing := share * len(slots) - self._rows:
-            inputs = {name: _padded(name, array, missing) for name, array in inputs.items()}
-        for index, slot in enumerate(slots):
-            for name, array in inputs.items():
-                slot.inputs[name].upload(array[index * share : (index + 1) * share])
-            self._passes[index]()
+        parts = shares(inputs, self._rows, len(slots))
+        for slot, part, run in zip(slots, parts, self._passes, strict=True):
+            for name, array in part.items():
+                slot.inputs[name].upload(array)
+            run()
             for buffer in slot.outputs:
                 buffer.download()
 
         def wait() -> list[NDArray[Any]]:
-            outputs = [
-                np.concatenate([buffer.read() for buffer in by_device])[: self._rows]
-                for by_device in zip(*(slot.outputs for slot in slots), strict=True)
-            ]
+            outputs = joined([[each.read() for each in slot.outputs] for slot in slots], self._rows)
             self._read.append((number, slots))
             self._newest_read = max(self._newest_read, number)
             return outputs
@@ -87,9 +83,3 @@ class Replicas:
             _Slot({n: HostBuffer(a) for n, a in inputs.items()}, [*map(HostBuffer, outputs)])
             for inputs, outputs in self._device_arrays
         ]
-
-
-def _padded(name: str, array: NDArray[Any], missing: int) -> NDArray[Any]:
-    """Fill the last device up with repeats of real data, whose other inputs are all 0."""
-    filler = array[np.arange(missing) % len(array)]
-    return np.concatenate([array, filler if name == "data" else np.zeros_like(filler)])

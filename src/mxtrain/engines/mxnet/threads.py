@@ -1,20 +1,15 @@
 """How many threads compute a graph on the CPU."""
 
 import ctypes
-import os
 from typing import Any
 
+from mxtrain.engines.sharing import available_threads
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Graph
 
 # About two milliseconds of one core's work.
 _TINY_STEP_MULTIPLICATIONS = 30_000_000
 _CPU_DEVICE_TYPE = 1
-
-
-def available_threads() -> int:
-    first = os.environ["OMP_NUM_THREADS"].partition(",")[0].strip()
-    return max(1, int(first)) if first.isdecimal() else 1
 
 
 def threads_for(graph: Graph, weights: Arrays) -> int:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxtrain.engines.mxnet.buckets import Bucket, Layout, plan_buckets
+from mxtrain.engines.buckets import Bucket, Layout, plan_buckets
 from mxtrain.engines.mxnet.exchange import Exchange, Replicated
-from mxtrain.engines.mxnet.optimizer import PER_TENSOR, SegmentOptimizer
-from mxtrain.engines.mxnet.precision import SCALE_INPUT, LossScaler, in_half_precision
+from mxtrain.engines.mxnet.optimizer import SegmentOptimizer
+from mxtrain.engines.mxnet.precision import LossScaler, in_half_precision
+from mxtrain.engines.mxnet.prepared import Operator
 from mxtrain.engines.mxnet.replicas import Replicas
+from mxtrain.engines.updates import LOSS_SCALE, PER_TENSOR
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.engine import Arrays, Graph, Pending, Step, UpdateRule
 
@@ -96,9 +98,9 @@ class MxnetTrainer:
         self._scalers = []
         if half_precision:
             symbol = in_half_precision(symbol, list(graph.inputs))
-            self._scalers = [LossScaler(context, state.get(SCALE_INPUT)) for context in contexts]
+            self._scalers = [LossScaler(context, state.get(LOSS_SCALE)) for context in contexts]
             for device, scaler in zip(self._devices, self._scalers, strict=True):
-                device.arrays[SCALE_INPUT] = scaler.scale
+                device.arrays[LOSS_SCALE] = scaler.scale
         self._replicas = Replicas(
             _differentiable(symbol, scaled=half_precision),
             graph,
@@ -114,12 +116,21 @@ class MxnetTrainer:
             )
         )
         self.lockstep = self._exchange.lockstep
+        # MKL-DNN renews the statistics in the backward pass, which claims only to read them. A
+        # write makes whatever reads them next wait for it.
+        self._fences = [
+            Operator("_mul_scalar", [device.statistics], device.statistics, scalar=1)
+            for device in self._devices
+            if moving and device.context.device_type == "cpu"
+        ]
         self._kept_gradients: list[Any] = []
 
     def step(self, inputs: Arrays, step: Step) -> Pending:
         for index, device in enumerate(self._devices if self._is_random else ()):
             device.reseed(step.seed + self._exchange.first_replica + index)
         pending = self._replicas.run(inputs)
+        for fence in self._fences:
+            fence()
         self._exchange.before_update()
         for device, scaler in zip(self._devices, self._scalers, strict=False):
             scaler.unscale(device.gradients)
@@ -144,7 +155,7 @@ class MxnetTrainer:
         return weights
 
     def optimizer_state(self) -> Arrays:
-        state = {SCALE_INPUT: self._scalers[0].state()} if self._scalers else {}
+        state = {LOSS_SCALE: self._scalers[0].state()} if self._scalers else {}
         for optimizer in self._devices[0].optimizers:
             state |= optimizer.state()
         return state
@@ -183,7 +194,7 @@ class MxnetTrainer:
 def _differentiable(symbol: Any, *, scaled: bool) -> Any:
     loss, *observed = symbol
     if scaled:
-        loss = mx.sym.broadcast_mul(loss, mx.sym.var(SCALE_INPUT, shape=(1,)))
+        loss = mx.sym.broadcast_mul(loss, mx.sym.var(LOSS_SCALE, shape=(1,)))
     return mx.sym.Group([mx.sym.make_loss(loss), *map(mx.sym.stop_gradient, observed)])
 
 

@@ -11,7 +11,9 @@ KvStore = Literal["local", "device", "dist_sync", "dist_device_sync", "dist_asyn
 
 
 class ClusterSettings(Group):
-    engine: Literal["auto", "mxnet"] = setting("auto", "What runs the graph.")
+    engine: Literal["auto", "mxnet", "torch"] = setting(
+        "auto", "What runs the graph. `auto` takes `torch` only where MXNet cannot drive the GPU."
+    )
     gpus: tuple[NonNegativeInt, ...] | None = setting(
         None, "The indices of the GPUs to use, such as `0,2`. Default: all.", "gpu_ids"
     )
@@ -21,9 +23,17 @@ class ClusterSettings(Group):
     cpu_contexts: int = setting(
         1, "Splits each batch over this many CPU contexts, as over GPUs.", gt=0, le=64
     )
-    precision_dtype: Literal["float32", "float16"] = setting(
-        "float32", "`float16` needs GPUs, and keeps float32 master weights.", "dtype", "precision"
+    precision_dtype: Literal["float32", "float16", "bfloat16"] = setting(
+        "float32",
+        "For convolutions and dense layers; weights stay float32. On MXNet `float16` needs GPUs, "
+        "and `bfloat16` needs the torch engine.",
+        "dtype",
+        "precision",
     )
+    torch_compile: bool | None = setting(
+        None, "Compiles the torch engine's step. Default: on GPUs, if the job is long enough."
+    )
+    cuda_graphs: bool = setting(True, "Replays the torch engine's step as CUDA graphs.")
     kv_store: KvStore | None = setting(
         None, "How gradients are summed. Default: chosen from hosts and GPUs.", "kvstore"
     )

@@ -1,0 +1,73 @@
+"""The engine itself: devices, one exchange, and trainers and predictors on them."""
+
+import gc
+from collections.abc import Sequence
+
+import torch
+
+from mxtrain.engines.sharing import available_threads
+from mxtrain.engines.torch.device import Device
+from mxtrain.engines.torch.exchange import Exchange
+from mxtrain.engines.torch.predictor import Predictor
+from mxtrain.engines.torch.trainer import TorchTrainer
+from mxtrain.engines.torch.tuning import Tuning
+from mxtrain.job.errors import UserError
+from mxtrain.job.logs import log
+from mxtrain.job.settings.cluster import ClusterSettings
+from mxtrain.job.team import Team
+from mxtrain.runtime.gpus import Gpu
+from mxtrain.training.engine import Arrays, Graph, UpdateRule
+
+_FIRST_WITH_BFLOAT16 = (8, 0)
+_TABLE_SHARE = 1 / 32
+
+
+class TorchEngine:
+    shares_host_memory = False  # PyTorch scales a batch as fast as numpy does
+    table_bytes = 0
+
+    def __init__(self, settings: ClusterSettings, gpus: Sequence[Gpu], team: Team) -> None:
+        _check(settings, gpus)
+        torch.set_num_threads(available_threads())
+        self._devices = [*map(Device, gpus)] or [Device() for _ in range(settings.cpu_contexts)]
+        if gpus:
+            torch.backends.cudnn.benchmark = True  # every batch has the same shape
+            memory = min(torch.cuda.get_device_properties(gpu.index).total_memory for gpu in gpus)
+            self.table_bytes = int(memory * _TABLE_SHARE)
+        self._tuning = Tuning(
+            precision=getattr(torch, settings.precision_dtype),
+            graphs=bool(gpus) and settings.cuda_graphs,
+            # Never by the clock on a CPU, where a resumed job must round as the first run did.
+            compiles=settings.torch_compile if gpus else bool(settings.torch_compile),
+            patience=settings.startup_timeout,
+        )
+        self._exchange = Exchange(self._devices, team, settings.startup_timeout)
+        log.info("PyTorch %s, in %s", torch.__version__, settings.precision_dtype)
+        if self._exchange.replicas > 1:
+            summer = "NCCL" if gpus else "Gloo" if len(team.hosts) > 1 else "the host"
+            log.info("Gradients of %d devices are summed by %s", self._exchange.replicas, summer)
+
+    def trainer(
+        self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
+    ) -> TorchTrainer:
+        if self._tuning.graphs:
+            gc.collect()  # an earlier stage's graphs hold memory, and must not go during a capture
+        return TorchTrainer(
+            graph, rule, weights, optimizer_state, self._devices, self._exchange, self._tuning
+        )
+
+    def predictor(self, graph: Graph, weights: Arrays) -> Predictor:
+        return Predictor(graph, weights, self._devices)
+
+
+def _check(settings: ClusterSettings, gpus: Sequence[Gpu]) -> None:
+    for gpu in gpus:
+        if settings.precision_dtype == "bfloat16" and gpu.capability < _FIRST_WITH_BFLOAT16:
+            raise UserError(f"{gpu} has no bfloat16. Set precision_dtype=float16.")
+    if gpus and not settings.given("precision_dtype"):
+        log.info("precision_dtype=bfloat16 or float16 would train faster")
+    if settings.kv_store == "dist_async" or settings.gradient_compression:
+        log.warning(
+            "%s has no effect on the torch engine, which sums whole gradients at every step",
+            "gradient_compression" if settings.gradient_compression else "kv_store=dist_async",
+        )

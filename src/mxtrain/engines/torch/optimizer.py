@@ -1,0 +1,117 @@
+"""One update for all of a device's weights. Whatever changes from step to step is in tensors."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mxtrain.engines.buckets import Layout
+from mxtrain.engines.torch.device import Device, to_numpy
+from mxtrain.engines.torch.formulas import FACTORS, FORMULAS, Update, factors
+from mxtrain.engines.updates import (
+    GROWTH_INTERVAL,
+    INITIAL_SCALE,
+    LOSS_SCALE,
+    PER_TENSOR,
+    SCALE_LIMITS,
+    named_slot,
+    saved_slot,
+)
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.engine import Arrays, Step, UpdateRule
+
+NUMBERS = 1 + FACTORS
+_SPARED_BY_LARS = ("gamma", "beta", "bias")
+
+
+class Optimizer:
+    def __init__(
+        self, device: Device, rule: UpdateRule, layout: Layout, weights: Tensor, state: Arrays
+    ) -> None:
+        self._kind, self._layout, self._weights = rule.optimizer, layout, weights
+        self._stock = mx.optimizer.create(
+            "adam" if self._kind == "adamw" else self._kind,
+            clip_gradient=rule.clip_gradient,
+            **rule.options,
+        )
+        # MXNet says which slots there are. Each starts as 0, or as a copy of the weights.
+        fresh = self._stock.create_state(0, mx.nd.ones(1, mx.cpu()))
+        self.slots = {
+            index: device.floats(
+                layout.pack(
+                    saved_slot(index, layout, state), to_numpy(weights) if part.asscalar() else None
+                )
+            )
+            for index, part in enumerate(fresh if isinstance(fresh, tuple) else (fresh,))
+            if part is not None
+        }
+
+        lengths = np.diff([*(offset for offset, _ in layout.places.values()), layout.size])
+
+        def for_each_value(by_tensor: Sequence[float]) -> Tensor:
+            alike = len(set(by_tensor)) == 1
+            return device.floats(by_tensor[:1] if alike else np.repeat(by_tensor, lengths))
+
+        decays = [rule.weight_decay * rule.trainable[name].decay for name in layout.places]
+        self._rates = for_each_value([rule.trainable[name].rate for name in layout.places])
+        self._decays = for_each_value(decays) if any(decays) else None
+        if self._kind in PER_TENSOR:
+            spared = _SPARED_BY_LARS if self._kind == "lars" else ()
+            self._scaled = device.tensor(np.array([not n.endswith(spared) for n in layout.places]))
+            self._tensor_decays = device.floats(decays)
+            self._owners = device.tensor(np.arange(len(lengths), dtype=np.int32).repeat(lengths))
+
+    def numbers(self, step: Step) -> list[float]:
+        """For `update`. They travel with the batch."""
+        return [step.rate, *factors(self._kind, self._stock, step.number + 1)]
+
+    def update(self, gradients: Tensor, numbers: Tensor) -> None:
+        rate, *others = numbers.unbind()
+        FORMULAS[self._kind](
+            Update(
+                stock=self._stock,
+                weights=self._weights,
+                gradients=gradients,
+                slots=self.slots,
+                rate=rate * self._rates,
+                decay=self._decays,
+                factors=others,
+                trust=self._trust,
+            )
+        )
+
+    def state(self) -> Arrays:
+        return {
+            name: array
+            for index, slot in self.slots.items()
+            for name, array in named_slot(index, self._layout, to_numpy(slot)).items()
+        }
+
+    def _trust(self, other: Tensor, ratio: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
+        ours, theirs = (
+            torch.stack(torch._foreach_norm(list(self._layout.views(flat).values())))
+            for flat in (self._weights, other)
+        )
+        applies = self._scaled & (ours > 0) & (theirs > 0)
+        ratios = torch.where(applies, ratio(ours, theirs, self._tensor_decays), 1)
+        return ratios.index_select(0, self._owners)
+
+
+class LossScaler:
+    """As in the MXNet engine: a step that overflows gets a gradient of 0 and halves the scale."""
+
+    def __init__(self, device: Device, state: Arrays) -> None:
+        self.numbers = device.floats(state.get(LOSS_SCALE, (INITIAL_SCALE, 0)))
+        self.scale, self._clean_steps = self.numbers.unbind()
+
+    def unscale(self, gradients: Tensor) -> None:
+        """Call it on the summed gradients, so that all replicas decide alike."""
+        finite = gradients.isfinite().all()
+        gradients.div_(self.scale).masked_fill_(~finite, 0)
+        grow = self._clean_steps.add_(1).mul_(finite) >= GROWTH_INTERVAL
+        self.scale.mul_((1 + finite) / 2 * (1 + grow)).clamp_(*SCALE_LIMITS)
+        self._clean_steps.mul_(~grow)
+
+    def state(self) -> Arrays:
+        return {LOSS_SCALE: to_numpy(self.numbers)}

@@ -1,0 +1,110 @@
+"""One training step on PyTorch: forward, backward, sum, update."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+from mxtrain.engines.buckets import Layout
+from mxtrain.engines.sharing import joined, rows_each, shares
+from mxtrain.engines.torch.device import Device, to_numpy
+from mxtrain.engines.torch.exchange import Exchange
+from mxtrain.engines.torch.program import Program
+from mxtrain.engines.torch.replica import Blueprint, Replica
+from mxtrain.engines.torch.tuning import Tuning, compiling_repays
+from mxtrain.job.logs import log
+from mxtrain.training.engine import Arrays, Graph, Pending, Step, UpdateRule
+
+
+class TorchTrainer:
+    lockstep = 1
+
+    def __init__(
+        self,
+        graph: Graph,
+        rule: UpdateRule,
+        weights: Arrays,
+        state: Arrays,
+        devices: Sequence[Device],
+        exchange: Exchange,
+        tuning: Tuning,
+    ) -> None:
+        self._start, self._exchange, self._tuning = weights, exchange, tuning
+        program = Program(graph.symbol, training=True, precision=tuning.precision)
+        trained = [name for name in program.variables if name in rule.trainable]
+        self._plan = Blueprint(
+            graph,
+            program,
+            rule,
+            trained=Layout.of({name: weights[name].shape for name in trained}),
+            statistics=Layout.of({name: weights[name].shape for name in program.statistics}),
+            rows=rows_each(graph.rows, len(devices)),
+            replicas=exchange.replicas,
+            scales_loss=tuning.precision == torch.float16,
+        )
+        self._replicas = [Replica(device, self._plan, weights, state) for device in devices]
+        self._is_tuned = False
+
+    def step(self, inputs: Arrays, step: Step) -> Pending:
+        replicas, rows = self._replicas, self._plan.graph.rows
+        for replica, part in zip(replicas, shares(inputs, rows, len(replicas)), strict=True):
+            replica.load(part, step)
+        if not self._is_tuned:
+            self._tune(step.remaining)
+        seeds = enumerate(replicas, step.seed + 1 + self._exchange.first_replica)
+        receipts = [replica.run_pass(seed) for seed, replica in seeds]
+        self._exchange.sum([replica.summed for replica in replicas])
+        for replica in replicas:
+            replica.run_update(step.seed)  # any noise must be the same on all
+        if step.keep_gradients:
+            self._kept_gradients = replicas[0].gradients.clone()
+        return lambda: joined([wait() for wait in receipts], rows)
+
+    def synchronize(self) -> None:
+        self._exchange.confirm()
+
+    def weights(self) -> Arrays:
+        plan, first = self._plan, self._replicas[0]
+        trained = plan.trained.views(to_numpy(first.weights))
+        return self._start | trained | plan.statistics.views(to_numpy(first.statistics))
+
+    def optimizer_state(self) -> Arrays:
+        first = self._replicas[0]
+        return first.optimizer.state() | (first.scaler.state() if first.scaler else {})
+
+    def gradients(self) -> Arrays:
+        return self._plan.trained.views(to_numpy(self._kept_gradients))
+
+    def activations(self, inputs: Arrays, wanted: Callable[[str], object]) -> Arrays:
+        symbol, first = self._plan.graph.symbol, self._replicas[0]
+        places = {
+            name: place
+            for place, node in enumerate(json.loads(symbol)["nodes"])
+            if node["op"] != "null" and wanted(name := f"{node['name']}_output")
+        }
+        if not places:
+            return {}
+        program = Program(symbol, training=True, outputs=list(places.values()))
+        with first.device.computing(), torch.no_grad():
+            sent = {name: first.device.tensor(array) for name, array in inputs.items()}
+            outputs, _ = program.run(first.arrays | first.tables.samples(sent))
+        return dict(zip(places, map(to_numpy, outputs), strict=True))
+
+    def _tune(self, steps: int) -> None:
+        """On the first batch, while the supervisor still allows startup_timeout."""
+        self._is_tuned, tuning, team = True, self._tuning, self._exchange.team
+        compiles, first = tuning.compiles, self._replicas[0]
+        if compiles is None:
+            if tuning.graphs:
+                first.capture()
+            size = (self._plan.program.size, len(self._replicas))
+            repays, reason = compiling_repays(first.pass_seconds(), steps, *size, tuning.patience)
+            compiles = all(team.gather(repays))  # the slowest host sets the pace
+            log.info("torch.compile is %s: %s", "on" if compiles else "off", reason)
+        start = time.monotonic()
+        if compiles and all(replica.compile() for replica in self._replicas):
+            log.info("Compiled the step in %.0f s", time.monotonic() - start)
+        for replica in self._replicas if tuning.graphs else ():
+            replica.capture()
+        team.gather(None)  # a host that waits here is not taken for a stalled one

@@ -1,0 +1,112 @@
+"""CUDA graphs and torch.compile. Either may fail; the job then warns and goes on without it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mxtrain.engines.torch.device import Device, first_line
+from mxtrain.job.logs import log
+
+Work = Callable[[], list[Tensor]]
+"""Reads and writes the same tensors every time, and never asks the device for a value."""
+
+_WARM_UPS = _TIMED_PASSES = 3
+# Estimates. ResNet-50 has 175 operators, and on an H100 compiles in about a minute.
+_COMPILE_SECONDS, _COMPILE_SECONDS_EACH = 15.0, 0.28
+_SHARE_SAVED = 0.25
+# Every device and every stage compiles the same function anew, and the default allows 8.
+_MOST_COMPILATIONS = 256
+
+
+@dataclass(frozen=True)
+class Tuning:
+    precision: torch.dtype
+    graphs: bool
+    compiles: bool | None
+    """None: if it repays."""
+    patience: float
+    """The seconds that a first step may take."""
+
+
+def compiling_repays(
+    pass_seconds: float, steps: int, operators: int, devices: int, patience: float
+) -> tuple[bool, str]:
+    """The verdict, and the figures behind it."""
+    cost = devices * (_COMPILE_SECONDS + _COMPILE_SECONDS_EACH * operators)
+    saving = _SHARE_SAVED * pass_seconds * steps
+    reason = f"it would take about {cost:.0f} s and save about {saving:.0f} s"
+    if saving > cost > patience / 2:
+        return False, f"{reason}, but startup_timeout leaves too little time"
+    return saving > cost, reason
+
+
+@contextlib.contextmanager
+def rehearsal(changed: Sequence[Tensor]) -> Iterator[None]:
+    """Trial runs must leave no trace in the training."""
+    saved = [tensor.clone() for tensor in changed]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(changed, saved, strict=True):
+            tensor.copy_(before)
+
+
+def seconds_of(device: Device, work: Work) -> float:
+    work()
+    device.wait()
+    start = time.perf_counter()
+    for _ in range(_TIMED_PASSES):
+        work()
+    device.wait()
+    return (time.perf_counter() - start) / _TIMED_PASSES
+
+
+def compiled(function: Callable[..., Any], attempt: Callable[[Any], object]) -> Any:
+    """None if it fails. Compiling happens at the first call, which `attempt` must make."""
+    try:
+        faster = torch.compile(function, fullgraph=True, dynamic=False)
+        with torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
+            attempt(faster)
+    except Exception as error:  # of the tracer, the C compiler or Triton: they share no base
+        log.warning("torch.compile failed, so training is slower: %s", first_line(error))
+        return None
+    return faster
+
+
+def captured(device: Device, work: Work) -> Work:
+    try:
+        return _record(device, work)
+    except RuntimeError as error:
+        reason = first_line(error)
+    # Out here the error's frames are gone, and with them the memory that they held.
+    with contextlib.suppress(RuntimeError):
+        # A failed capture can leave the random generator expecting its end; a good one clears that.
+        _record(device, lambda: [torch.zeros(1, device=device.place)])
+    work()  # if capturing was not the trouble, this raises it
+    log.warning("No CUDA graph could be captured, so training is slower: %s", reason)
+    return work
+
+
+def _record(device: Device, work: Work) -> Work:
+    stream, graph = torch.cuda.Stream(device.place), torch.cuda.CUDAGraph()
+    device.wait()
+    try:
+        with torch.cuda.stream(stream):
+            for _ in range(_WARM_UPS):  # cuDNN picks its kernels, and libraries allocate
+                work()
+            # In the default mode, NCCL's watchdog thread would spoil the capture.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                results = work()
+    finally:
+        device.wait()
+
+    def replay() -> list[Tensor]:
+        graph.replay()
+        return results
+
+    return replay

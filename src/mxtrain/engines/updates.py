@@ -1,0 +1,48 @@
+"""What the engines' optimizers must have alike, so that a checkpoint can pass between them."""
+
+import functools
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mxtrain.engines.buckets import Layout
+from mxtrain.training.engine import Arrays
+
+LOSS_SCALE = "loss_scale"
+"""In the optimizer's state under float16: the scale, and the steps since it last overflowed."""
+INITIAL_SCALE = 2.0**15
+GROWTH_INTERVAL = 2000
+SCALE_LIMITS = (1.0, 2.0**24)
+
+PER_TENSOR = ("lars", "lamb")
+"""These optimizers scale by each tensor's norm."""
+_NADAM_STEPS_TO_UNDERFLOW = 2000
+
+
+def saved_slot(index: int, layout: Layout, state: Arrays) -> Arrays:
+    """By weight. `index` is the place in what MXNet's `Optimizer.create_state` returns."""
+    return {name: state[key] for name in layout.places if (key := f"{index}/{name}") in state}
+
+
+def named_slot(index: int, layout: Layout, flat: NDArray[Any]) -> Arrays:
+    return {f"{index}/{name}": array for name, array in layout.views(flat).items()}
+
+
+def adam_correction(beta1: float, beta2: float, count: int) -> float:
+    """The factor of the rate in update number `count`, from 1."""
+    return math.sqrt(1 - beta2**count) / (1 - beta1**count)
+
+
+def nadam_momentum(beta1: float, count: int) -> float:
+    return beta1 * (1 - 0.5 * 0.96 ** (count * 0.004))
+
+
+def nadam_product(beta1: float, steps: int) -> float:
+    """Of the momenta of so many steps."""
+    return _nadam_product(beta1, min(steps, _NADAM_STEPS_TO_UNDERFLOW))
+
+
+@functools.lru_cache(maxsize=1)
+def _nadam_product(beta1: float, steps: int) -> float:
+    return math.prod(nadam_momentum(beta1, count) for count in range(1, steps + 1))

@@ -1,0 +1,169 @@
+"""Each operator's output and gradients, against a stock MXNet executor."""
+
+import json
+
+import numpy as np
+import pytest
+
+from mxtrain.engines.torch.operators import OPERATORS
+from mxtrain.job.errors import UserError
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.training.engine import Step
+from tests.engines.both import harness
+from tests.engines.both.harness import assert_each_matches, on_both
+
+pytestmark = pytest.mark.torch
+S = mx.sym
+IMAGES, ROWS, LINES, CUBES = (4, 6, 7, 8), (4, 5), (4, 3, 9), (2, 2, 4, 5, 6)
+x, y, narrow = S.var("x"), S.var("y", shape=IMAGES), S.var("narrow", shape=(1, 6, 1, 8))
+positive = S.square(x) + 0.5
+
+
+def pooling(kind, size, stride, pad, convention, **more):
+    window = {"kernel": (size, size), "stride": (stride, stride), "pad": (pad, pad)}
+    return S.Pooling(x, pool_type=kind, pooling_convention=convention, **window, **more)
+
+
+ON_IMAGES = [
+    S.Convolution(x, kernel=(3, 3), num_filter=4),
+    S.Convolution(x, kernel=(1, 3), stride=(2, 1), pad=(0, 2), num_filter=4, no_bias=True),
+    S.Convolution(x, kernel=(3, 3), dilate=(2, 2), num_filter=6, num_group=3, layout="NCHW"),
+    S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=6, num_group=6),
+    S.FullyConnected(S.Convolution(x, kernel=(1, 1), num_filter=2), num_hidden=3),
+    S.FullyConnected(x, num_hidden=3, flatten=False, no_bias=True),
+    S.BatchNorm(x),
+    S.BatchNorm(x, fix_gamma=False, momentum=0.3, eps=0.1),
+    S.BatchNorm(x, fix_gamma=False, axis=-1),
+    S.BatchNorm(x, fix_gamma=False, use_global_stats=True),
+    S.BatchNorm(x, use_global_stats=True),
+    S.LayerNorm(x),
+    S.LayerNorm(x, axis=1, eps=0.1),
+    S.InstanceNorm(x),
+    S.LRN(x, nsize=3, alpha=0.5),
+    *(S.Activation(x, kind) for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign")),
+    *(S.LeakyReLU(x, act_type=kind) for kind in ("leaky", "elu", "selu", "gelu", "prelu")),
+    S.Dropout(x, p=0),
+    *(
+        pooling(kind, *window, convention)
+        for kind in ("max", "avg", "sum")
+        for window in ((2, 2, 0), (3, 2, 1), (3, 3, 0))
+        for convention in ("valid", "full")
+    ),
+    *(pooling("avg", 3, 2, 1, each, count_include_pad=False) for each in ("valid", "full")),
+    # Windows that PyTorch's own pooling drops or refuses.
+    *(pooling("avg", 2, 2, 1, "full"), pooling("avg", 3, 1, 2, "valid", count_include_pad=False)),
+    *(S.clip(pooling("max", 2, 2, 1, "full"), -9, 9), pooling("max", 3, 1, 2, "valid")),
+    *(S.Pooling(x, global_pool=True, pool_type=kind) for kind in ("max", "avg", "sum")),
+    S.contrib.AdaptiveAvgPooling2D(x, output_size=(3, 2)),
+    *(x + y, x - y, x * y, y / positive, positive**y, S.maximum(x, y), S.minimum(x, y)),
+    *(getattr(S, f"broadcast_{name}")(x, narrow) for name in ("add", "sub", "mul")),
+    *(S.broadcast_maximum(x, narrow), S.broadcast_minimum(x, narrow), S.add_n(x, y, x)),
+    *(S.broadcast_div(narrow, positive), S.broadcast_power(positive, narrow)),
+    *(x + 2, x - 2, 2 - x, x * 3, x / 3, 3 / positive, positive**-1.5),
+    *(S.maximum(x, 0.5), S.minimum(x, 0.2), S.clip(x, 0, 6)),
+    *(getattr(S, name)(x) for name in ("negative", "abs", "relu", "tanh", "softsign", "sigmoid")),
+    *(getattr(S, name)(x) for name in ("square", "exp", "expm1", "erf", "identity", "flatten")),
+    *(getattr(S, name)(positive) for name in ("sqrt", "rsqrt", "reciprocal", "log", "log1p")),
+    *(S.sum(x), S.sum(x, axis=-1), S.mean(x, axis=(1, 3), keepdims=True)),
+    *(S.mean(x, axis=0, exclude=True), S.max(x, axis=1), S.min(x, axis=(2, 3), keepdims=True)),
+    *(S.softmax(x), S.softmax(x, axis=1, temperature=2), S.log_softmax(x, axis=2)),
+    *(S.reshape(x, shape) for shape in ((0, -1), (-3, -2), (0, -4, -1, 2, -3), (8, -1, 0))),
+    S.reshape(x, (-1, 0), reverse=True),
+    *(S.concat(x, y), S.concat(x, y, x, dim=3), S.transpose(x), S.transpose(x, (0, 2, 3, 1))),
+    *(S.swapaxes(x, 1, 3), S.expand_dims(x, -1), S.squeeze(S.expand_dims(x, 1), axis=1)),
+    *(S.slice_axis(x, axis=2, begin=1, end=None), S.slice_axis(x, axis=-1, begin=2, end=-1)),
+    *(S.pad(x, mode, (0, 0, 0, 0, 1, 2, 0, 3), 1.5) for mode in ("constant", "edge", "reflect")),
+    S.cast(x, "float32"),
+    x * S.BlockGrad(x + y),
+]
+CASES = [
+    *((symbol, IMAGES) for symbol in ON_IMAGES),
+    (S.BatchNorm(x, fix_gamma=False), ROWS),
+    (S.LeakyReLU(x, act_type="prelu"), ROWS),
+    (S.Convolution(x, kernel=(3,), stride=(2,), num_filter=2), LINES),
+    (S.Pooling(x, kernel=(2,), stride=(2,), pool_type="avg", pooling_convention="full"), LINES),
+    (S.Convolution(x, kernel=(2, 2, 2), num_filter=2), CUBES),
+    (S.Pooling(x, kernel=(2, 2, 2), stride=(2, 2, 2)), CUBES),
+]
+AT_TIES = [
+    *(S.relu(x), S.abs(x), S.clip(x, 0, 1), S.LeakyReLU(x), S.LeakyReLU(x, act_type="prelu")),
+    *(S.maximum(x, 0), S.minimum(x, 0), S.maximum(x, y), S.broadcast_minimum(x, narrow)),
+    *(S.max(x, axis=1), pooling("max", 2, 2, 0, "full"), S.Pooling(x, global_pool=True)),
+]
+
+
+def operators_of(symbol):
+    return [node["op"] for node in json.loads(symbol.tojson())["nodes"] if node["op"] != "null"]
+
+
+def named(value):
+    return operators_of(value)[-1] if isinstance(value, S.Symbol) else ""
+
+
+def check(engine, symbol, shape, draw):
+    arguments, (output,), statistics = symbol.infer_shape(x=shape)
+    names = symbol.list_arguments() + symbol.list_auxiliary_states()
+    weights = {name: draw(each) for name, each in zip(names, arguments + statistics, strict=True)}
+    weights |= {name: np.abs(weights[name]) + 0.5 for name in names if name.endswith("_var")}
+    inputs = {"target": np.random.default_rng(1).standard_normal(output, np.float32)}
+    ours = harness.on_engine(harness.opened(engine), symbol, weights, inputs)
+    # MKL-DNN's gradient of a mean over a cut window is not that of its own output. In float64
+    # MXNet takes its plain kernels.
+    cut = {"avg", "full"} <= set(symbol.list_attr().values())
+    theirs = harness.on_stock_mxnet(symbol, weights, inputs, "float64" if cut else "float32")
+    assert_each_matches(ours.outputs, theirs.outputs)
+    assert_each_matches(ours.gradients, theirs.gradients)
+    assert_each_matches(ours.statistics, theirs.statistics)
+
+
+@on_both
+@pytest.mark.parametrize(("symbol", "shape"), CASES, ids=named)
+def test_an_operator(engine, symbol, shape):
+    random = np.random.default_rng(0)
+    check(engine, symbol, shape, lambda each: random.standard_normal(each, np.float32))
+
+
+@on_both
+@pytest.mark.parametrize("symbol", AT_TIES, ids=named)
+def test_the_gradient_where_values_tie(engine, symbol):
+    random = np.random.default_rng(0)
+    check(engine, symbol, IMAGES, lambda each: random.integers(-1, 3, each).astype(np.float32))
+
+
+def test_every_translation_has_a_case():
+    assert {name for symbol, _ in CASES for name in operators_of(symbol)} == set(OPERATORS)
+
+
+@on_both
+@pytest.mark.parametrize("axes", [(), (2,)])
+def test_dropout_follows_the_seed_and_only_in_training(engine, axes):
+    engine, symbol = harness.opened(engine), S.Dropout(x, p=0.25, axes=axes)
+    weights = {"x": np.ones((50, 40, 3), np.float32)}
+    inputs = {"target": weights["x"]}
+    graph = harness.graph_of(harness.with_loss(symbol), inputs)
+    trainer = engine.trainer(graph, harness.plain_rule(weights), weights, {})
+    first, other, again = (trainer.step(inputs, Step(0, 0, seed, True))()[0] for seed in (1, 2, 1))
+    assert np.unique(first) == pytest.approx([0, 4 / 3])
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.03)
+    assert (first == first[:, :, :1]).all() == bool(axes)
+    assert (first == again).all()
+    assert (first != other).any()
+    assert trainer.gradients()["x"] == pytest.approx(first)
+    assert (engine.predictor(graph, weights)(inputs)()[1] == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "message"),
+    [
+        (S.sin(S.erfinv(x, name="inner"), name="outer"), r"erfinv \(in inner\), sin \(in outer\)"),
+        (S.LeakyReLU(x, act_type="rrelu")[0], "LeakyReLU with act_type=rrelu"),
+        (S.Pooling(x, kernel=(2, 2), pool_type="lp", p_value=2), "Pooling with pool_type=lp"),
+        (S.Convolution(x, kernel=(1, 1), num_filter=1, layout="NHWC"), "layout=NHWC"),
+        (S.BatchNorm(x, output_mean_var=True)[0], "BatchNorm with output_mean_var=True"),
+        (S.reshape(x, target_shape=(0, 4)), r"Reshape with target_shape=\(0, 4\)"),
+    ],
+)
+def test_anything_else_is_refused_by_name(symbol, message):
+    graph = harness.graph_of(harness.with_loss(symbol), {"target": np.zeros(ROWS)})
+    with pytest.raises(UserError, match=f"no translation for .*{message}.* engine=mxnet"):
+        harness.opened("torch").trainer(graph, harness.plain_rule(["x"]), {}, {})
