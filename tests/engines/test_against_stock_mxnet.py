@@ -56,7 +56,8 @@ def module_symbol():
         ("ftml", {"eps": 1e-3}, {"epsilon": 1e-3}),
         ("lars", {}, {"momentum": 0.9, "momentum_correction": False}),
         ("signum", {}, {"momentum": 0.9}),
-        *((name, {}, {}) for name in ("adagrad", "adadelta", "adamax", "dcasgd", "ftrl", "lamb")),
+        ("adagrad", {"eps": 1e-4}, {"eps": 1e-4}),
+        *((name, {}, {}) for name in ("adadelta", "adamax", "dcasgd", "ftrl", "lamb")),
     ],
 )
 def test_matches_module_fit(tmp_path, optimizer, ours, theirs):
