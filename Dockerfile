@@ -1,5 +1,6 @@
 # The GPU image:  docker build -t mxtrain .
 # The CPU image:  docker build -t mxtrain:cpu --build-arg REQUIREMENTS=requirements/cpu.txt .
+# The torch image:  scripts/build-image torch
 # Any Debian 12 base will do: its Python is 3.11, and CUDA comes from NVIDIA's wheels.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -38,6 +39,11 @@ COPY entrypoint/train /staged/opt/mxtrain/bin/train
 
 
 FROM runtime
+ARG SYSTEM_PACKAGES=
+RUN [ -z "$SYSTEM_PACKAGES" ] || { apt-get update \
+    && apt-get install -y --no-install-recommends $SYSTEM_PACKAGES \
+    && apt-get clean \
+    && rm -rf /var/lib/apt/lists/* /var/log/apt /var/log/dpkg.log /var/cache/debconf/*-old; }
 COPY --from=dependencies /opt/mxtrain /opt/mxtrain
 RUN find /opt/mxtrain -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/mxtrain.conf && ldconfig
 COPY --from=package /staged/opt/mxtrain /opt/mxtrain

@@ -71,7 +71,6 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
         ({"hyperparameters": [1]}, "one JSON object"),
         ({"inputdataconfig": {"train": 1}}, "channel 'train'"),
         ({"resourceconfig": {"hosts": ["a", "b"], "current_host": "c"}}, "current_host"),
-        ({"hyperparameters": {"sagemaker_program": '"a.py"'}}, "built-in algorithms only"),
         (
             {
                 "resourceconfig": {"hosts": ["a", "b"], "current_host": "a"},

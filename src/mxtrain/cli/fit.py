@@ -14,6 +14,7 @@ import numpy as np
 
 from mxtrain.algorithms.choice import run_algorithm
 from mxtrain.algorithms.context import Context, Extras, Metric, Result
+from mxtrain.cluster.board import Board
 from mxtrain.cluster.link import Link, is_supervised
 from mxtrain.cluster.outcome import EXIT_INTERRUPTED, interrupted_at
 from mxtrain.job.channels import Channel, Channels
@@ -70,6 +71,8 @@ def fit(
         if start_from and Path(start_from).resolve().is_relative_to(job.paths.model.resolve()):
             raise UserError(f"The new model would overwrite {start_from}. Choose another output.")
         team = link.team if link else Solo()
+        if len(team.hosts) > 1 and (board := Board.of_this_job()):
+            board.count(joins=1)
         paths = {"train": train, "validation": validation, "model": start_from}
         context = Context(
             job.settings,
@@ -108,7 +111,7 @@ def _link() -> Link:
 def _job(output: _Path | None, hyperparameters: dict[str, Any], *, supervised: bool) -> Job:
     paths = Paths.from_environment()
     if supervised:
-        job = read_job(paths, hyperparameters)
+        job = read_job(paths, hyperparameters, in_script=Board.of_this_job() is not None)
     else:
         hosts = read_hosts(paths)
         job = Job(

@@ -3,6 +3,8 @@
 import argparse
 import sys
 import traceback
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 from mxtrain.cluster.outcome import Outcome, clear_outcome, record_outcome
@@ -15,12 +17,17 @@ _WORKER = (sys.executable, "-P", "-m", "mxtrain.cli.worker")
 
 
 def run(options: argparse.Namespace) -> int:
+    return run_job(options.command)
+
+
+def run_job(command: Sequence[str] = (), launched: Sequence[str] = ()) -> int:
+    """`command` replaces the built-in worker. `launched` is a script here and its arguments."""
     stop = StopSignal()
     paths = Paths.from_environment()
     start_logging("mxtrain")
     clear_outcome(paths)
     try:
-        outcome = _supervise(paths, stop, options.command)
+        outcome = _supervise(paths, stop, command, launched)
     except JobError as error:
         outcome = Outcome("failed", str(error))
     except Exception as error:  # even our own bug must leave a failure file
@@ -28,21 +35,29 @@ def run(options: argparse.Namespace) -> int:
     return record_outcome(outcome, paths)
 
 
-def _supervise(paths: Paths, stop: StopSignal, command: list[str]) -> Outcome:
+def _supervise(
+    paths: Paths, stop: StopSignal, command: Sequence[str], launched: Sequence[str]
+) -> Outcome:
     # Imported once the signals are ours: pydantic takes a moment.
     from mxtrain.cluster.plan import Plan
     from mxtrain.cluster.supervisor import Supervisor
     from mxtrain.job.config import read_hosts, read_job
     from mxtrain.job.hyperparameters import summary
+    from mxtrain.script.plan import plan_script
 
-    start_logging(read_hosts(paths).current)
-    job = read_job(paths)
-    start_logging(job.hosts.current, job.log_file)
+    hosts = read_hosts(paths)
+    start_logging(hosts.current)
     release = version("mxtrain")
-    log.info("mxtrain %s on host %d of %d", release, job.hosts.rank + 1, len(job.hosts.names))
-    log.info("Hyperparameters: %s", summary(job.settings))
-    if not command:
-        for name in job.channels.unused:
+    greeting = f"mxtrain {release} on host {hosts.rank + 1} of {len(hosts.names)}"
+    if not command and (plan := plan_script(paths, hosts, launched)):
+        log.info("%s", greeting)
+    else:
+        job = read_job(paths)
+        start_logging(hosts.current, job.log_file)
+        log.info("%s", greeting)
+        log.info("Hyperparameters: %s", summary(job.settings))
+        for name in () if command else job.channels.unused:
             log.warning("The channel %s is not used", name)
-    agreement = {"mxtrain's version": release, **job.settings.shared_by_hosts()}
-    return Supervisor(Plan(command or _WORKER, job.settings, agreement), job.hosts, stop).run()
+        plan = Plan(command or _WORKER, job.settings, job.settings.shared_by_hosts())
+    plan = replace(plan, agreement={"mxtrain's version": release, **plan.agreement})
+    return Supervisor(plan, hosts, stop).run()

@@ -61,9 +61,13 @@ def ports_taken(where: str) -> UserError:
     )
 
 
-def reserve_port(address: str) -> socket.socket:
-    """Hold a free port. The system gives it to nobody else, yet a server may listen on it."""
+def reserve_port(address: str, port: int = 0) -> socket.socket:
+    """Hold a port, by default any free one. Nobody else is given it, yet a server may listen."""
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind((address, 0))
+    try:
+        holder.bind((address, port))
+    except OSError:
+        holder.close()
+        raise
     return holder

@@ -4,14 +4,16 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from mxtrain.cluster.board import Tally
 from mxtrain.cluster.children import Child
 from mxtrain.cluster.outcome import COMPLETED, Outcome
-from mxtrain.cluster.plan import Meeting, Plan, commands, environment
+from mxtrain.cluster.plan import SERVER_COMMAND, Meeting, Plan, environment, server_roles
 from mxtrain.cluster.wire import Connection, Message, in_background
 from mxtrain.job.config import Hosts
 from mxtrain.job.errors import UserError
+from mxtrain.runtime.engine_choice import needs_parameter_servers
 
 LINK_VARIABLE = "MXTRAIN_LINK_FD"
 TEAM_VARIABLE = "MXTRAIN_TEAM_FD"
@@ -40,19 +42,14 @@ class Attempt:
         self._listener = in_background(self._listen)
 
     def start(self, address: str, meeting: Meeting, team: socket.socket | None) -> None:
-        handed = {LINK_VARIABLE: self._workers_end} | ({TEAM_VARIABLE: team} if team else {})
-        for role, command in commands(self._plan, self._hosts).items():
-            sockets = handed if role == "worker" else {}
-            variables = environment(role, self._hosts, address, meeting)
-            variables |= {name: str(link.fileno()) for name, link in sockets.items()}
-            variables["TMPDIR"] = self._scratch.name
-            descriptors = [link.fileno() for link in sockets.values()]
-            try:
-                self._children[role] = Child(role, command, variables, descriptors, self._on_exit)
-            except OSError as error:
-                raise UserError(f"cannot run {command[0]}: {error.strerror}.") from None
-        for link in handed.values():
-            link.close()
+        if needs_parameter_servers(self._plan.settings, len(self._hosts.names)):
+            for role in server_roles(self._hosts):
+                self._launch(role, SERVER_COMMAND, environment(role, self._hosts, address, meeting))
+        self._start_worker(environment("worker", self._hosts, address, meeting), team)
+
+    def tally(self) -> Tally | None:
+        """Only a script needs one: the built-in loop keeps its hosts in step itself."""
+        return None
 
     def ask_to_stop(self) -> None:
         if self._stop_deadline is None:
@@ -90,6 +87,32 @@ class Attempt:
             child.end()
         self._link.close()
         self._scratch.cleanup()
+
+    def _start_worker(self, variables: dict[str, str], team: socket.socket | None) -> None:
+        handed = {LINK_VARIABLE: self._workers_end} | ({TEAM_VARIABLE: team} if team else {})
+        variables |= {name: str(link.fileno()) for name, link in handed.items()}
+        descriptors = [link.fileno() for link in handed.values()]
+        self._launch("worker", self._plan.worker, variables, descriptors)
+        for link in handed.values():
+            link.close()
+
+    def _launch(
+        self,
+        role: str,
+        command: Sequence[str],
+        variables: dict[str, str],
+        descriptors: Sequence[int] = (),
+    ) -> None:
+        script = self._plan.script
+        variables = {**variables, **(script.variables if script else {})}
+        variables["TMPDIR"] = self._scratch.name
+        name = script.name if script and role == "worker" else None
+        try:
+            self._children[role] = Child(
+                role, command, variables, descriptors, self._on_exit, script=name
+            )
+        except OSError as error:
+            raise UserError(f"cannot run {command[0]}: {error.strerror}.") from None
 
     def _stall(self) -> Outcome | None:
         settings = self._plan.settings

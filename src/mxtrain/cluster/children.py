@@ -9,13 +9,14 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from mxtrain.cluster.causes import OUT_OF_MEMORY
 from mxtrain.cluster.wire import in_background
 from mxtrain.job.logs import log
 from mxtrain.runtime.parent import die_with_parent
 
 _MAX_LINE_BYTES = 4096
+_MAX_TAIL_BYTES = 8192
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
-OUT_OF_MEMORY = "ran out of memory. Lower batch_size or image_shape, or use a larger instance."
 
 
 class Child:
@@ -26,8 +27,12 @@ class Child:
         environment: Mapping[str, str],
         descriptors: Sequence[int],
         on_exit: Callable[["Child"], object],
+        *,
+        script: str | None = None,
     ) -> None:
+        """`script` names a user's program, whose output is passed on untouched."""
         self.role = role
+        self._name = script or f"the {role}"
         self._last_lines: collections.deque[str] = collections.deque(maxlen=200)
         self._oom_kills_before = _oom_kills()
         # In its own session, Ctrl-C reaches it only through the supervisor.
@@ -40,16 +45,23 @@ class Child:
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
-        self._relay = in_background(self._relay_errors)
+        self._relay = in_background(self._copy_errors if script else self._relay_errors)
         in_background(self._watch, on_exit)
 
     def end(self) -> None:
         """Kill it and whatever it started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        self.signal_group(signal.SIGKILL)
         # A process stuck in a driver may never die, and must not hold up the exit.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
+
+    def signal_group(self, number: int) -> bool:
+        """Signal it and whatever it started. False if none of them is left."""
+        try:
+            os.killpg(self.process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
 
     @property
     def crashed(self) -> bool:
@@ -66,10 +78,10 @@ class Child:
         code = self.process.returncode
         output = "\n".join(self._last_lines)
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills_before:
-            return f"the {self.role} {OUT_OF_MEMORY}"
+            return f"{self._name} {OUT_OF_MEMORY}"
         if code == -signal.SIGKILL:
             return (
-                f"the {self.role} was killed (SIGKILL). If nobody killed it, the host ran out of "
+                f"{self._name} was killed (SIGKILL). If nobody killed it, the host ran out of "
                 "memory: lower batch_size, or use a larger instance."
             )
         if self._segfaulted:
@@ -79,7 +91,7 @@ class Child:
         else:
             how = f"exited with code {code}"
         ending = f" Its last output:\n{output[-700:]}" if output else ""
-        return f"the {self.role} {how}.{ending}"
+        return f"{self._name} {how}.{ending}"
 
     def _relay_errors(self) -> None:
         assert self.process.stderr
@@ -88,6 +100,19 @@ class Child:
                 if text := line.decode(errors="replace").rstrip():
                     self._last_lines.append(text)
                     log.info("%s: %s", self.role, text)
+
+    def _copy_errors(self) -> None:
+        """Byte for byte and at once, for progress bars and for metric regexes that start with ^."""
+        assert self.process.stderr
+        tail = b""
+        with self.process.stderr as stream:
+            while piece := os.read(stream.fileno(), 1 << 16):
+                tail = (tail + piece)[-_MAX_TAIL_BYTES:]
+                lines = map(str.rstrip, tail.decode(errors="replace").splitlines())
+                self._last_lines = collections.deque(filter(None, lines))
+                with contextlib.suppress(OSError):
+                    while piece:  # not by sys.stderr, whose lock this thread could hold at exit
+                        piece = piece[os.write(2, piece) :]
 
     def _watch(self, on_exit: Callable[["Child"], object]) -> None:
         self.process.wait()

@@ -3,29 +3,36 @@
 import faulthandler
 import json
 import os
-import re
 import signal
 import socket
 import time
-import traceback
 from dataclasses import asdict
 
 from mxtrain.cluster.attempt import LINK_VARIABLE, TEAM_VARIABLE
-from mxtrain.cluster.children import OUT_OF_MEMORY
+from mxtrain.cluster.causes import describe_error
 from mxtrain.cluster.outcome import Outcome
 from mxtrain.cluster.plan import MEETING_VARIABLE, Meeting
 from mxtrain.cluster.team import SocketTeam
 from mxtrain.cluster.wire import Connection, in_background
 from mxtrain.job.config import Hosts
-from mxtrain.job.errors import JobError, PeerLost
+from mxtrain.job.errors import PeerLost, UserError
 from mxtrain.job.team import Phase, Solo, Team
 
 _REPORT_SECONDS = 0.25
-_NO_MEMORY = re.compile(r"out of memory|Failed to allocate|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 
 
 def is_supervised() -> bool:
     return LINK_VARIABLE in os.environ
+
+
+def _inherited(descriptor: str) -> socket.socket:
+    try:
+        return socket.socket(fileno=int(descriptor))
+    except OSError:
+        raise UserError(
+            "mxtrain.fit has lost its line to the supervisor. Call it in the job's own program, or "
+            "start this one with subprocess.run(..., close_fds=False)."
+        ) from None
 
 
 class Link:
@@ -37,11 +44,11 @@ class Link:
         self._host = hosts.current
         self._count = 0
         self._phase: Phase = "idle"
-        self._connection = Connection(socket.socket(fileno=int(os.environ.pop(LINK_VARIABLE))))
+        self._connection = Connection(_inherited(os.environ.pop(LINK_VARIABLE)))
         self.team: Team = Solo(hosts.current)
         if len(hosts.names) > 1:
             descriptor = os.environ.pop(TEAM_VARIABLE, None)
-            listener = socket.socket(fileno=int(descriptor)) if descriptor else None
+            listener = _inherited(descriptor) if descriptor else None
             meeting = Meeting(**json.loads(os.environ[MEETING_VARIABLE]))
             self.team = SocketTeam(hosts, meeting, listener)
         in_background(self._listen)
@@ -57,19 +64,9 @@ class Link:
         self._connection.tell("outcome", outcome=asdict(outcome))
 
     def report_error(self, error: BaseException) -> None:
-        if isinstance(error, JobError):
-            lost = isinstance(error, PeerLost)
-            self.report(Outcome.failure(self._host, str(error), retryable=lost, is_effect=lost))
-            return
-        # MXNet puts a native trace ahead of its message, and the failure file is short.
-        lines = str(error).strip().splitlines() or [""]
-        summary = lines[-1] if lines[0].startswith("Traceback") else lines[0]
-        what = "raised"
-        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
-            what = f"{OUT_OF_MEMORY} It raised"
-        trace = "".join(traceback.format_tb(error.__traceback__, limit=-6))
-        message = f"the worker {what} {type(error).__name__}: {summary[:600]}\n{trace}{error}"
-        self.report(Outcome.failure(self._host, message[:20_000]))
+        lost = isinstance(error, PeerLost)
+        message = describe_error(error, "the worker")
+        self.report(Outcome.failure(self._host, message, retryable=lost, is_effect=lost))
 
     def _listen(self) -> None:
         for message in self._connection.messages():

@@ -23,6 +23,7 @@ class LocalJob:
         names = [f"algo-{number}" for number in range(1, hosts + 1)]
         self.trees = {name: Paths(self._private / "hosts" / name) for name in names}
         self.leader = min(names)
+        self._restored: set[tuple[Path, int]] = set()
 
     def check_apart_from(self, channels: Mapping[str, Path]) -> None:
         root = self.paths.root.resolve()
@@ -81,6 +82,10 @@ class LocalJob:
                     place.mkdir()  # or Docker would make it, as root
                 else:
                     place.touch()
+            if "sagemaker_program" in hyperparameters and host != self.leader:
+                # A script reads them on every host, to which SageMaker restores them.
+                shutil.copytree(self.paths.checkpoints, tree.checkpoints)
+                self._restored |= set(map(_version, tree.checkpoints.rglob("*")))
 
     @staticmethod
     def channel_mounts(channels: Mapping[str, Path]) -> dict[Path, Path]:
@@ -105,5 +110,17 @@ class LocalJob:
             ):
                 if theirs.is_dir():
                     shutil.copytree(theirs, ours, dirs_exist_ok=True)
+            for file in tree.checkpoints.rglob("*"):
+                self._keep_checkpoint(file, file.relative_to(tree.checkpoints))
             if tree.failure.exists() and not self.paths.failure.exists():
                 shutil.copy(tree.failure, self.paths.failure)
+
+    def _keep_checkpoint(self, file: Path, name: Path) -> None:
+        """A mere copy must not bring back what the leader has since replaced or deleted."""
+        if file.is_file() and _version(file) not in self._restored:
+            (self.paths.checkpoints / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, self.paths.checkpoints / name)
+
+
+def _version(file: Path) -> tuple[Path, int]:
+    return file, file.lstat().st_mtime_ns

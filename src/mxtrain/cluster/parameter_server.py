@@ -18,13 +18,13 @@ _Controller = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 _Updater = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p, c_void_p)
 
 
-def _fail(message: str) -> NoReturn:
+def fail(message: str) -> NoReturn:
     """An exception in a callback would be swallowed, and the weights quietly go wrong."""
     print(message, file=sys.stderr, flush=True)
     os._exit(1)
 
 
-class _Server:
+class Server:
     def __init__(self) -> None:
         self._library = load_library()
         self._library.MXGetLastError.restype = c_char_p
@@ -38,7 +38,7 @@ class _Server:
 
     def _obey(self, head: int, command: bytes, unused: int) -> None:
         if command != ACCUMULATE.encode():
-            _fail("A worker sent its optimizer, but this server only adds.")
+            fail("A worker sent its optimizer, but this server only adds.")
         self._call("MXKVStoreSetUpdater", self._store, self._updater, None)
 
     def _accumulate(self, key: int, pushed: int, stored: int, unused: int) -> None:
@@ -51,13 +51,17 @@ class _Server:
 
     def _call(self, function: str, *arguments: Any) -> None:
         if getattr(self._library, function)(*arguments):
-            _fail(self._library.MXGetLastError().decode(errors="replace"))
+            fail(self._library.MXGetLastError().decode(errors="replace"))
 
 
-if __name__ == "__main__":
+def serve(kind: type[Server]) -> None:
     # Workers still need the server while they stop; the supervisor ends it afterwards.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        _Server().run()
+        kind().run()
     except JobError as error:
-        _fail(str(error))
+        fail(str(error))
+
+
+if __name__ == "__main__":
+    serve(Server)

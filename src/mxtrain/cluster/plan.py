@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mxtrain.job.config import Hosts
+from mxtrain.job.paths import Paths
 from mxtrain.job.settings.cluster import ClusterSettings
-from mxtrain.runtime.engine_choice import needs_parameter_servers
 
 MEETING_VARIABLE = "MXTRAIN_MEETING"
 # Every message between hosts gets a fresh buffer. By default glibc hands large ones back to the
@@ -22,6 +22,18 @@ SERVER_COMMAND = (sys.executable, "-P", "-m", "mxtrain.cluster.parameter_server"
 
 
 @dataclass(frozen=True)
+class ScriptPlan:
+    """What a plan adds when its worker is a user's script."""
+
+    name: str
+    server: Sequence[str]
+    variables: Mapping[str, str]
+    """For every process."""
+    paths: Paths
+    scheduler_port: int = 0
+
+
+@dataclass(frozen=True)
 class Plan:
     """What a supervisor is asked to run. It is the same on every host."""
 
@@ -29,6 +41,7 @@ class Plan:
     settings: ClusterSettings
     agreement: Mapping[str, Any] = field(default_factory=dict)
     """Named JSON values that every host must have alike."""
+    script: ScriptPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -44,14 +57,9 @@ class Meeting:
     """Seconds that a worker waits for the others to join."""
 
 
-def commands(plan: Plan, hosts: Hosts) -> dict[str, Sequence[str]]:
-    """This host's processes, by their role in MXNet's terms."""
-    roles: dict[str, Sequence[str]] = {}
-    if needs_parameter_servers(plan.settings, len(hosts.names)):
-        if hosts.rank == 0:
-            roles["scheduler"] = SERVER_COMMAND
-        roles["server"] = SERVER_COMMAND
-    return {**roles, "worker": plan.worker}
+def server_roles(hosts: Hosts) -> tuple[str, ...]:
+    """This host's processes beside its worker, in MXNet's terms."""
+    return ("scheduler", "server") if hosts.rank == 0 else ("server",)
 
 
 def environment(role: str, hosts: Hosts, address: str, meeting: Meeting) -> dict[str, str]:

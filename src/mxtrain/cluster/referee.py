@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from mxtrain.cluster.attempt import STOPPED_EARLY
+from mxtrain.cluster.lockstep import Lockstep
 from mxtrain.cluster.outcome import COMPLETED, Outcome
 
 # How long a failure that is only an effect waits for its cause to be reported.
@@ -12,9 +13,14 @@ CAUSE_SECONDS = 2.0
 
 class Referee:
     def __init__(
-        self, attempt: int, hosts: int, clock: Callable[[], float] = time.monotonic
+        self,
+        attempt: int,
+        hosts: int,
+        clock: Callable[[], float] = time.monotonic,
+        patience: float = 30.0,
     ) -> None:
         self.attempt = attempt
+        self.lockstep = Lockstep(patience, clock)
         self._hosts = hosts
         self._clock = clock
         self._outcomes: dict[str, Outcome] = {}
@@ -39,5 +45,5 @@ class Referee:
             effect, deadline = self._effect
             return effect if self._clock() > deadline else None
         if len(self._outcomes) < self._hosts:
-            return None
+            return self.lockstep.deadlock(self._outcomes)
         return next((each for each in self._outcomes.values() if each != COMPLETED), COMPLETED)

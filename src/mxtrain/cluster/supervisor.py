@@ -14,14 +14,16 @@ from dataclasses import asdict
 
 from mxtrain.cluster.addresses import reserve_port
 from mxtrain.cluster.attempt import STOPPED_EARLY, Attempt
-from mxtrain.cluster.outcome import Outcome
+from mxtrain.cluster.board import Tally
+from mxtrain.cluster.outcome import COMPLETED, Outcome
 from mxtrain.cluster.peers import HEARTBEAT_SECONDS, Peers, StoppedWhileWaiting
 from mxtrain.cluster.plan import Meeting, Plan
 from mxtrain.cluster.referee import Referee
+from mxtrain.cluster.script_attempt import ScriptAttempt
 from mxtrain.cluster.signals import StopSignal
 from mxtrain.cluster.wire import Message
 from mxtrain.job.config import Hosts
-from mxtrain.job.errors import JobError
+from mxtrain.job.errors import JobError, UserError
 from mxtrain.job.logs import log
 
 
@@ -35,6 +37,7 @@ class Supervisor:
         self._attempt: Attempt | None = None
         self._attempt_number = -1
         self._has_reported = False
+        self._tally: Tally | None = None
         self._stopping = False
         # The rest is the leader's alone.
         self._referee: Referee | None = None
@@ -80,6 +83,8 @@ class Supervisor:
                 self._stopping = True
             case "outcome" if self._referee and event["attempt"] == self._referee.attempt:
                 self._referee.hear(event["host"], Outcome(**event["outcome"]))
+            case "tally" if self._referee and event["attempt"] == self._referee.attempt:
+                self._referee.lockstep.hear(event["host"], Tally(**event["tally"]))
             case "verdict":
                 return Outcome(**event["outcome"])
             case "peer_closed":
@@ -94,7 +99,10 @@ class Supervisor:
 
     def _look_around(self) -> Outcome | None:
         if self._stop.received and not self._stopping:
-            log.info("Asked to stop: every host finishes its step, then the job saves and exits")
+            built_in = "every host finishes its step, then the job saves and exits"
+            log.info(
+                "Asked to stop: %s", "the script gets SIGTERM" if self._plan.script else built_in
+            )
             self._stopping = True
             self._peers.tell_leader("stop_wanted")
         if self._stopping and not self._attempt:  # the leader still awaits another host
@@ -102,7 +110,9 @@ class Supervisor:
         if self._attempt and not self._has_reported:
             if self._stopping:
                 self._attempt.ask_to_stop()
-            if outcome := self._attempt.outcome():
+            outcome = self._attempt.outcome()
+            self._report_tally(self._attempt.tally())  # read after an outcome, it is final
+            if outcome:
                 self._report(outcome)
         if silent := self._peers.silent_hosts():
             return Outcome.failure(
@@ -124,13 +134,19 @@ class Supervisor:
             log.warning("Restart %d of %d", restarts + 1, self._plan.settings.max_restarts)
             self._call_meeting()
             return None
+        if verdict == COMPLETED:
+            for warning in self._referee.lockstep.warnings():
+                log.warning("%s", warning)
         return verdict
 
     def _call_meeting(self) -> None:
         address = self._peers.address
+        if self._attempt:
+            self._attempt.end()  # its scheduler may hold the port
+            self._attempt = None
         if self._scheduler_port:
             self._scheduler_port.close()
-        self._scheduler_port = reserve_port(address)
+        self._scheduler_port = self._reserve_scheduler_port(address)
         team_port = 0
         if len(self._hosts.names) > 1:
             self._team_listener = socket.create_server((address, 0), backlog=256)
@@ -143,20 +159,40 @@ class Supervisor:
             team_port=team_port,
             patience=self._plan.settings.startup_timeout,
         )
-        self._referee = Referee(meeting.attempt, len(self._hosts.names))
+        self._referee = Referee(
+            meeting.attempt, len(self._hosts.names), patience=self._plan.settings.heartbeat_timeout
+        )
         self._peers.tell_all("start", meeting=asdict(meeting))
+
+    def _reserve_scheduler_port(self, address: str) -> socket.socket:
+        if not self._plan.script or not (port := self._plan.script.scheduler_port):
+            return reserve_port(address)
+        try:
+            return reserve_port(address, port)
+        except OSError as error:
+            raise UserError(
+                f"cannot listen on _ps_port={port}: {error.strerror}. Remove that hyperparameter, "
+                "and a free port is chosen."
+            ) from None
 
     def _start(self, meeting: Meeting) -> None:
         if self._attempt:
             self._attempt.end()
         self._attempt_number = meeting.attempt
         self._has_reported = False
-        self._attempt = Attempt(self._plan, self._hosts, lambda: self._events.put({"kind": "wake"}))
+        self._tally = None
+        kind = ScriptAttempt if self._plan.script else Attempt
+        self._attempt = kind(self._plan, self._hosts, lambda: self._events.put({"kind": "wake"}))
         self._attempt.start(self._peers.address, meeting, self._team_listener)
 
     def _report(self, outcome: Outcome) -> None:
         self._has_reported = True
         self._peers.tell_leader("outcome", attempt=self._attempt_number, outcome=asdict(outcome))
+
+    def _report_tally(self, tally: Tally | None) -> None:
+        if tally and tally != self._tally:
+            self._tally = tally
+            self._peers.tell_leader("tally", attempt=self._attempt_number, tally=asdict(tally))
 
     def _reap_orphans(self) -> None:
         """As PID 1 we inherit every orphan. Our own children are reaped by their watchers."""

@@ -8,9 +8,10 @@ from typing import Any
 from mxtrain.job.channels import Channels
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.files import read_json
-from mxtrain.job.hyperparameters import overruled, parse_hyperparameters
+from mxtrain.job.hyperparameters import declared_only, overruled, parse_hyperparameters
 from mxtrain.job.paths import Paths
 from mxtrain.job.settings import Settings
+from mxtrain.job.settings.cluster import ClusterSettings
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,26 @@ class Job:
         return self.paths.output_data / f"{name}.log" if self.settings.log_file else None
 
 
-def read_job(paths: Paths, overrides: Mapping[str, Any] | None = None) -> Job:
+def read_job(
+    paths: Paths, overrides: Mapping[str, Any] | None = None, *, in_script: bool = False
+) -> Job:
     hosts = read_hosts(paths)
-    given = _read_object(paths.config / "hyperparameters.json")
+    given = read_config(paths, "hyperparameters")
+    if in_script:
+        given = declared_only(given)
     settings = parse_hyperparameters(overruled(given, overrides or {}))
     check_kv_store(settings, hosts)
     channels = read_channels(paths)
+    check_restarts(settings, channels)
+    return Job(paths, hosts, channels, settings)
+
+
+def check_restarts(settings: ClusterSettings, channels: Channels) -> None:
     if settings.max_restarts and any(each.mode == "Pipe" for each in channels.by_name.values()):
         raise UserError(
             "max_restarts does not work with Pipe channels, which a restart would find drained. "
             "Use File or FastFile mode, or remove max_restarts."
         )
-    return Job(paths, hosts, channels, settings)
 
 
 def check_kv_store(settings: Settings, hosts: Hosts) -> None:
@@ -90,6 +99,11 @@ def read_hosts(paths: Paths) -> Hosts:
             f'{file}: "current_host" is {excerpt(current)}; set it to one of {excerpt(names)}.'
         )
     return Hosts(tuple(sorted(names)), str(current))
+
+
+def read_config(paths: Paths, name: str) -> dict[str, Any]:
+    """One of the files in input/config, as it is."""
+    return _read_object(paths.config / f"{name}.json")
 
 
 def _read_object(file: Path) -> dict[str, Any]:

@@ -4,10 +4,12 @@ A value arrives as `str(value)`, as JSON, or as JSON twice. Text alone cannot sa
 declared type decides: `1.10` stays text where text is wanted.
 """
 
+import contextlib
 import json
 import re
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any, Literal
 
 MAX_VALUE_LENGTH = 65_536
@@ -34,6 +36,15 @@ def decode(value: Any, annotation: Any) -> Any:
     if choices and isinstance(value, str) and isinstance(choices[0], str):
         return value.lower()
     return _scalar(value, type(choices[0]) if choices else kind)
+
+
+def decode_for_script(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """One layer of JSON where there is one, exactly as AWS's images give them to a script."""
+    values = dict(raw)
+    for key, text in raw.items():
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            values[key] = json.loads(text)
+    return values
 
 
 def unquote(text: str) -> str:

@@ -18,7 +18,6 @@ _INJECTED = re.compile(r"sagemaker_.*|_tuning_objective_metric|_ps_port|_ps_verb
 
 
 def parse_hyperparameters(raw: Mapping[str, Any]) -> Settings:
-    _refuse_script_mode(raw)
     mistakes: list[str] = []
     values: dict[str, Any] = {}
     spelled: dict[str, str] = {}
@@ -67,6 +66,11 @@ def names_given(raw: Mapping[str, Any]) -> set[str]:
     return {_names().get(_fold(key), key) for key in raw}
 
 
+def declared_only(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that mxtrain does not know, which in a script's job are the script's own."""
+    return {key: value for key, value in raw.items() if _fold(key) in _names()}
+
+
 def overruled(raw: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`raw` with `overrides` in place of its own values, however either spells them."""
     replaced = names_given(overrides)
@@ -78,14 +82,6 @@ def summary(settings: Settings) -> str:
     """The settings that were given. Only declared ones appear, so no secret can."""
     given = settings.model_dump(mode="json", exclude_unset=True)
     return ", ".join(f"{name}={value}" for name, value in sorted(given.items())) or "all defaults"
-
-
-def _refuse_script_mode(raw: Mapping[str, Any]) -> None:
-    if decode(raw.get("sagemaker_program"), str):
-        raise UserError(
-            "sagemaker_program is set, but this version runs built-in algorithms only. Remove "
-            "entry_point, or run a script that calls mxtrain.fit: mxtrain train -- python SCRIPT"
-        )
 
 
 def _fold(key: str) -> str:

@@ -22,6 +22,10 @@ class Paths:
         return self.root / "input" / "data"
 
     @property
+    def code(self) -> Path:
+        return self.root / "code"
+
+    @property
     def model(self) -> Path:
         return self.root / "model"
 

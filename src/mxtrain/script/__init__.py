@@ -1,0 +1,1 @@
+"""Users' own programs: script mode and the function interface."""

@@ -1,0 +1,74 @@
+"""Runs at the start of every Python process of a script, and waits for MXNet's import."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType, TracebackType
+
+from mxtrain.cluster.board import Board
+
+WORKER_VARIABLE = "MXTRAIN_WORKER_PID"
+when_mxnet_is_imported: list[Callable[[ModuleType], None]] = []
+
+
+@functools.cache  # Python reads a virtual environment's .pth files twice
+def install() -> None:
+    if board := Board.of_this_job():
+        sys.meta_path.insert(0, _MxnetImport(board))
+        _report_uncaught_exceptions(board)
+
+
+class _MxnetImport:
+    """Answers `import mxnet` with MXNet as mxtrain imports it, guarded."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "mxnet" or not (real := PathFinder.find_spec(name)):
+            return None
+        spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = real.submodule_search_locations
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        from mxtrain.script.inside.gpu_guard import guard_gpus
+        from mxtrain.script.inside.kvstore_guard import guard_kvstores
+
+        sys.meta_path.remove(self)
+        del sys.modules["mxnet"]  # the importer gets whatever takes this empty module's place
+        # Whichever of the two the script has asked for is under way; this does the other.
+        importlib.import_module("mxtrain.runtime.mxnet_import")
+        mx = importlib.import_module("mxnet")
+        guard_kvstores(mx, self._board)
+        guard_gpus(mx)
+        for act in when_mxnet_is_imported:
+            act(mx)
+
+
+def _report_uncaught_exceptions(board: Board) -> None:
+    previous = sys.excepthook
+
+    def report(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        previous(kind, error, trace)
+        from mxtrain.cluster.causes import describe_error
+        from mxtrain.script.inside.kvstore_guard import has_joined
+        from mxtrain.script.spec import Spec
+
+        # A helper's failure is for the script to judge, unless other hosts depend on that helper.
+        if os.environ.get(WORKER_VARIABLE) == str(os.getpid()) or has_joined():
+            spec = Spec.of_this_job()
+            code = os.path.realpath(spec.code)
+            board.post_error(describe_error(error, spec.program, own_code=code))
+
+    sys.excepthook = report

@@ -1,0 +1,113 @@
+"""Tells, without running it, whether a script is a program or only offers a `train` function."""
+
+import ast
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mxtrain.job.errors import UserError
+
+KEYWORDS = (
+    "channel_input_dirs",
+    "current_host",
+    "hosts",
+    "hyperparameters",
+    "input_data_config",
+    "model_dir",
+    "num_cpus",
+    "num_gpus",
+    "output_data_dir",
+)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def detect_interface(file: Path) -> tuple[str, str]:
+    """`script` or `function`, and the reason."""
+    statements = list(_top_level(_parse(file).body))
+    bindings = [each for each in statements if "train" in _bound_by(each)]
+    functions = [each for each in bindings if isinstance(each, ast.FunctionDef)]
+    imported = any(isinstance(each, ast.ImportFrom) for each in bindings)
+    if not functions and not imported:
+        return "script", "it has no train function"
+    if any(_is_main_guard(each) for each in statements):
+        return "script", "it has a main guard"
+    if _runs_train(statements):
+        return "script", "it uses train itself"
+    if functions and (foreign := _foreign_parameters(functions[-1].args)):
+        raise UserError(
+            f"{file.name} has no main program, and its train() needs {', '.join(foreign)}, which "
+            f"no job can give. Call it yourself, or take any of: {', '.join(KEYWORDS)}. To run "
+            "the file as it is, set sagemaker_mxtrain_interface=script."
+        )
+    return "function", "it has a train function and no main program"
+
+
+def _parse(file: Path) -> ast.Module:
+    content = file.read_bytes()
+    if b"\0" in content:
+        raise UserError(f"{file.name} is not text that Python reads. Save it as UTF-8.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(content, file.name)
+    except SyntaxError as error:
+        raise UserError(
+            f"{file.name}, line {error.lineno}: {type(error).__name__}: {error.msg}. The script "
+            "must be Python 3, saved as UTF-8."
+        ) from None
+
+
+def _top_level(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """What an import would run: statements, with those in an `if` or a `try` one by one."""
+    for node in nodes:
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+            yield from _top_level(ast.iter_child_nodes(node))
+        else:
+            yield node
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    constants = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+    return isinstance(node, ast.expr) and "__main__" in constants and "__name__" in _read_by(node)
+
+
+def _bound_by(node: ast.AST) -> set[str]:
+    if isinstance(node, _DEFINITIONS):
+        return {node.name}
+    if isinstance(node, ast.ImportFrom):
+        return {alias.asname or alias.name for alias in node.names}
+    if isinstance(node, ast.Assign):
+        return {each.id for each in node.targets if isinstance(each, ast.Name)}
+    return set()
+
+
+def _read_by(node: ast.AST) -> set[str]:
+    """The module's names that it reads; a function's own variable `train` is not one."""
+    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+    read = {each.id for each in names if isinstance(each.ctx, ast.Load)}
+    if not isinstance(node, ast.FunctionDef):
+        return read
+    local = {each.id for each in names if isinstance(each.ctx, ast.Store)}
+    return read - local - {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+
+
+def _runs_train(statements: list[ast.AST]) -> bool:
+    """Whether `train` can be reached, through any other function, from a call at the top level."""
+    reached: set[str] = set()
+    for statement in statements:
+        calls = any(isinstance(each, ast.Call) for each in ast.walk(statement))
+        wraps_train = "train" in _bound_by(statement)
+        if calls and not isinstance(statement, _DEFINITIONS) and not wraps_train:
+            reached |= _read_by(statement)
+    while True:
+        called = [each for each in statements if _bound_by(each) & reached]
+        if not (more := {name for each in called for name in _read_by(each)} - reached):
+            return "train" in reached
+        reached |= more
+
+
+def _foreign_parameters(parameters: ast.arguments) -> list[str]:
+    positional = [*parameters.posonlyargs, *parameters.args]
+    required = positional[: len(positional) - len(parameters.defaults)]
+    keyword_only = zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)
+    required += [parameter for parameter, default in keyword_only if default is None]
+    return [each.arg for each in required if each.arg not in KEYWORDS]

@@ -1,0 +1,112 @@
+"""A script job's worker: it gets everything ready, and then becomes the script.
+
+Under the supervisor, a slow download or installation can be stopped, and one that fails on any
+host ends the job on all.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from mxtrain.cluster.board import Board
+from mxtrain.cluster.causes import describe_error
+from mxtrain.job.config import Hosts, read_config, read_hosts
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.files import cannot_write
+from mxtrain.job.logs import log, start_logging
+from mxtrain.job.paths import Paths
+from mxtrain.runtime.cpus import usable_cpus
+from mxtrain.runtime.driver import use_placeholder_without_driver
+from mxtrain.runtime.gpus import survey_gpus
+from mxtrain.script.command import command_for, entry_kind, is_package
+from mxtrain.script.inside.gpu_guard import survey_as_variables
+from mxtrain.script.inside.guards import WORKER_VARIABLE
+from mxtrain.script.overlay import Overlay
+from mxtrain.script.requirements import install_package, install_requirements, pin_mxnet_and_numpy
+from mxtrain.script.source import fetch_code
+from mxtrain.script.spec import Spec
+from mxtrain.script.toolkit import surroundings
+
+
+def main() -> None:
+    board = Board.of_this_job()
+    assert board
+    try:
+        paths = Paths.from_environment()
+        hosts = read_hosts(paths)
+        start_logging(hosts.current)
+        _become_script(Spec.of_this_job(), paths, hosts, board)
+    except Exception as error:
+        board.post_error(describe_error(error, "preparing the script"))
+        sys.exit(1)
+
+
+def _become_script(spec: Spec, paths: Paths, hosts: Hosts, board: Board) -> NoReturn:
+    for folder in (paths.code, paths.model, paths.output_data, paths.output / "intermediate"):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise cannot_write(folder, error) from None
+    survey = survey_gpus()
+    given = surroundings(spec, paths, hosts, len(survey.gpus))
+    if survey.problem:
+        log.warning("This host has a GPU that cannot be used: %s", survey.problem)
+    names = [key for key in read_config(paths, "hyperparameters") if key[:10] != "sagemaker_"]
+    log.info("Hyperparameters, whose values are not logged: %s", some_of(names, 100) or "none")
+
+    fetch_code(spec)
+    kind = entry_kind(spec)
+    overlay = Overlay(board.folder)
+    command = command_for(kind, spec, overlay.python, [*given.arguments, *spec.arguments])
+    overlay.create()
+    pin_mxnet_and_numpy(spec, overlay)
+    if kind != "executable":  # as on AWS's image, a shell script sees to its own
+        install_requirements(spec, overlay)
+    if is_package(spec):
+        install_package(spec, overlay)
+    overlay.add_guards()
+
+    if spec.wants_servers or kind == "function":
+        board.ask_for_servers()
+    use_placeholder_without_driver()
+    variables = {
+        "OMP_NUM_THREADS": str(usable_cpus()),
+        **os.environ,
+        **given.variables,
+        **overlay.variables(),
+        **survey_as_variables(survey),
+        "PYTHONPATH": _prepended(spec.code, "PYTHONPATH", os.pathsep),
+        "PIP_CONSTRAINT": _prepended(overlay.constraints.as_uri(), "PIP_CONSTRAINT", " "),
+        WORKER_VARIABLE: str(os.getpid()),
+    }
+    _execute(command, variables, Path(spec.code))
+
+
+def _prepended(entry: str, variable: str, separator: str) -> str:
+    return separator.join(filter(None, [entry, os.environ.get(variable)]))
+
+
+def _execute(command: list[str], variables: dict[str, str], folder: Path) -> NoReturn:
+    os.chdir(folder)
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores them, and a shell would inherit
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, variables)
+    except OSError as error:
+        raise UserError(
+            f"Cannot run {command[0]}: {error.strerror}. Check the script's #! line."
+        ) from None
+    except ValueError as error:
+        raise UserError(
+            f"A hyperparameter cannot become an environment variable ({error}). Remove any = from "
+            "its name, and any zero byte from its value."
+        ) from None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Installs what a script asks for, but never another MXNet or numpy."""
+
+import collections
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from mxtrain.job.errors import UserError, excerpt
+from mxtrain.job.logs import log
+from mxtrain.script.overlay import Overlay
+from mxtrain.script.spec import Spec
+
+MXNET_VERSION = "1.9.1"
+# They all unpack into one folder, so the CPU build would replace the GPU's without a word.
+_MXNET_BUILD = re.compile(r"\bmxnet[-_](?:cu\d+(?:mkl)?|mkl|native)\b", re.IGNORECASE)
+_CONFLICT = re.compile(r"^The conflict is caused by:\n(.*?)^(?! )", re.DOTALL | re.MULTILINE)
+_BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
+
+
+def pin_mxnet_and_numpy(spec: Spec, overlay: Overlay) -> None:
+    """Tell pip that every build of MXNet is installed, and that no other version will do."""
+    file = _requirements_file(spec)
+    # Without its zeros, the UTF-16 that PowerShell writes is ASCII.
+    asked = file.read_bytes().replace(b"\0", b"").decode(errors="replace") if file else ""
+    builds = {"mxnet", *(name.lower().replace("-", "_") for name in _MXNET_BUILD.findall(asked))}
+    for name in builds:
+        record = overlay.packages / f"{name}-{MXNET_VERSION}.dist-info"
+        record.mkdir()
+        text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {MXNET_VERSION}\n"
+        (record / "METADATA").write_text(text)
+    pins = [f"numpy=={metadata.version('numpy')}", *(f"{name}=={MXNET_VERSION}" for name in builds)]
+    overlay.constraints.write_text("\n".join(pins) + "\n")
+
+
+def install_requirements(spec: Spec, overlay: Overlay) -> None:
+    if file := _requirements_file(spec):
+        _install(overlay, file.name, ["--requirement", str(file)], Path(spec.code))
+
+
+def install_package(spec: Spec, overlay: Overlay) -> None:
+    options = [] if _needs_build_environment(Path(spec.code)) else ["--no-build-isolation"]
+    # pip builds in place, and the hosts of a local job share that place.
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(spec.code, Path(scratch, "code"), ignore_dangling_symlinks=True)
+        _install(overlay, "setup.py", [*options, "."], copy)
+
+
+def _requirements_file(spec: Spec) -> Path | None:
+    file = Path(spec.code, spec.requirements or "requirements.txt")
+    if spec.requirements and not file.is_file():
+        raise UserError(
+            f"sagemaker_requirements={excerpt(spec.requirements)} is not a file in {spec.code}. "
+            "Name it from the root of the source folder."
+        )
+    return file if file.is_file() else None
+
+
+def _needs_build_environment(code: Path) -> bool:
+    """One of its own has to be downloaded, and the job may have no network."""
+    try:
+        version = tuple(map(int, metadata.version("setuptools").split(".")[:2]))
+    except metadata.PackageNotFoundError:
+        return True
+    return version < _BUILDS_WHEELS or (code / "pyproject.toml").exists()
+
+
+def _install(overlay: Overlay, what: str, arguments: list[str], folder: Path) -> None:
+    log.info("Installing %s", what)
+    command = [str(overlay.python), "-P", "-m", "pip", "install", "--no-input"]
+    command += ["--disable-pip-version-check", "--constraint", str(overlay.constraints)]
+    output: collections.deque[str] = collections.deque(maxlen=200)
+    with subprocess.Popen(
+        [*command, *arguments],
+        cwd=folder,
+        env=os.environ | _private_index(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as pip:
+        for line in pip.stdout or ():
+            output.append(line)
+            log.info("pip: %s", line.rstrip())
+    if pip.returncode:
+        raise UserError(_explain(what, "".join(output)))
+    if (overlay.packages / "mxnet" / "libmxnet.so").exists():
+        raise UserError(
+            f"A package in {what} brings a build of MXNet that would replace the job's. Name that "
+            f"build in requirements.txt as NAME=={MXNET_VERSION}, and it is taken as installed."
+        )
+
+
+def _private_index() -> dict[str, str]:
+    """AWS CodeArtifact. As a variable, its token stays out of process lists."""
+    if not os.environ.get("CA_REPOSITORY_ARN"):
+        return {}
+    from sagemaker_training.modules import _get_codeartifact_index
+
+    try:
+        return {"PIP_INDEX_URL": _get_codeartifact_index()}
+    except Exception as error:  # the toolkit raises nothing narrower
+        raise UserError(
+            f"Cannot use the repository in CA_REPOSITORY_ARN: {error.__context__ or error}. "
+            "Check the ARN, and that the job's role may read it."
+        ) from None
+
+
+def _explain(what: str, output: str) -> str:
+    conflict = _CONFLICT.search(output)
+    if conflict and re.search(r"\(constraint\) (numpy|mxnet)", conflict[1]):
+        demands = [line.strip() for line in conflict[1].splitlines() if "(constraint)" not in line]
+        return (
+            f"{what} conflicts with MXNet {MXNET_VERSION} and numpy {metadata.version('numpy')}, "
+            "which a script cannot replace. Remove or loosen that demand, or choose a version of "
+            f"the package that allows them. pip says: {'; '.join(demands)}"
+        )
+    errors = [line for line in output.splitlines() if line.lstrip().lower().startswith("error")]
+    said = "\n".join(errors) or output
+    return (
+        f"pip cannot install {what}. Each package needs a wheel for this Python, or to be pure "
+        "Python; with no network, put the wheels beside the script and add a --find-links line. "
+        f"pip says:\n{said[-700:]}"
+    )

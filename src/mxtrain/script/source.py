@@ -1,0 +1,58 @@
+"""Brings a script's code to the folder that it runs in."""
+
+import gzip
+import shutil
+import tarfile
+import zlib
+from pathlib import Path
+
+from boto3.exceptions import Boto3Error
+from botocore.exceptions import BotoCoreError, ClientError
+
+from mxtrain.job.archives import is_tar
+from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.job.logs import log
+from mxtrain.script.spec import Spec
+
+
+def fetch_code(spec: Spec) -> None:
+    """As on AWS's images, code that is already in the folder wins."""
+    folder = Path(spec.code)
+    if spec.source and not any(folder.iterdir()):
+        log.info("Code: %s", spec.source)
+        _fetch(spec.source.removeprefix("file://"), spec.program, folder)
+    if not spec.file.is_file() and not (folder / "setup.py").is_file():
+        names = sorted(entry.name + "/" * entry.is_dir() for entry in folder.iterdir())
+        raise UserError(
+            f"There is no {excerpt(spec.program, 200)} in {folder}, which holds "
+            f"{some_of(names) or 'nothing'}. Name the script from the root of its source folder "
+            "or archive, and give that as source_dir or as the channel `code`."
+        )
+
+
+def _fetch(source: str, program: str, folder: Path) -> None:
+    from sagemaker_training.files import download_and_extract
+
+    path = Path(source)
+    if path.is_dir() and not (path / program).exists():
+        archives = [entry for entry in path.iterdir() if is_tar(entry)]
+        source = str(archives[0]) if len(archives) == 1 else source
+    try:
+        if Path(source).is_dir():  # the toolkit would first remove the folder, which may be a mount
+            shutil.copytree(source, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+        else:
+            download_and_extract(source, str(folder))
+    except (Boto3Error, BotoCoreError, ClientError) as error:
+        raise UserError(
+            f"Cannot download the code from {source}: {str(error).rstrip('.')}. "
+            "sagemaker_submit_directory must name one .tar.gz file that the job's role may read."
+        ) from None
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise UserError(
+            f"The code in {source} is not a whole .tar.gz archive ({error}). Pack it with "
+            "`tar -czf sourcedir.tar.gz -C FOLDER .`, and upload it again."
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"Cannot copy the code from {source}: {error}. Check sagemaker_submit_directory."
+        ) from None

@@ -1,0 +1,34 @@
+"""What the supervisor tells a script's processes about their job."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+SPEC_VARIABLE = "MXTRAIN_SCRIPT"
+
+
+@dataclass(frozen=True)
+class Spec:
+    program: str
+    """Relative to `code`."""
+    code: str
+    """The folder that it runs in."""
+    source: str | None
+    """Where the code comes from, if that folder is empty."""
+    arguments: list[str]
+    """Those that follow the hyperparameters."""
+    interface: str
+    requirements: str | None
+    wants_servers: bool
+
+    @classmethod
+    def of_this_job(cls) -> "Spec":
+        return cls(**json.loads(os.environ[SPEC_VARIABLE]))
+
+    def as_variables(self) -> dict[str, str]:
+        return {SPEC_VARIABLE: json.dumps(asdict(self))}
+
+    @property
+    def file(self) -> Path:
+        return Path(self.code, self.program)
