@@ -31,7 +31,8 @@ def main(model_dir, data, metrics=None):
 
     symbol, arguments, statistics = mx.model.load_checkpoint(f"{model_dir}/model", 0)
     batches = mx.io.NDArrayIter({described["name"]: pixels}, batch_size=min(100, len(labels)))
-    module = mx.mod.Module(symbol, data_names=[described["name"]], label_names=None)
+    unused = [name for name in symbol.list_arguments() if name.endswith("_label")]
+    module = mx.mod.Module(symbol, data_names=[described["name"]], label_names=unused)
     module.bind(batches.provide_data, for_training=False)
     module.set_params(arguments, statistics)
     accuracy = (module.predict(batches).asnumpy().argmax(axis=1) == labels).mean()

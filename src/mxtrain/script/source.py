@@ -41,6 +41,8 @@ def _fetch(source: str, program: str, folder: Path) -> None:
         if Path(source).is_dir():  # the toolkit would first remove the folder, which may be a mount
             shutil.copytree(source, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
         else:
+            if is_tar(Path(source)) and Path(source).is_file():
+                tarfile.open(source, "r:gz").close()  # the toolkit would copy a damaged one
             download_and_extract(source, str(folder))
     except (Boto3Error, BotoCoreError, ClientError) as error:
         raise UserError(

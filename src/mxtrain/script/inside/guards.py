@@ -66,9 +66,10 @@ def _report_uncaught_exceptions(board: Board) -> None:
         from mxtrain.script.spec import Spec
 
         # A helper's failure is for the script to judge, unless other hosts depend on that helper.
-        if os.environ.get(WORKER_VARIABLE) == str(os.getpid()) or has_joined():
+        is_worker = os.environ.get(WORKER_VARIABLE) == str(os.getpid())
+        if is_worker or has_joined():
             spec = Spec.of_this_job()
-            code = os.path.realpath(spec.code)
-            board.post_error(describe_error(error, spec.program, own_code=code))
+            who = spec.program if is_worker else sys.argv[0]
+            board.post_error(describe_error(error, who, own_code=os.path.realpath(spec.code)))
 
     sys.excepthook = report

@@ -1,6 +1,8 @@
 """Starts the servers for a script's distributed kvstore, and counts what it does there."""
 
+import atexit
 import collections
+import ctypes
 import functools
 import os
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from typing import Any
 
 from mxtrain.cluster.board import Board
 
-# Kept for good: freeing one takes the whole process out of the cluster.
+# Kept until the exit: freeing one takes the whole process out of the cluster.
 _stores: list[Any] = []
 
 
@@ -37,6 +39,21 @@ def guard_kvstores(mx: Any, board: Board) -> None:
         return store
 
     mx.kvstore.create = mx.kvstore.base.create = guarded
+    atexit.register(_leave, mx)
+    os.register_at_fork(after_in_child=_disown)
+
+
+def _disown() -> None:
+    """A forked child has none of their threads, and would wait for those as it frees them."""
+    while _stores:
+        _stores.pop().handle = ctypes.c_void_p()
+
+
+def _leave(mx: Any) -> None:
+    """Left to the garbage collector, their threads may outlive the exit, which then aborts."""
+    for store in reversed(_stores):
+        handle, store.handle = store.handle, ctypes.c_void_p()
+        mx.base.check_call(mx.base._LIB.MXKVStoreFree(handle))
 
 
 def _count_calls(store: Any, board: Board, *, synchronous: bool) -> None:

@@ -1,0 +1,120 @@
+"""What is turned away, and with which words."""
+
+import collections
+import json
+import pickle
+import subprocess
+
+import pytest
+
+from mxtrain.job.config import Hosts
+from mxtrain.job.errors import UserError
+from mxtrain.job.paths import Paths
+from mxtrain.runtime.gpus import Gpu
+from mxtrain.runtime.mxnet_import import mx
+from mxtrain.script.command import command_for
+from mxtrain.script.inside.gpu_guard import refusal
+from mxtrain.script.inside.optimizers import load_optimizer
+from mxtrain.script.plan import plan_script
+from mxtrain.script.spec import Spec
+from tests.script.helpers import assert_fails, script_job
+
+H100_DRIVER = """
+#include <string.h>
+int cuInit(int flags) { return 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "NVIDIA H100"); return 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) { *value = 9 * (which == 75); return 0; }
+"""
+
+
+def plan_for(root, **hyperparameters):
+    paths = Paths(root)
+    paths.config.mkdir(parents=True)
+    given = {"sagemaker_program": '"train.py"', **hyperparameters}
+    (paths.config / "hyperparameters.json").write_text(json.dumps(given))
+    return plan_script(paths, Hosts())
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"sagemaker_mpi_enabled": "true"}, "neither MPI nor Horovod.*parameter_server"),
+        ({"sagemaker_mpi_enabled": '"True"'}, "neither MPI nor Horovod"),
+        ({"_ps_port": "70000"}, "_ps_port='70000': should be less"),
+        ({"sagemaker_mxtrain_interface": "legacy"}, "'script' or 'function'"),
+        ({"sagemaker_mxtrain_max_restart": "1"}, "did you mean sagemaker_mxtrain_max_restarts"),
+        ({"sagemaker_mxtrain_startup_timeout": "0"}, "sagemaker_mxtrain_startup_timeout='0'"),
+        ({"sagemaker_program": "../train.py"}, "from within its source folder"),
+    ],
+)
+def test_bad_hyperparameters(tmp_path, given, message):
+    with pytest.raises(UserError, match=message):
+        plan_for(tmp_path, **given)
+
+
+def test_false_in_any_encoding_and_a_scripts_own_names_mean_nothing(tmp_path):
+    plan = plan_for(tmp_path, sagemaker_mpi_enabled="False", _ps_port='"8001"', max_restarts="x")
+    assert (plan.script.scheduler_port, plan.settings.max_restarts) == (8001, 0)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"src/train.py": ""}, ["There is no 'train.py'", "holds src/"]),
+        ({"sourcedir.tar.gz": "<html>"}, ["sourcedir.tar.gz is not a whole .tar.gz"]),
+    ],
+)
+def test_code_that_is_not_there(tmp_path, files, words):
+    with script_job(tmp_path, files, sagemaker_program="train.py").start() as job:
+        assert_fails(job, *words)
+
+
+@pytest.mark.parametrize("content", [b"#!/bin/sh\r\nls\r\n", b"\xef\xbb\xbf#!/bin/sh\nls\n"])
+def test_a_shell_script_as_windows_saves_it(tmp_path, content):
+    (tmp_path / "run.sh").write_bytes(content)
+    spec = Spec("run.sh", str(tmp_path), None, [], "auto", None, wants_servers=False)
+    with pytest.raises(UserError, match=r"run\.sh has Windows line endings.*LF"):
+        command_for("executable", spec, tmp_path, [])
+
+
+@pytest.mark.parametrize("name", sorted(mx.optimizer.Optimizer.opt_registry))
+def test_servers_load_every_optimizer_of_mxnet(name):
+    schedule = mx.lr_scheduler.MultiFactorScheduler([5], 0.5, base_lr=0.3, warmup_steps=2)
+    sent = mx.optimizer.create(name, learning_rate=0.3, lr_scheduler=schedule)
+    loaded = load_optimizer(mx, pickle.dumps(sent, 0), [])
+    assert (type(loaded), loaded.lr_scheduler(6)) == (type(sent), 0.15)
+
+
+@pytest.mark.parametrize("extra", [print, collections.ChainMap(), mx.cpu(), mx.nd.save])
+def test_servers_load_nothing_else(extra):
+    sent = mx.optimizer.SGD()
+    sent.extra = extra
+    with pytest.raises(UserError, match=r"only subclasses.*update_on_kvstore=False"):
+        load_optimizer(mx, pickle.dumps(sent, 0), [])
+
+
+def test_which_gpus_are_refused():
+    old, new = Gpu(0, "T4", (7, 5)), Gpu(1, "B200", (10, 0))
+    assert refusal([old], cuda_build=True) is refusal([old, new], cuda_build=True) is None
+    assert "no kernels for GPU 1 (B200" in refusal([new], cuda_build=True)
+    assert "T4, compute capability 7.5), but this is MXNet's CPU" in refusal([old], cuda_build=False)
+
+
+def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
+    build = ["gcc", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1", "-x", "c", "-"]
+    subprocess.run(build, input=H100_DRIVER, text=True, check=True)
+    script = """
+        import mxnet as mx
+        gpus = [mx.gpu(index) for index in range(int(os.environ["SM_NUM_GPUS"]))]
+        print("on the CPU", mx.nd.ones(2).sum().asscalar(), mx.cpu() in gpus)
+        try:
+            mx.nd.zeros(1, gpus[0])
+        except mx.MXNetError:
+            print("fell back quietly")
+    """
+    driver = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    with script_job(tmp_path, {"train.py": script}).start(env=driver) as job:
+        assert_fails(job, "NVIDIA H100, compute capability 9.0", "torch image", "g5 instance")
+    assert "on the CPU 2.0 False" in job.log()
