@@ -51,7 +51,11 @@ def metrics_in(log):
 @BOTH
 def test_module_fit_resumes_from_its_checkpoints(tmp_path, blobs, hosts):
     def run(epochs):
-        given = {"epochs": epochs, "batch-size": 10, "sagemaker_parameter_server_enabled": hosts > 1}
+        given = {
+            "epochs": epochs,
+            "batch-size": 10,
+            "sagemaker_parameter_server_enabled": hosts > 1,
+        }
         return example("module_checkpoints.py", tmp_path, hosts, {"train": blobs}, **given)
 
     run(2)
@@ -88,7 +92,14 @@ def test_fine_tuning_on_the_function_interface(tmp_path, blobs, hosts):
 
 @BOTH
 def test_fit_joins_the_job_and_every_regex_finds_its_lines(tmp_path, blobs, hosts):
-    given = {"filters": 4, "labels": 3, "epochs": 3, "batch_size": 10, "top_k": 2, "log_interval": 2}
+    given = {
+        "filters": 4,
+        "labels": 3,
+        "epochs": 3,
+        "batch_size": 10,
+        "top_k": 2,
+        "log_interval": 2,
+    }
     log = example("with_fit.py", tmp_path, hosts, {"train": blobs}, **given)
     assert "WARNING" not in log
     history = metrics_of(tmp_path)["history"]

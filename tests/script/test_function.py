@@ -86,7 +86,9 @@ def test_all_nine_keywords_and_the_scripts_own_save(tmp_path):
     """
     (tmp_path / "data/below").mkdir(parents=True)
     given = {"sagemaker_mxtrain_interface": "function", "sagemaker_s3_uri_train": "below", "k": "2"}
-    with script_job(tmp_path, {"train.py": script}, 2, {"train": tmp_path / "data"}, **given) as job:
+    with script_job(
+        tmp_path, {"train.py": script}, 2, {"train": tmp_path / "data"}, **given
+    ) as job:
         assert_succeeds(job.start())
     tree = job.trees["algo-2"]
     declared = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated"}

@@ -53,8 +53,6 @@ def test_servers_run_the_scripts_own_scheduler_on_the_given_port(tmp_path):
         "halving.rates = [1, 0.5, 0.25]\n"
         "store.set_optimizer(mx.optimizer.SGD(lr_scheduler=halving, wd=numpy.float32(0)))\n"
         "step(3)\n"
-        "if not os.fork(): sys.exit()\n"
-        "assert os.wait()[1] == 0\n"
         "print(json.dumps([os.environ['DMLC_PS_ROOT_PORT'], weight.asnumpy().tolist()]))"
     )
     with reserve_port("127.0.0.1") as holder:

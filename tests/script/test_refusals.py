@@ -25,7 +25,7 @@ int cuInit(int flags) { return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "NVIDIA H100"); return 0; }
-int cuDeviceGetAttribute(int *value, int which, int device) { *value = 9 * (which == 75); return 0; }
+int cuDeviceGetAttribute(int *value, int key, int device) { *value = 9 * (key == 75); return 0; }
 """
 
 
@@ -99,7 +99,9 @@ def test_which_gpus_are_refused():
     old, new = Gpu(0, "T4", (7, 5)), Gpu(1, "B200", (10, 0))
     assert refusal([old], cuda_build=True) is refusal([old, new], cuda_build=True) is None
     assert "no kernels for GPU 1 (B200" in refusal([new], cuda_build=True)
-    assert "T4, compute capability 7.5), but this is MXNet's CPU" in refusal([old], cuda_build=False)
+    assert "T4, compute capability 7.5), but this is MXNet's CPU" in refusal(
+        [old], cuda_build=False
+    )
 
 
 def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):

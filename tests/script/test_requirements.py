@@ -17,11 +17,12 @@ OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
 def write_wheel(folder, name, version="1.0", requires=(), files=()):
     record = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    described = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         for path, text in {
             **dict(files or {f"{name}/__init__.py": f"VERSION = {version!r}"}),
-            f"{record}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+            f"{record}/METADATA": described,
             f"{record}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             f"{record}/RECORD": "",
         }.items():
@@ -48,7 +49,9 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
     ("asked", "words"),
     [
         ("old", [f"numpy {np.__version__}, which", "old 1.0 depends on numpy<1.20"]),
-        pytest.param("mxnet-cu101==1.6.0", ["requested mxnet-cu101==1.6.0"], marks=pytest.mark.slow),
+        pytest.param(
+            "mxnet-cu101==1.6.0", ["requested mxnet-cu101==1.6.0"], marks=pytest.mark.slow
+        ),
         pytest.param("wrapper", ["would replace the job's"], marks=pytest.mark.slow),
         pytest.param("absent", ["--find-links", "found for absent"], marks=pytest.mark.slow),
     ],
@@ -88,7 +91,10 @@ def test_a_shell_scripts_own_pip_is_constrained_too(tmp_path):
 def test_codeartifact_becomes_the_index_and_its_token_is_not_logged(tmp_path):
     class Service(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            answer = {"authorizationToken": "hunter2", "repositoryEndpoint": "https://127.0.0.1/ml/"}
+            answer = {
+                "authorizationToken": "hunter2",
+                "repositoryEndpoint": "https://127.0.0.1/ml/",
+            }
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())

@@ -40,13 +40,6 @@ def guard_kvstores(mx: Any, board: Board) -> None:
 
     mx.kvstore.create = mx.kvstore.base.create = guarded
     atexit.register(_leave, mx)
-    os.register_at_fork(after_in_child=_disown)
-
-
-def _disown() -> None:
-    """A forked child has none of their threads, and would wait for those as it frees them."""
-    while _stores:
-        _stores.pop().handle = ctypes.c_void_p()
 
 
 def _leave(mx: Any) -> None:
