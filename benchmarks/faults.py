@@ -7,7 +7,6 @@ python -m benchmarks.faults race       fresh starts, each checked for a corrupt 
 """
 
 import argparse
-import contextlib
 import os
 import random
 import signal
@@ -62,15 +61,18 @@ def soak(folder, data, count):
     with Cluster(
         folder / "stormy", {"train": data}, max_restarts=count, **recipe
     ).start() as cluster:
+        doomed = set()
         for kill in range(1, count + 1):
             if chance.random() < 0.8:  # the rest land while the processes start
                 cluster.wait_for_log("Saved", count=cluster.log().count("Saved") + 1)
             time.sleep(0.1 + chance.random() * 0.3)
             host, role = chance.choice(VICTIMS)
-            while f"Restart {kill} of" not in cluster.log():
-                with contextlib.suppress(KeyError, ProcessLookupError):
-                    os.kill(cluster.children(host)[role], signal.SIGKILL)
-                    cluster.wait_for_log(f"Restart {kill} of")
+            # The last attempt's processes may still be dying.
+            while (victim := cluster.children(host).get(role)) in {None, *doomed}:
+                time.sleep(0.02)
+            doomed |= {pid for each in cluster.trees for pid in cluster.children(each).values()}
+            os.kill(victim, signal.SIGKILL)
+            cluster.wait_for_log(f"Restart {kill} of")
         assert cluster.wait() == [0, 0], cluster.log()
     assert_identical(weights_of(folder / "stormy"), weights_of(folder / "calm"))
     print(f"{count} kills and restarts; the weights equal the undisturbed run's, bit for bit")
