@@ -15,6 +15,7 @@ from mxtrain.algorithms.choice import run_algorithm
 from mxtrain.algorithms.context import Context, Extras
 from mxtrain.algorithms.dec.assignments import Assignments
 from mxtrain.algorithms.dec.graphs import CENTRES, Graphs
+from mxtrain.algorithms.supply import Supply
 from mxtrain.engines import open_engine
 from mxtrain.job.channels import Channels
 from mxtrain.job.errors import UserError
@@ -25,7 +26,7 @@ from mxtrain.job.team import Solo, Unwatched
 from mxtrain.networks.preprocessing import UNSCALED
 from mxtrain.results.cluster_scores import cluster_scores
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.training.engine import Multipliers, Step, UpdateRule
+from mxtrain.training.engine import Input, Multipliers, Step, UpdateRule
 from tests.support.data import make_blobs
 from tests.support.jobs import assert_close, assert_identical, without_times
 
@@ -113,7 +114,8 @@ def test_gradients_match_the_papers_closed_form(alpha):
     data = types.SimpleNamespace(input=ModelInput((count,), "float32"), rows=count)
     weights = {"encoder1_weight": z.T, "encoder1_bias": np.zeros(4, np.float32), CENTRES: centres}
     rule = UpdateRule("sgd", {}, 0.0, None, dict.fromkeys(weights, Multipliers()))
-    graph = Graphs(settings, data, UNSCALED).refinement()
+    supply = Supply(Input((count,), "float32"), batches=None)
+    graph = Graphs(settings, data, UNSCALED, supply).refinement()
     trainer = open_engine(settings, Solo()).trainer(graph, rule, weights, {})
     target = Assignments(z, centres, alpha).target(slice(None))
     inputs = {"data": np.eye(count, dtype=np.float32), "target": -target.astype(np.float32)}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mxtrain.data import checks
 from mxtrain.data.augmentation import Augmentation
-from mxtrain.data.batches import Batch, Data, Purpose, Sweep
+from mxtrain.data.batches import Batch, Data, Purpose, Resident, Sweep
 from mxtrain.data.classes import Classes
 from mxtrain.data.feed import Feed, WaitMeter, Workers
 from mxtrain.data.loader import Loader
@@ -250,6 +250,9 @@ class _OpenData:
 
     def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         return self.train_feed.batches(start, stop)
+
+    def resident(self, most_bytes: int) -> Resident | None:
+        return self.train_feed.resident(most_bytes)
 
     def close(self) -> None:
         self.resources.close()

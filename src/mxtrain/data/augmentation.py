@@ -101,13 +101,25 @@ class Augmentation:
         cos, sin, across, down = np.cos(angle), np.sin(angle), zoom * stretch, zoom / stretch
         return (cos + shear * sin) / across, (shear * cos - sin) / across, sin / down, cos / down
 
+    def matrices(self, draws: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+        """All that `on_batch` does: for each row, from (x, y, 1) in the result to the image."""
+        top, left = self._corners(draws) - self.padding
+        (a, b, c, d), x, y = self.affine(draws.T), (width - 1) / 2, (height - 1) / 2
+        if self.settings.random_flip:
+            mirror = np.where(draws[:, Draw.FLIP] < 0.5, -1, 1)
+            a, c = a * mirror, c * mirror
+        entries = [a, b, left + x - a * x - b * y, c, d, top + y - c * x - d * y]
+        return np.stack(entries, axis=1).reshape(-1, 2, 3)
+
+    def _corners(self, draws: NDArray[Any]) -> NDArray[Any]:
+        return (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * self.padding + 1)).astype(np.intp).T
+
     def on_batch(self, images: NDArray[Any], draws: NDArray[Any]) -> NDArray[Any]:
         """Augment an NCHW batch of the input's own size, which may be changed in place."""
-        pad = self.padding
-        top, left = (draws[:, [Draw.TOP, Draw.LEFT]] * (2 * pad + 1)).astype(np.intp).T
         if self.warps:
-            images = _warped(images, self.affine(draws.T), top - pad, left - pad)
-        elif pad:
+            return _warped(images, self.matrices(draws, *images.shape[2:]))
+        if pad := self.padding:
+            top, left = self._corners(draws)
             count, channels, height, width = images.shape
             padded = np.zeros((count, channels, height + 2 * pad, width + 2 * pad), images.dtype)
             padded[:, :, pad:-pad, pad:-pad] = images
@@ -119,15 +131,11 @@ class Augmentation:
         return images
 
 
-def _warped(
-    images: NDArray[Any], matrix: tuple[Any, ...], top: NDArray[Any], left: NDArray[Any]
-) -> NDArray[Any]:
+def _warped(images: NDArray[Any], matrices: NDArray[Any]) -> NDArray[Any]:
     import cv2
 
     height, width = images.shape[2:]
-    (a, b, c, d), x, y = matrix, (width - 1) / 2, (height - 1) / 2
-    entries = [a, b, left + x - a * x - b * y, c, d, top + y - c * x - d * y]
-    to_images = np.stack(entries, axis=1).reshape(-1, 2, 3).repeat(images.shape[1], axis=0)
+    to_images = matrices.repeat(images.shape[1], axis=0)
     out, flags = np.empty_like(images), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     planes, out_planes = (array.reshape(-1, height, width) for array in (images, out))
     for plane, to_image, out_plane in zip(planes, to_images, out_planes, strict=True):

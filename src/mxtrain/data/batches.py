@@ -52,6 +52,16 @@ class Sweep:
     """The samples with these indices."""
 
 
+@dataclass(frozen=True)
+class Resident:
+    """This host's training samples, for a device that gathers and augments each batch itself."""
+
+    samples: NDArray[Any]
+    moved: bool
+    batches: Callable[[int, int], Generator[Batch, None, None]]
+    """As `Data.train_batches`, but `data` holds the picks of `training.engine.Input.table`."""
+
+
 class Data(Protocol):
     """A job's samples as one host sees them. All hosts agree on every attribute."""
 
@@ -76,6 +86,9 @@ class Data(Protocol):
 
     def train_batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         """The batches of steps `start` to `stop - 1`, each a pure function of seed and step."""
+
+    def resident(self, most_bytes: int) -> Resident | None:
+        """None if the samples are too large, are not an array, or need more than moving."""
 
     def close(self) -> None:
         """Stop threads, release files, and write the list of skipped samples."""

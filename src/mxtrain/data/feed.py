@@ -1,5 +1,6 @@
 """Delivers one data set's batches in order, with threads working ahead where there is work."""
 
+import functools
 import itertools
 import time
 from collections import deque
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.batches import Batch, Sweep
+from mxtrain.data.batches import Batch, Resident, Sweep
 from mxtrain.data.loader import Loader
 from mxtrain.data.order import Order
 from mxtrain.job.logs import log
@@ -82,8 +83,8 @@ class Feed:
         self._workers, self._meter = workers, meter
         self._row_numbers = np.arange(order.rows)
 
-    def batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        started = map(self._start, range(start, stop))
+    def batches(self, start: int, stop: int, picks: bool = False) -> Generator[Batch, None, None]:
+        started = (self._start(step, picks) for step in range(start, stop))
         ahead = deque(itertools.islice(started, _BATCHES_AHEAD * self._loader.needs_threads))
         try:
             while True:
@@ -110,7 +111,13 @@ class Feed:
             take=lambda indices: self._loader.take(self._positions[indices]),
         )
 
-    def _start(self, step: int) -> tuple[Batch, list[Future[None]]]:
+    def resident(self, most_bytes: int) -> Resident | None:
+        if (samples := self._loader.whole(most_bytes)) is None:
+            return None
+        moved = self._loader.augmentation is not None
+        return Resident(samples, moved, functools.partial(self.batches, picks=True))
+
+    def _start(self, step: int, picks: bool) -> tuple[Batch, list[Future[None]]]:
         """The step's batch, whose data is whole once the tasks are done."""
         order, loader = self.order, self._loader
         indices, real_count, global_count = order.share(step)
@@ -119,7 +126,9 @@ class Feed:
         if loader.augmentation:
             draws = loader.augmentation.draws(step, order.first_place, order.rows)
         tasks = []
-        if loader.has_in_memory(positions):
+        if picks:
+            data = loader.picks(positions, draws)
+        elif loader.has_in_memory(positions):
             data = loader.take(positions, draws)
         else:
             data = np.empty((order.rows, *loader.input.shape), loader.input.dtype)

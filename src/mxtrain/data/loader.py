@@ -55,6 +55,21 @@ class Loader:
         on_disk = isinstance(self._resident, np.memmap)
         return self._resident is None or self._present is not None or on_disk or not self._by_batch
 
+    def whole(self, most_bytes: int) -> NDArray[Any] | None:
+        """Every sample by position, if they are an array that small and `picks` can serve."""
+        samples = self._resident if self._present is None and self._by_batch else None
+        if samples is None or samples.size * np.dtype(self.input.dtype).itemsize > most_bytes:
+            return None
+        return np.asarray(samples, self.input.dtype)
+
+    def picks(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
+        """For a device that keeps the `whole`: each row's position, then its augmentation."""
+        columns = [positions[:, None].astype(np.float64)]
+        if self.augmentation and draws is not None:
+            matrices = self.augmentation.matrices(draws, *self.input.shape[1:])
+            columns.append(matrices.reshape(len(positions), -1))
+        return np.concatenate(columns, axis=1)
+
     def has_in_memory(self, positions: NDArray[Any]) -> bool:
         """Whether `take` is so quick that handing it to a thread would cost more."""
         if self._present is None:

@@ -137,7 +137,7 @@ class _StageRun:
         number = position.step
         monitored = self._leads and rig.monitor.is_due(self._step_count + 1)
         seed = zlib.crc32(f"{rig.settings.seed} {position.stage} {number}".encode())
-        step = Step(number, self._stage.rate(number), seed, keep_gradients=monitored)
+        step = Step(number, self._stage.rate(number), seed, monitored, self._stage.steps - number)
         self._in_flight.add(work, self._trainer.step(work.inputs, step))
         position.step += 1
         if monitored:

@@ -11,6 +11,7 @@ from mxtrain.algorithms.classify.start import Start
 from mxtrain.algorithms.context import Context, Extras, Result
 from mxtrain.algorithms.preparation import card_for, data_for, engine_for, identity_of
 from mxtrain.algorithms.session import Recipe, Session
+from mxtrain.algorithms.supply import Supply
 from mxtrain.data.batches import Data, Purpose
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
@@ -118,14 +119,15 @@ def _training(
     if not on_host:
         logits = logits(data=normalized_input(normalization, shape)[0])
     symbol = mx.sym.Group([objective.loss(logits), objective.probabilities(logits)])
+    supply = Supply.of(data, 0 if on_host or settings.mixup_alpha else engine.table_bytes)
     inputs = {
-        "data": Input(shape, "float32" if on_host else data.input.dtype),
+        "data": Input(shape, "float32") if on_host else supply.input,
         "target": Input((objective.target_width,), "float32"),
     }
     normalize = host_normalizer(normalization, shape)
 
     def batches(start: int, stop: int) -> Generator[Work, None, None]:
-        with contextlib.closing(data.train_batches(start, stop)) as feed:
+        with contextlib.closing(supply.batches(start, stop)) as feed:
             for step, batch in enumerate(feed, start):
                 work = objective.training_work(batch, step)
                 if on_host:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from mxtrain.algorithms.supply import Supply
 from mxtrain.data.batches import Data
 from mxtrain.job.model_input import Normalization
 from mxtrain.job.settings import Settings
@@ -15,7 +16,10 @@ CENTRES = "cluster_centres"
 
 
 class Graphs:
-    def __init__(self, settings: Settings, data: Data, normalization: Normalization) -> None:
+    def __init__(
+        self, settings: Settings, data: Data, normalization: Normalization, supply: Supply
+    ) -> None:
+        self.supply = supply
         self._settings, self._rows = settings, data.rows
         self._data = Input(data.input.shape, data.input.dtype)
         scaled, self.constants = normalized_input(normalization, data.input.shape)
@@ -39,7 +43,9 @@ class Graphs:
         """The loss is sum(target * log q), where `target` holds -p over the global batch."""
         log_q = mx.sym.log_softmax(self._closeness(), name="log_probabilities")
         loss = mx.sym.elemwise_mul(log_q, mx.sym.var("target"), name="loss")
-        return self._graph([loss, log_q], target=Input(self.centres_shape[:1], "float32"))
+        return self._graph(
+            [loss, log_q], data=self.supply.input, target=Input(self.centres_shape[:1], "float32")
+        )
 
     def embedding(self) -> Graph:
         return self._graph([self._embedding])
@@ -60,7 +66,7 @@ class Graphs:
     def _reconstruction(self, restored: Any, clean: Any) -> Graph:
         error = mx.sym.mean(mx.sym.square(restored - clean), axis=1, name="error")
         loss = mx.sym.elemwise_mul(error, mx.sym.var("share"), name="loss")
-        return self._graph([loss, error], share=Input((), "float32"))
+        return self._graph([loss, error], data=self.supply.input, share=Input((), "float32"))
 
     def _graph(self, outputs: list[Any], **inputs: Input) -> Graph:
         return Graph(mx.sym.Group(outputs).tojson(), {"data": self._data, **inputs}, self._rows)

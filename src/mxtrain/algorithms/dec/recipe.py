@@ -13,6 +13,7 @@ from mxtrain.algorithms.dec.refinement import Refinement
 from mxtrain.algorithms.dec.stages import stages_of
 from mxtrain.algorithms.preparation import card_for, data_for, engine_for, identity_of
 from mxtrain.algorithms.session import Recipe, Session
+from mxtrain.algorithms.supply import Supply
 from mxtrain.data.batches import Data
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
@@ -46,7 +47,7 @@ def _recipe(settings: Settings, data: Data, context: Context, engine: Engine) ->
         )
     normalization = presets.normalization_for(settings, data)
     check_fits(normalization, data.input.shape)
-    graphs = Graphs(settings, data, normalization)
+    graphs = Graphs(settings, data, normalization, Supply.of(data, engine.table_bytes))
     net = graphs.autoencoder
     network = Network.of("autoencoder", net.decode(net.encode(mx.sym.var("data"))))
     shapes, _ = network.shapes(net.widths[:1])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mxtrain.algorithms.dec.graphs import Graphs
 from mxtrain.algorithms.dec.refinement import Refinement
+from mxtrain.algorithms.supply import Supply
 from mxtrain.data.batches import Batch, Data
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import Sums
@@ -37,7 +38,7 @@ def stages_of(
             steps,
             PRETRAINING_EPOCH,
             schedule(settings, rate, data.steps_per_epoch, steps),
-            functools.partial(_batches, data, _reconstruction_work),
+            functools.partial(_batches, graphs.supply, _reconstruction_work),
             name=name,
         )
 
@@ -55,7 +56,7 @@ def stages_of(
         -(-(settings.refine_steps or 0) // interval) * interval,
         interval,
         lambda _: refine_rate,
-        functools.partial(_batches, data, refinement.work),
+        functools.partial(_batches, graphs.supply, refinement.work),
         name="refinement",
         prepare=refinement.prepare,
         review=refinement.review,
@@ -73,9 +74,9 @@ def _rule_for(stage: str, rule: UpdateRule, graph: Graph, only: str = "") -> Upd
 
 
 def _batches(
-    data: Data, work: Callable[[Batch], Work], start: int, stop: int
+    supply: Supply, work: Callable[[Batch], Work], start: int, stop: int
 ) -> Generator[Work, None, None]:
-    with contextlib.closing(data.train_batches(start, stop)) as feed:
+    with contextlib.closing(supply.batches(start, stop)) as feed:
         yield from map(work, feed)
 
 
