@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.script.helpers import write_code
 from tests.support.containers import Containers, docker, image
 
 pytestmark = pytest.mark.container
@@ -28,10 +29,15 @@ def test_any_other_command_runs_as_given():
 
 def test_it_has_the_versions_that_scripts_expect():
     program = (
-        "import sys, boto3, mxnet, numpy, sagemaker_training;"
+        "import sys, boto3, cv2, gluoncv, h5py, mxnet, numpy, onnx, pandas, PIL, sklearn;"
+        "import sagemaker_mxnet_container.training_utils, sagemaker_training;"
+        "net = gluoncv.model_zoo.get_model('cifar_resnet20_v1'); net.initialize(); net.hybridize();"
+        "net(mxnet.nd.ones((1, 3, 32, 32))); files = '/tmp/n-symbol.json', '/tmp/n-0000.params';"
+        "net.export('/tmp/n'); mxnet.onnx.export_model(*files, [(1, 3, 32, 32)], 'f4', '/tmp/o');"
+        "onnx.checker.check_model('/tmp/o');"
         "print(*sys.version_info[:2], numpy.__version__, mxnet.__version__)"
     )
-    assert run("python", "-c", program) == "3 11 1.23.5 1.9.1"
+    assert run("python", "-c", program).splitlines()[-1] == "3 11 1.23.5 1.9.1"
 
 
 def test_it_holds_no_keys_caches_or_build_leftovers():
@@ -48,3 +54,23 @@ def test_as_pid_1_it_saves_within_dockers_ten_seconds(tmp_path, blobs):
         leader = job.trees["algo-1"]
         assert not json.loads((leader.model / "model.json").read_text())["complete"]
         assert len(list(leader.checkpoints.iterdir())) == 1
+
+
+def test_the_launcher_gets_sigterm_to_a_script_past_sdk_v3s_shell(tmp_path, blobs):
+    script = """
+        import signal, subprocess
+        subprocess.run(["pip", "install", "--no-index", "mxnet"], check=True)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saving")))
+        print("waiting")
+        time.sleep(600)
+    """
+    # The form in which the SDK runs a SourceCode's command.
+    driver = "\n\nset -e\ncd /code\nCMD='exec mxtrain launch train.py'\neval \"$CMD\"\n"
+    code = write_code(tmp_path / "code", {"train.py": script})
+    (code / "driver.sh").write_text(driver)
+    options = ["--entrypoint=/bin/bash", f"--volume={code}:/code"]
+    with Containers(tmp_path / "job", blobs, hosts=1) as job:
+        job.start(options=options, command=["-c", "chmod +x /code/driver.sh && /code/driver.sh"])
+        docker("stop", "--time=10", job.wait_for_log("waiting").names["algo-1"])
+        assert job.wait() == [143]
+        assert "saving" in job.log()

@@ -1,5 +1,6 @@
 """The examples in local_test/, and the metric regexes against what they log."""
 
+import functools
 import json
 import re
 import shutil
@@ -33,10 +34,15 @@ def score(output, blobs):
     return (scores.asnumpy().argmax(axis=1) == data["y_test"]).mean()
 
 
+@functools.cache
+def metric_definitions():
+    described = subprocess.check_output([*MXTRAIN, "describe", "--json"])
+    return json.loads(described)["metric_definitions"]
+
+
 def metrics_in(log):
     """What SageMaker would publish: each regex's one group, from each line that it finds."""
-    described = json.loads(subprocess.check_output([*MXTRAIN, "describe", "--json"]))
-    definitions = described["metric_definitions"]
+    definitions = metric_definitions()
     assert len(definitions) <= 40
     found = {}
     for each in definitions:
@@ -48,26 +54,18 @@ def metrics_in(log):
     return found
 
 
-@BOTH
-def test_module_fit_resumes_from_its_checkpoints(tmp_path, blobs, hosts):
-    def run(epochs):
-        given = {
-            "epochs": epochs,
-            "batch-size": 10,
-            "sagemaker_parameter_server_enabled": hosts > 1,
-        }
-        return example("module_checkpoints.py", tmp_path, hosts, {"train": blobs}, **given)
-
-    run(2)
-    log = run(3)
-    assert log.count("Resuming after 2 epochs") == hosts
-    assert "WARNING" not in log
-    assert sorted(file.name for file in (tmp_path / "checkpoints").glob("*.params")) == [
-        f"net-000{epoch}.params" for epoch in (1, 2, 3)
-    ]
-    assert score(tmp_path, blobs) > 0.9
+def test_module_fit_starts_on_one_host_and_resumes_on_two(tmp_path, blobs):
+    for hosts, epochs in ((1, 2), (2, 3)):
+        given = {"batch-size": 10, "sagemaker_parameter_server_enabled": hosts > 1}
+        channels = {"train": blobs}
+        log = example("module_checkpoints.py", tmp_path, hosts, channels, epochs=epochs, **given)
+        assert "WARNING" not in log
+        assert score(tmp_path, blobs) > 0.9
+        assert len(list(tmp_path.glob("checkpoints/*.params"))) == epochs
+        shutil.rmtree(tmp_path / "model")
+    assert log.count("Resuming after 2 epochs") == 2
     found = metrics_in(log)
-    assert len(found["train:accuracy"]) == len(found["validation:accuracy"]) == hosts
+    assert len(found["train:accuracy"]) == len(found["validation:accuracy"]) == 2
 
 
 @BOTH
@@ -91,7 +89,7 @@ def test_fine_tuning_on_the_function_interface(tmp_path, blobs, hosts):
 
 
 @BOTH
-def test_fit_joins_the_job_and_every_regex_finds_its_lines(tmp_path, blobs, hosts):
+def test_fit_joins_the_job_and_the_regexes_find_its_lines(tmp_path, blobs, hosts):
     given = {
         "filters": 4,
         "labels": 3,

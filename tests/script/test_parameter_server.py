@@ -83,12 +83,12 @@ def test_an_optimizer_that_fails_on_the_servers_ends_the_job(tmp_path, definitio
 @pytest.mark.slow
 def test_an_asynchronous_store_allows_uneven_batch_counts(tmp_path):
     rest = (
-        "store.set_optimizer(mx.optimizer.SGD(learning_rate=1))\n"
-        "step(1) if host == 'algo-1' else (time.sleep(3), step(5), print(weight.asnumpy()))"
+        "store._send_command_to_servers(0, 'accumulate'); store._barrier()\n"
+        "step(1) if host == 'algo-1' else (time.sleep(2), step(5), print(weight.asnumpy()))"
     )
     with script_job(tmp_path, {"train.py": on_a_store(rest, "dist_async")}, 2).start() as job:
         assert_succeeds(job)
-    assert "[-6. -6.]" in job.log("algo-2")
+    assert "[6. 6.]" in job.log("algo-2")
 
 
 def test_a_taken_port_is_named(tmp_path):

@@ -3,7 +3,6 @@
 import collections
 import json
 import pickle
-import subprocess
 
 import pytest
 
@@ -16,17 +15,10 @@ from mxtrain.script.command import command_for
 from mxtrain.script.inside.gpu_guard import refusal
 from mxtrain.script.inside.optimizers import load_optimizer
 from mxtrain.script.plan import plan_script
+from mxtrain.script.source import fetch_code
 from mxtrain.script.spec import Spec
+from tests.runtime.pretend import pretend_gpu
 from tests.script.helpers import assert_fails, script_job
-
-H100_DRIVER = """
-#include <string.h>
-int cuInit(int flags) { return 0; }
-int cuDeviceGetCount(int *count) { *count = 1; return 0; }
-int cuDeviceGet(int *device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "NVIDIA H100"); return 0; }
-int cuDeviceGetAttribute(int *value, int key, int device) { *value = 9 * (key == 75); return 0; }
-"""
 
 
 def plan_for(root, **hyperparameters):
@@ -71,6 +63,13 @@ def test_code_that_is_not_there(tmp_path, files, words):
         assert_fails(job, *words)
 
 
+def test_code_is_not_copied_into_itself(tmp_path):
+    (tmp_path / "out/code").mkdir(parents=True)
+    spec = Spec("train.py", str(tmp_path / "out/code"), str(tmp_path), [], "auto", None, False)
+    with pytest.raises(UserError, match="would be copied into itself"):
+        fetch_code(spec)
+
+
 @pytest.mark.parametrize("content", [b"#!/bin/sh\r\nls\r\n", b"\xef\xbb\xbf#!/bin/sh\nls\n"])
 def test_a_shell_script_as_windows_saves_it(tmp_path, content):
     (tmp_path / "run.sh").write_bytes(content)
@@ -105,8 +104,6 @@ def test_which_gpus_are_refused():
 
 
 def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
-    build = ["gcc", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1", "-x", "c", "-"]
-    subprocess.run(build, input=H100_DRIVER, text=True, check=True)
     script = """
         import mxnet as mx
         gpus = [mx.gpu(index) for index in range(int(os.environ["SM_NUM_GPUS"]))]
@@ -116,7 +113,6 @@ def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
         except mx.MXNetError:
             print("fell back quietly")
     """
-    driver = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
-    with script_job(tmp_path, {"train.py": script}).start(env=driver) as job:
-        assert_fails(job, "NVIDIA H100, compute capability 9.0", "torch image", "g5 instance")
+    with script_job(tmp_path, {"train.py": script}).start(env=pretend_gpu(tmp_path, 9)) as job:
+        assert_fails(job, "Test GPU, compute capability 9.0", "torch image", "g5 instance")
     assert "on the CPU 2.0 False" in job.log()

@@ -31,6 +31,7 @@ class Containers:
         self.names = {}
         self._data = data
         job = LocalJob(Path(folder), hosts)
+        Path(folder).mkdir(exist_ok=True)
         job.lay_out({"train": data}, {k: str(v) for k, v in hyperparameters.items()}, linked=False)
         self.trees = job.trees
         docker("network", "create", "--internal", self.network)

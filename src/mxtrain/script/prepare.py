@@ -24,7 +24,7 @@ from mxtrain.script.command import command_for, entry_kind, is_package
 from mxtrain.script.inside.gpu_guard import survey_as_variables
 from mxtrain.script.inside.guards import WORKER_VARIABLE
 from mxtrain.script.overlay import Overlay
-from mxtrain.script.requirements import install_package, install_requirements, pin_mxnet_and_numpy
+from mxtrain.script.requirements import install_for
 from mxtrain.script.source import fetch_code
 from mxtrain.script.spec import Spec
 from mxtrain.script.toolkit import surroundings
@@ -53,7 +53,7 @@ def _become_script(spec: Spec, paths: Paths, hosts: Hosts, board: Board) -> NoRe
     given = surroundings(spec, paths, hosts, len(survey.gpus))
     if survey.problem:
         log.warning("This host has a GPU that cannot be used: %s", survey.problem)
-    names = [key for key in read_config(paths, "hyperparameters") if key[:10] != "sagemaker_"]
+    names = [key for key in read_config(paths, "hyperparameters") if "sagemaker_" not in key]
     log.info("Hyperparameters, whose values are not logged: %s", some_of(names, 100) or "none")
 
     fetch_code(spec)
@@ -61,11 +61,8 @@ def _become_script(spec: Spec, paths: Paths, hosts: Hosts, board: Board) -> NoRe
     overlay = Overlay(board.folder)
     command = command_for(kind, spec, overlay.python, [*given.arguments, *spec.arguments])
     overlay.create()
-    pin_mxnet_and_numpy(spec, overlay)
-    if kind != "executable":  # as on AWS's image, a shell script sees to its own
-        install_requirements(spec, overlay)
-    if is_package(spec):
-        install_package(spec, overlay)
+    # As on AWS's image, a shell script sees to its own requirements.
+    install_for(spec, overlay, requirements=kind != "executable", package=is_package(spec))
     overlay.add_guards()
 
     if spec.wants_servers or kind == "function":

@@ -21,27 +21,37 @@ _CONFLICT = re.compile(r"^The conflict is caused by:\n(.*?)^(?! )", re.DOTALL | 
 _BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
 
 
-def pin_mxnet_and_numpy(spec: Spec, overlay: Overlay) -> None:
-    """Tell pip that every build of MXNet is installed, and that no other version will do."""
+def install_for(spec: Spec, overlay: Overlay, *, requirements: bool, package: bool) -> None:
     file = _requirements_file(spec)
+    stand_ins = _pin_mxnet_and_numpy(file, overlay)
+    if requirements and file:
+        _install(overlay, file.name, ["--requirement", str(file)], Path(spec.code))
+    if package:
+        _install_package(spec, overlay)
+    for record in stand_ins:  # mxtrain.fit chooses its engine by the build that is really there
+        shutil.rmtree(record)
+
+
+def _pin_mxnet_and_numpy(file: Path | None, overlay: Overlay) -> list[Path]:
+    """Tell pip that `mxnet` and each build named in `file` are installed and pinned.
+
+    Returns the records of those named builds.
+    """
     # Without its zeros, the UTF-16 that PowerShell writes is ASCII.
     asked = file.read_bytes().replace(b"\0", b"").decode(errors="replace") if file else ""
-    builds = {"mxnet", *(name.lower().replace("-", "_") for name in _MXNET_BUILD.findall(asked))}
-    for name in builds:
-        record = overlay.packages / f"{name}-{MXNET_VERSION}.dist-info"
-        record.mkdir()
+    named = {name.lower().replace("-", "_") for name in _MXNET_BUILD.findall(asked)}
+    pins, records = [f"numpy=={metadata.version('numpy')}"], []
+    for name in ("mxnet", *named):
+        pins.append(f"{name}=={MXNET_VERSION}")
+        records.append(overlay.packages / f"{name}-{MXNET_VERSION}.dist-info")
+        records[-1].mkdir()
         text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {MXNET_VERSION}\n"
-        (record / "METADATA").write_text(text)
-    pins = [f"numpy=={metadata.version('numpy')}", *(f"{name}=={MXNET_VERSION}" for name in builds)]
+        (records[-1] / "METADATA").write_text(text)
     overlay.constraints.write_text("\n".join(pins) + "\n")
+    return records[1:]
 
 
-def install_requirements(spec: Spec, overlay: Overlay) -> None:
-    if file := _requirements_file(spec):
-        _install(overlay, file.name, ["--requirement", str(file)], Path(spec.code))
-
-
-def install_package(spec: Spec, overlay: Overlay) -> None:
+def _install_package(spec: Spec, overlay: Overlay) -> None:
     options = [] if _needs_build_environment(Path(spec.code)) else ["--no-build-isolation"]
     # pip builds in place, and the hosts of a local job share that place.
     with tempfile.TemporaryDirectory() as scratch:

@@ -31,12 +31,18 @@ def fetch_code(spec: Spec) -> None:
 
 
 def _fetch(source: str, program: str, folder: Path) -> None:
-    from sagemaker_training.files import download_and_extract
-
     path = Path(source)
+    if path.resolve() in folder.resolve().parents:
+        raise UserError(
+            f"The code in {source} would be copied into itself, as {folder}. Keep the code in a "
+            "folder of its own, and name that in sagemaker_submit_directory."
+        )
     if path.is_dir() and not (path / program).exists():
         archives = [entry for entry in path.iterdir() if is_tar(entry)]
         source = str(archives[0]) if len(archives) == 1 else source
+    # Not at the top: its import makes folders, wherever SAGEMAKER_BASE_DIR then points.
+    from sagemaker_training.files import download_and_extract
+
     try:
         if Path(source).is_dir():  # the toolkit would first remove the folder, which may be a mount
             shutil.copytree(source, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)

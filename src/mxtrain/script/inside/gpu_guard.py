@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import astuple
 from typing import Any
 
 from mxtrain.job.errors import UserError
@@ -10,23 +10,25 @@ from mxtrain.runtime.gpus import Gpu, GpuSurvey
 
 # Surveyed beforehand: starting CUDA here would spoil it for the processes that a script forks.
 _SURVEY_VARIABLE = "MXTRAIN_GPUS"
-_CAPABILITY_MAJORS = range(5, 9)
 _GPU_TYPE = 2
 
 
 def survey_as_variables(survey: GpuSurvey) -> dict[str, str]:
-    return {_SURVEY_VARIABLE: json.dumps([asdict(gpu) for gpu in survey.gpus])}
+    return {_SURVEY_VARIABLE: json.dumps([astuple(gpu) for gpu in survey.gpus])}
 
 
 def guard_gpus(mx: Any) -> None:
-    gpus = [Gpu(**each) for each in json.loads(os.environ.get(_SURVEY_VARIABLE, "[]"))]
+    gpus = [
+        Gpu(index, name, (major, minor))
+        for index, name, (major, minor) in json.loads(os.environ.get(_SURVEY_VARIABLE, "[]"))
+    ]
     if gpus and (reason := refusal(gpus, cuda_build=mx.runtime.Features().is_enabled("CUDA"))):
         _refuse_use(mx.Context, reason)
 
 
 def refusal(gpus: list[Gpu], *, cuda_build: bool) -> str | None:
     """Why MXNet can use none of these. With a mix, it is the script that must choose."""
-    if not any(gpu.capability[0] in _CAPABILITY_MAJORS for gpu in gpus):
+    if not any(gpu.has_mxnet_kernels for gpu in gpus):
         return (
             f"The script asks MXNet for a GPU, but MXNet has no kernels for {gpus[0]}; it runs on "
             "5.0 to 8.9. Use the torch image with a built-in algorithm or mxtrain.fit, or a p3, "
