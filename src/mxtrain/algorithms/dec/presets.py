@@ -14,6 +14,7 @@ _GLOBAL_BATCH = 256
 # A dense layer on a whole photo would have a hundred million weights.
 _LARGEST_SIDE, _SHRUNK_SIDE = 64, 32
 _PAPER_STEPS_BETWEEN_DROPS = 20_000
+_WARPS = {"max_rotation": 10.0, "max_shear": 0.3, "min_scale": 0.9, "max_scale": 1.1}
 _SHARED = {"weight_decay": 0.0, "dropout": 0.2}
 _PRESETS: dict[str, dict[str, Any]] = {
     "default": {
@@ -30,6 +31,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "refine_learning_rate": 0.01,
         "initializer": "normal",
         "augment": False,
+        "kmeans_restarts": 20,
         "layerwise_steps": 50_000,
         "autoencoder_steps": 100_000,
         "refine_steps": 20_000,
@@ -55,7 +57,7 @@ def purpose_of(settings: Settings) -> Purpose:
         if by_default if settings.augment is None else settings.augment:
             # An image under 10 pixels wide has no small shift: a whole pixel spoils it.
             shift = round(side / 10) if side >= 10 else 0
-            defaults |= {"random_crop": True, "crop_padding": shift, "max_rotation": 10.0}
+            defaults |= {"random_crop": True, "crop_padding": shift, **_WARPS}
         return {name: value for name, value in defaults.items() if not given.given(name)}
 
     return Purpose(needs_labels=False, defaults_for=defaults_for)

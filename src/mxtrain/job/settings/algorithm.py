@@ -36,7 +36,8 @@ class AlgorithmSettings(Group):
         max_length=20,
     )
     augment: bool | None = setting(
-        None, "Shifts and rotates images a little. Default: on, unless you set any augmentation."
+        None,
+        "Shifts, rotates, shears and zooms images. Default: on, unless you set any augmentation.",
     )
     layerwise_steps: int | None = setting(
         None, "Steps of denoising pretraining for each layer. Default: 0.", ge=0
@@ -47,7 +48,7 @@ class AlgorithmSettings(Group):
         "pretrain_steps",
         gt=0,
     )
-    kmeans_restarts: int = setting(20, "Runs of k-means; the tightest counts.", gt=0, le=1000)
+    kmeans_restarts: int = setting(50, "Runs of k-means; the tightest counts.", gt=0, le=1000)
     refine_steps: int | None = setting(
         None,
         "The most steps of refinement, rounded up to whole update intervals; 0 ends after "
