@@ -50,8 +50,8 @@ def test_servers_run_the_scripts_own_scheduler_on_the_given_port(tmp_path):
     script = on_a_store(
         "import numpy, schedule\n"
         "halving = schedule.Halving()\n"
-        "halving.rates = [1, 0.5, 0.25]\n"
-        "store.set_optimizer(mx.optimizer.SGD(lr_scheduler=halving, wd=numpy.float32(0)))\n"
+        "halving.rates = [numpy.int64(1), 0.5, 0.25]\n"
+        "store.set_optimizer(mx.optimizer.SGD(lr_scheduler=halving))\n"
         "step(3)\n"
         "print(json.dumps([os.environ['DMLC_PS_ROOT_PORT'], weight.asnumpy().tolist()]))"
     )
