@@ -30,5 +30,4 @@ def test_a_precision_that_mxnet_lacks_is_explained(dtype, message):
 
 def test_the_interface_of_an_address():
     assert interface_of("127.0.0.1") == "lo"
-    with pytest.raises(UserError, match="NCCL_SOCKET_IFNAME"):
-        interface_of("127.0.0.2")
+    assert interface_of("127.0.0.2") is None

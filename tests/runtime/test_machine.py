@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mxtrain.runtime.cpus import usable_cpus
+from mxtrain.runtime.engine_choice import Installed
 from tests.runtime.pretend import pretend_gpu
 from tests.support.jobs import MXTRAIN, local
 
@@ -61,6 +62,7 @@ def test_an_unusable_gpu_fails_the_job(tmp_path, blobs, status, major, message):
     assert "num_gpus=0" in failure
 
 
+@pytest.mark.skipif(Installed.here().torch, reason="PyTorch would take the GPU")
 def test_the_doctor_names_a_gpu_that_nothing_installed_can_drive(tmp_path):
     environment = {**os.environ, **pretend_gpu(tmp_path, 9)}
     done = subprocess.run([*MXTRAIN, "doctor"], env=environment, capture_output=True, text=True)

@@ -1,7 +1,10 @@
-"""Two hosts' engines in one process, on a real team and real Gloo connections."""
+"""Two hosts' engines, on a real team and real Gloo connections. As a program, it is the second."""
 
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,8 +12,8 @@ import torch
 from mxtrain.cluster.plan import Meeting
 from mxtrain.cluster.team import SocketTeam
 from mxtrain.engines import open_engine
+from mxtrain.engines.torch import exchange
 from mxtrain.engines.torch.device import Device
-from mxtrain.engines.torch.exchange import Exchange
 from mxtrain.job.config import Hosts
 from mxtrain.job.errors import PeerLost, UserError
 from mxtrain.job.settings import Settings
@@ -20,39 +23,49 @@ from tests.engines.both.harness import GPUS
 
 pytestmark = pytest.mark.torch
 NAMES = ("algo-1", "algo-2")
+ROOT, MODULE = Path(__file__).parents[3], "tests.engines.both.test_hosts"
 
 
-def on_two_hosts(work):
-    listener = socket.create_server(("127.0.0.1", 0))
-    meeting = Meeting(0, "token", "127.0.0.1", 0, listener.getsockname()[1], patience=60)
-    teams = [
-        SocketTeam(Hosts(current=name, names=NAMES), meeting, own)
-        for name, own in zip(NAMES, (listener, None), strict=True)
-    ]
-    with ThreadPoolExecutor(2) as pool:
-        return [pool.submit(work, team) for team in teams]
+def team_of(rank, port, listener=None):
+    meeting = Meeting(0, "token", "127.0.0.1", 0, port, patience=60)
+    return SocketTeam(Hosts(NAMES, NAMES[rank]), meeting, listener)
 
 
-def test_hosts_with_unequal_devices_sum_and_a_lost_one_is_an_effect():
-    def work(team):
-        exchange = Exchange([Device()] * (team.rank + 1), team, 60)
+def summed(team):
+    """The leader has one device and the follower two. They join twice, as two `fit` calls would."""
+    for _ in range(2):
+        hosts = exchange.Exchange([Device()] * (team.rank + 1), team, 60)
         tensors = [torch.full((3,), 10.0**place) for place in ([0], [1, 2])[team.rank]]
-        exchange.sum(tensors)
-        return exchange, [tensor.tolist() for tensor in tensors]
+        hosts.sum(tensors)
+    return hosts, [tensor.tolist() for tensor in tensors]
 
-    (leader, first), (follower, second) = (done.result() for done in on_two_hosts(work))
-    assert first + second == [[111] * 3] * 3
-    assert (leader.replicas, leader.first_replica, follower.first_replica) == (3, 0, 1)
-    follower._hosts = None  # closes its connections
-    with pytest.raises(PeerLost, match="could not exchange gradients"):
-        leader.sum([torch.ones(3)])
+
+def test_hosts_with_unequal_devices_sum_and_a_lost_one_is_an_effect(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")  # or the engine sets it, for later tests too
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    with subprocess.Popen([sys.executable, "-m", MODULE, str(port)], cwd=ROOT) as follower:
+        try:
+            leader, sums = summed(team_of(0, port, listener))
+            assert (sums, leader.replicas, leader.first_replica) == ([[111] * 3], 3, 0)
+            assert follower.wait(60) == 0
+            with pytest.raises(PeerLost, match="could not exchange gradients"):
+                leader.sum([torch.ones(3)])
+        finally:
+            follower.kill()
+            exchange._leave()
 
 
 def test_hosts_must_run_the_same_engine():
-    def work(team):
-        return open_engine(Settings(engine=("mxnet", "torch")[team.rank], num_gpus=0), team)
-
-    for done in on_two_hosts(work):
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    teams = {"mxnet": team_of(0, port, listener), "torch": team_of(1, port)}
+    with ThreadPoolExecutor(2) as pool:
+        opening = [
+            pool.submit(open_engine, Settings(engine=engine, num_gpus=0), team)
+            for engine, team in teams.items()
+        ]
+    for done in opening:
         with pytest.raises(UserError, match="algo-1 runs mxnet, algo-2 runs torch on the CPU"):
             done.result()
 
@@ -67,3 +80,8 @@ def test_inexact_exchanges_are_said_to_have_no_effect(caplog, given):
 def test_a_gpu_that_pytorch_cannot_use_is_named():
     with pytest.raises(UserError, match=r"GPU 0 \(H100, compute capability 9.0\)"):
         Device(Gpu(0, "H100", (9, 0)))
+
+
+if __name__ == "__main__":
+    follower, sums = summed(team_of(1, int(sys.argv[1])))
+    assert (sums, follower.first_replica) == ([[111] * 3] * 2, 1)

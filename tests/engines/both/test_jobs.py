@@ -7,13 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mxtrain
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx
 from tests.engines.both.harness import GPUS, assert_each_matches, devices_for, joint_error, on_both
-from tests.support.jobs import Cluster, assert_identical, local, metrics_of, weights_of
+from tests.runtime.pretend import pretend_gpu
+from tests.support.data import make_blobs
+from tests.support.jobs import MXTRAIN, Cluster, assert_identical, local, metrics_of, weights_of
 
 pytestmark = pytest.mark.torch
 MLP = {"network": "mlp", "epochs": 2, "global_batch_size": 16, "report": False}
@@ -52,6 +55,17 @@ def test_two_hosts_match_one(tmp_path, blobs, engine):
     assert metrics_of(tmp_path / "two")["final"] == pytest.approx(one.final, rel=1e-4)
 
 
+def test_hosts_train_on_torch_beside_idle_parameter_servers(tmp_path, blobs):
+    """As under `auto` on an H100. The program also has to exit cleanly by itself."""
+    one = fit(tmp_path / "one", blobs, "mxnet", **MLP)
+    program = [sys.executable, "-c", "import mxtrain; mxtrain.fit(engine='torch')"]
+    with Cluster(tmp_path / "two", {"train": blobs}, num_gpus=0, **MLP) as cluster:
+        cluster.start(command=program).wait_for_log("Engine: torch")
+        assert cluster.children("algo-1").keys() == {"scheduler", "server", "worker"}
+        assert cluster.wait() == [0, 0], cluster.log()
+        assert_each_matches(weights_of(cluster.trees["algo-1"].root), one.weights)
+
+
 @pytest.mark.skipif(len(GPUS) < 2, reason="needs two GPUs")
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_two_gpus_match_one(tmp_path, blobs, hosts):
@@ -73,6 +87,25 @@ def test_a_job_moves_between_engines_in_mid_epoch(tmp_path, blobs, caplog, order
     assert "Resuming after step" in caplog.text
     assert joint_error(moved.weights, whole.weights) <= 1e-4
     assert moved.final == pytest.approx(whole.final, rel=1e-3)
+
+
+def test_the_multi_label_loss_is_the_same(tmp_path):
+    pixels, _ = make_blobs(40, shape=(3, 4, 4))
+    pair = (pixels, (pixels[:, :, 0, 0] > 128).astype(np.float32))
+    ours, theirs = (
+        fit(tmp_path / engine, pair, engine, multi_label=True, **MLP)
+        for engine in ("torch", "mxnet")
+    )
+    assert_each_matches(ours.weights, theirs.weights)
+    assert ours.final == pytest.approx(theirs.final, rel=1e-4)
+
+
+def test_the_doctor_takes_torch_for_a_gpu_that_mxnet_cannot_drive(tmp_path):
+    environment = {**os.environ, **pretend_gpu(tmp_path, 9)}
+    done = subprocess.run([*MXTRAIN, "doctor"], env=environment, capture_output=True, text=True)
+    assert "Engine: torch, on GPU 0 (Test GPU, compute capability 9.0) (MXNet has no" in done.stdout
+    assert "No engine can run" in done.stdout  # this GPU runs no kernel at all
+    assert done.returncode == 1
 
 
 def test_resuming_on_the_cpu_is_exact(tmp_path, blobs):

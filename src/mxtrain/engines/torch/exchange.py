@@ -1,5 +1,6 @@
 """Sums one tensor over all devices of all hosts: within the host, between hosts, and back."""
 
+import atexit
 import contextlib
 import datetime
 import os
@@ -13,12 +14,15 @@ from torch.cuda import nccl
 
 from mxtrain.engines.interfaces import interface_of
 from mxtrain.engines.torch.device import Device, first_line
-from mxtrain.job.errors import PeerLost
+from mxtrain.job.errors import PeerLost, UserError
 from mxtrain.job.team import Team
 
 _LOOPBACK = "127.0.0.1"
 # The supervisors end a job that stalls, and can say which host is at fault.
 _NEVER = datetime.timedelta(days=7)
+_joined = contextlib.ExitStack()
+# A group that outlives the interpreter can abort the process.
+_leave = atexit.register(_joined.close)
 
 
 class Exchange:
@@ -29,13 +33,12 @@ class Exchange:
         self.first_replica: int = sum(counts[: team.rank])
         self.replicas: int = sum(counts)
         address = os.environ.get("DMLC_NODE_HOST", _LOOPBACK) if len(counts) > 1 else _LOOPBACK
-        if self._first.is_gpu and self.replicas > 1:
-            _confine_nccl(address)
-        self._hosts: Any = None
+        if len(counts) > 1 or (self._first.is_gpu and self.replicas > 1):
+            _confine(self._first, address)
         if len(counts) > 1:
             with _peers(), self._first.computing():
-                self._hosts = self._join(_meet(team, address, patience), address)
-            self.confirm()  # NCCL connects at its first use
+                _join(self._first, team, _meet(team, address, patience))
+            self.confirm()
 
     def sum(self, tensors: Sequence[Tensor]) -> None:
         """One on each device; each ends as the sum. On GPUs this only queues the work."""
@@ -55,26 +58,32 @@ class Exchange:
 
     def confirm(self) -> None:
         """NCCL reports a failed sum only at the next one. Call this before trusting a result."""
-        if self._hosts is not None:
+        if len(self.team.hosts) > 1:
             self._first.wait()
             self._sum_over_hosts(torch.zeros(1, device=self._first.place))
 
     def _sum_over_hosts(self, tensor: Tensor) -> None:
-        if self._hosts is not None:
+        if len(self.team.hosts) > 1:
             with _peers(), self._first.computing():
-                self._hosts.allreduce([tensor], distributed.AllreduceOptions()).wait()
+                distributed.all_reduce(tensor)
 
-    def _join(self, store: Any, address: str) -> Any:
-        """Not by init_process_group, which is the user's program's to call."""
-        if self._first.is_gpu:
-            backend = distributed.ProcessGroupNCCL
-            options = backend.Options()
-        else:
-            backend = distributed.ProcessGroupGloo
-            options = backend._Options()
-            options._devices = [backend.create_device(hostname=address)]
-        options._timeout = _NEVER
-        return backend(store, self.team.rank, len(self.team.hosts), options)
+
+def _join(device: Device, team: Team, store: Any) -> None:
+    _leave()  # an earlier `fit` of the same program
+    if distributed.is_initialized():
+        raise UserError(
+            "The torch engine needs torch.distributed's default group for itself. Call "
+            "destroy_process_group before mxtrain.fit."
+        )
+    distributed.init_process_group(
+        "nccl" if device.is_gpu else "gloo",
+        store=store,
+        rank=team.rank,
+        world_size=len(team.hosts),
+        timeout=_NEVER,
+        device_id=device.place if device.is_gpu else None,  # or it is guessed from the rank
+    )
+    _joined.callback(distributed.destroy_process_group)
 
 
 def _meet(team: Team, address: str, patience: float) -> Any:
@@ -91,9 +100,16 @@ def _meet(team: Team, address: str, patience: float) -> Any:
     return store
 
 
-def _confine_nccl(address: str) -> None:
-    if "NCCL_SOCKET_IFNAME" not in os.environ:
-        os.environ["NCCL_SOCKET_IFNAME"] = f"={interface_of(address)}"
+def _confine(device: Device, address: str) -> None:
+    """Left to themselves, the libraries listen on whichever interface they find first."""
+    variable, exactly = ("NCCL_SOCKET_IFNAME", "=") if device.is_gpu else ("GLOO_SOCKET_IFNAME", "")
+    if variable not in os.environ:
+        if not (interface := interface_of(address)):
+            raise UserError(
+                f"No network interface has {address} as its first address. Set the environment "
+                f"variable {variable} to the interface that reaches the other hosts."
+            )
+        os.environ[variable] = exactly + interface
     os.environ.setdefault("NCCL_SOCKET_FAMILY", "AF_INET")
     os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # one more listener, for diagnostics
     # By default PyTorch kills a worker whose peer is lost, and it would be blamed for the crash.

@@ -51,12 +51,11 @@ class Replica:
         self.optimizer = Optimizer(device, plan.rule, trained, self.weights, state)
         self.scaler = LossScaler(device, state) if plan.scales_loss else None
 
-        views = trained.views(self.weights)
-        self._leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
+        self._trained = views = trained.views(self.weights)
         self._fixed_gammas = [views[name] for name in program.fixed_gammas if name in views]
         moving = {n: view.detach() for n, view in plan.statistics.views(self.statistics).items()}
         self._results = [*trained.views(self.gradients).values(), *moving.values()]
-        self.arrays = self._leaves | moving
+        self.arrays = views | moving
         for name in set(program.variables) - self.arrays.keys() - plan.graph.inputs.keys():
             self.arrays[name] = device.floats(weights[name])
 
@@ -101,11 +100,13 @@ class Replica:
     def _pass(self, forward: Callable[[Tensors], Any] | None = None) -> list[Tensor]:
         for gamma in self._fixed_gammas:  # MXNet overwrites them too
             gamma.fill_(1)
-        arrays = self.arrays | self.tables.samples(self._conveyor.inputs)
+        # New leaves each time: autograd ties one to the stream of its first use.
+        leaves = {name: view.detach().requires_grad_() for name, view in self._trained.items()}
+        arrays = self.arrays | leaves | self.tables.samples(self._conveyor.inputs)
         with torch.enable_grad():
             loss, outputs, statistics = (forward or self._forward)(arrays)
             loss = loss * self.scaler.scale if self.scaler else loss
-            gradients = torch.autograd.grad(loss, list(self._leaves.values()), allow_unused=True)
+            gradients = torch.autograd.grad(loss, list(leaves.values()), allow_unused=True)
         pairs = zip(self._results, [*gradients, *statistics], strict=True)
         # Flat, so that the strides agree and one kernel copies many.
         flat = [(place.view(-1), new.reshape(-1)) for place, new in pairs if new is not None]

@@ -33,7 +33,8 @@ def _smaller(x: Tensor, other: Tensor | float) -> Tensor:
 
 def _clip(a: Attributes) -> Operator:
     low, high = a.number("a_min"), a.number("a_max")
-    return lambda x: x.clamp(low, high)
+    # Not clamp: whether it passes the gradient at a boundary depends on PyTorch's version.
+    return lambda x: _smaller(_larger(x, low), high)
 
 
 def _extreme(find: Operator) -> Operator:
