@@ -4,18 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from PIL import Image
 
 import mxtrain
 from mxtrain.cluster.addresses import reserve_port
 from mxtrain.job.errors import UserError
-from mxtrain.job.settings import Settings
-from mxtrain.networks.initialization import fresh_weights
-from mxtrain.networks.zoo import built_in
 from mxtrain.runtime.mxnet_import import mx
 from tests.support.data import make_blobs
 from tests.support.jobs import assert_identical, local, weights_of
+from tests.support.timm import write_timm_weights
 
 PAIR = make_blobs(12)
 COLOUR = make_blobs(4, classes=2, shape=(3, 32, 32))
@@ -128,15 +125,7 @@ def test_gluon_params(tmp_path, form):
 
 
 def test_timm_weights_give_one_function_in_both_resnet_forms(tmp_path):
-    network = built_in("resnet18_v1b", 2, (3, 32, 32), Settings())
-    ours = fresh_weights(network, network.shapes((3, 32, 32))[0], Settings(xavier_magnitude=1), 0)
-    random, timm = np.random.default_rng(0), {"bn1.num_batches_tracked": np.array(5)}
-    for name, array in ours.items():
-        dotted = name.replace("_", ".").replace("moving.", "running_")
-        varied = array + random.uniform(0, 0.1, array.shape) * (array.ndim == 1)
-        timm[dotted.replace("gamma", "weight").replace("beta", "bias")] = varied.astype(np.float32)
-    assert "layer2.0.downsample.1.running_var" in timm
-    safetensors.numpy.save_file(timm, file := tmp_path / "model.safetensors")
+    file = write_timm_weights(tmp_path / "model.safetensors", classes=2)
     options = {"start_from": file, "freeze_backbone": True, "image_shape": "3,32,32", **STILL}
     for name in ("resnet18_v1", "resnet18_v1b"):
         mxtrain.fit(name, COLOUR, output=tmp_path / name, **options)
