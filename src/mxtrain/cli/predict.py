@@ -23,8 +23,7 @@ from mxtrain.job.settings import Settings
 from mxtrain.job.team import Solo, Unwatched
 from mxtrain.networks.sources import Source, read_model_channel
 from mxtrain.results.predictions import Rows, decisions, verdict
-from mxtrain.runtime.gpus import survey_gpus
-from mxtrain.runtime.mxnet_import import mx
+from mxtrain.runtime.engine_choice import choose_engine
 from mxtrain.training.engine import Arrays, Graph, Input, Pending
 
 _SETTINGS = (
@@ -63,11 +62,15 @@ def run(options: argparse.Namespace) -> int:
 def _settings(given: dict[str, str]) -> Settings:
     if others := sorted(names_given(given) - set(_SETTINGS)):
         raise UserError(f"predict does not take {some_of(others)}; only {', '.join(_SETTINGS)}.")
-    chooses = names_given(given) & {"engine", "gpus", "num_gpus"}
-    # Unlike a training job's, a GPU here is not paid for: the CPU build may simply ignore it.
-    if not chooses and survey_gpus().gpus and not mx.runtime.Features().is_enabled("CUDA"):
-        given["num_gpus"] = "0"
-    return parse_hyperparameters(given)
+    settings = parse_hyperparameters(given)
+    try:
+        choose_engine(settings)
+    except UserError:
+        if names_given(given) & {"engine", "gpus", "num_gpus"}:
+            raise
+        log.warning("This machine's GPU cannot be used (see `mxtrain doctor`); using the CPU.")
+        return settings.model_copy(update={"num_gpus": 0})
+    return settings
 
 
 def _check_apart(output: Path | None, inputs: list[Path]) -> None:
