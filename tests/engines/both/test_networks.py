@@ -28,6 +28,7 @@ SIDES = {
     "resnet18_v2": 33,
     "resnet18_v1b": 33,
     "vgg11": 32,
+    "vgg11_bn": 32,
     "alexnet": 63,
     "squeezenet1.1": 32,
     "densenet121": 32,
@@ -90,8 +91,8 @@ def test_a_network(engine, name):
         return
     assert engine == "torch"
     assert {key: error for key, error in errors.items() if not error <= ROUNDING[key]} == {}
-    # A hundred BatchNorms magnify rounding, and it then decides on which side of a ReLU some
-    # values fall. MXNet is as far from its own float64 result, so float64 must settle it.
+    # BatchNorms magnify rounding, and it then decides on which side of a ReLU, or of a pooling's
+    # maximum, some values fall. Either engine may be the one that strays, so float64 settles it.
     exact = harness.on_stock_mxnet(*problem, "float64")
     errors = errors_of(translated_in_float64(*problem), exact)
     print("float64:", errors, "MXNet against itself:", errors_of(theirs, exact))
@@ -100,6 +101,6 @@ def test_a_network(engine, name):
 
 def test_every_family_has_a_case():
     def family(name):
-        return re.sub(r"(?<![v\d])[\d.]+|_bn", "", name)
+        return re.sub(r"(?<![v\d])[\d.]+", "", name)
 
     assert set(map(family, NETWORKS)) == set(map(family, SIDES))
