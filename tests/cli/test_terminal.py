@@ -6,6 +6,10 @@ import shlex
 import signal
 import subprocess
 
+import pytest
+
+from mxtrain.cli.main import main
+from tests.data.helpers import encoded, pixels, write
 from tests.support.jobs import MXTRAIN, PATIENCE, local
 
 
@@ -41,3 +45,16 @@ def test_a_pipe_gets_plain_lines_and_a_next_command_that_works(tmp_path, blobs):
     command = [*MXTRAIN, *shlex.split(following)[2:-1], blobs]
     scored = subprocess.run(command, capture_output=True, text=True, check=True)
     assert scored.stderr.rstrip().endswith(accuracy.removeprefix("Validation accuracy:"))
+
+
+@pytest.mark.parametrize(("channel", "file"), [("photos", "photos/cat/1.jpg"), ("a.csv", "a.csv")])
+def test_an_error_names_the_users_own_file(tmp_path, channel, file):
+    write(tmp_path / "photos/dog/1.jpg", encoded(pixels(0)))
+    bad = write(tmp_path / file, "x,label\n1,a\n2,b,3\n")
+    assert str(bad) in local(tmp_path / "out", {"train": tmp_path / channel}, expect=1)
+
+
+def test_a_hyperparameter_given_as_a_flag_gets_a_hint(capsys):
+    with pytest.raises(SystemExit):
+        main(["local", "--demo", "--epochs", "3"])
+    assert "--epochs. Give a hyperparameter as --set KEY=VALUE" in capsys.readouterr().err

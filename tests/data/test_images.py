@@ -209,6 +209,9 @@ DAMAGED = {
     "the image is damaged": encoded(pixels(0))[:-200],
     "it is empty": b"",
     "it is not a readable image": b"<html>404</html>",
+    "it is not a readable image (JPEG, PNG, BMP, WEBP, GIF, TIFF, PPM); save HEIC": (
+        b"\0\0\0\x18ftypheic" + bytes(40)
+    ),
     "the image is 12000 by 12000; the limit": huge_png(),
     "the image is 61440 by 61440; the limit": huge_jpeg(),
 }

@@ -66,7 +66,8 @@ class Session:
         ending = run_stages(recipe.stages, state, rig)
         step, history = steps_done(recipe.stages, state), state.position.history
         if self._leads and ending != "interrupted" and step == resumed_step > 0:
-            log.info("The checkpoint already has all its training; ask for more to train on")
+            length = "refine_steps" if context.settings.algorithm == "dec" else "epochs"
+            log.info("The checkpoint already has all its training; raise %s to train on", length)
         elif self._leads and ending != "finished":
             log.info("Training ended at step %d: %s", step, ending.replace("_", " "))
 

@@ -11,7 +11,11 @@ from mxtrain.job.errors import JobError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        hint = ". Give a hyperparameter as --set KEY=VALUE." if "set" in options else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     try:
         return importlib.import_module(f"mxtrain.cli.{options.subcommand}").run(options)
     except JobError as error:

@@ -121,6 +121,8 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise BadSample(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         problem = f"it is not a readable image ({', '.join(_FORMATS)})"
+        if content[4:8] == b"ftyp":
+            problem += "; save HEIC and AVIF photos as JPEG"
         raise BadSample(problem if content else "it is empty") from None
     except Exception as error:  # Pillow's parsers raise all kinds on damaged files
         raise BadSample(f"the image is damaged ({str(error)[:100]})") from None

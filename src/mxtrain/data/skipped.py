@@ -47,7 +47,7 @@ class Skipped:
             return
         for where, problem in self._agreed[:_LOGGED]:
             log.warning("Skipped %s: %s.", where, problem)
-        listed = f"; {folder / LIST_NAME} lists them" if folder else ""
+        listed = f"; {folder.resolve() / LIST_NAME} lists them" if folder else ""
         log.warning("Bad samples skipped: %d%s.", len(self._agreed), listed)
         if folder:
             lines = (json.dumps({"sample": at, "problem": why}) + "\n" for at, why in self._agreed)

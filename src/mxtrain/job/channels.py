@@ -36,7 +36,7 @@ class Channels:
         found = {
             name: Channel(
                 name,
-                folder / name,
+                _as_users_know_it(folder / name),
                 mode=entry.get("TrainingInputMode") or "File",
                 sharded=entry.get("S3DistributionType") == "ShardedByS3Key",
                 content_type=entry.get("ContentType") or "",
@@ -79,3 +79,8 @@ class Channels:
             for name, channel in self.by_name.items()
             if channel not in used and name.lower() not in _OTHER_NAMES
         ]
+
+
+def _as_users_know_it(path: Path) -> Path:
+    """A local job's channel is a link, and messages should name what it links to."""
+    return path.resolve() if path.is_symlink() and path.is_dir() else path

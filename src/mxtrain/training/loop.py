@@ -190,7 +190,7 @@ class _StageRun:
         every = rig.settings.checkpoint_epochs
         if every and position.epoch % every == 0:
             self._save()
-        self._speedometer.leave_out(rig.clock() - self._timed_at)
+        self._speedometer.end_epoch(rig.clock() - self._timed_at)
         self._timed_at = rig.clock()
         return True
 

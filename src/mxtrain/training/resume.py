@@ -33,9 +33,9 @@ def starting_state(
     if team.rank == 0 and checkpoint.state.position.step:
         if differences := _differences(checkpoint.identity, identity):
             raise UserError(
-                f"The checkpoints in {folder.path.resolve()} are another job's: "
-                f"{some_of(differences, 5)}. To resume, restore that. To start again, use a new "
-                "checkpoint folder (locally, a new output folder)."
+                f"The checkpoints in {folder.path.resolve()} are another job's. To start again, "
+                "use a new checkpoint folder (locally, a new output folder). To resume, restore "
+                f"what changed: {some_of(differences, 5)}."
             )
         position = checkpoint.state.position
         of_stage = f" of stage {position.stage + 1}" if position.stage else ""

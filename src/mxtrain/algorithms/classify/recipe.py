@@ -13,7 +13,7 @@ from mxtrain.algorithms.preparation import card_for, data_for, engine_for, ident
 from mxtrain.algorithms.session import Recipe, Session
 from mxtrain.algorithms.supply import Supply
 from mxtrain.data.batches import Data, Purpose
-from mxtrain.job.errors import UserError
+from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.job.logs import log
 from mxtrain.job.model_input import Normalization
 from mxtrain.job.settings import Settings
@@ -65,6 +65,11 @@ def _recipe(start: Start, data: Data, extras: Extras, context: Context, engine: 
         rate=schedule(settings, rate, data.steps_per_epoch, steps),
         batches=batches,
         validation=_validation(data, objective, exported),
+    )
+    log.info(
+        "%d training and %d validation samples in %d classes: %s",
+        *(data.train_samples, data.validation_samples, len(data.classes)),
+        some_of([excerpt(name) for name in data.classes], 10),
     )
     log.info(
         "Training %s with %s for %d epochs of %d steps, global batch %d, rate %g (%s)",

@@ -97,7 +97,7 @@ class Start:
             # Module's models were trained on raw pixels, Gluon's and timm's on scaled ones.
             from_module = source.symbol is not None and symbols.ends_in_module_head(source.symbol)
             guess = "imagenet" if not from_module and data.input.shape[0] == 3 else "none"
-            log.info("Taking normalization=%s for %s; set it if that is wrong", guess, source.name)
+            log.info("Taking normalization=%s, as is usual for models like %s", guess, source.name)
             chosen = named[guess]
         elif self.is_block:
             chosen = UNSCALED

@@ -63,6 +63,10 @@ def list_files(path: Path) -> dict[str, str]:
             f"Cannot list {error.filename}: {error.strerror}. Check the channel's address and "
             "permissions."
         ) from None
+    if len(files) == 1:  # maybe a local job's link, and messages should name the user's file
+        ((name, file),) = files.items()
+        if (real := Path(file).resolve()).name == Path(file).name:
+            files[name] = str(real)
     return files
 
 

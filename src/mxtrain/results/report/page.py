@@ -33,6 +33,11 @@ def write_report(folder: Path, job: Summary, sections: Sequence[str]) -> None:
     figures = (
         f"<div><b>{_number(value)}</b><span>{escape(name.replace('_', ' '))}</span></div>"
         for name, value in sorted(job.final.items(), key=lambda item: _importance(item[0]))
+        if name not in ("epoch", "step")
+    )
+    outcome = (
+        f"{job.status.capitalize()} after {seconds:,.1f} s of training steps. "
+        f"Epochs finished: {len(job.history):,}. The model is that of step {job.final['step']:,}."
     )
     given = sorted(job.settings.model_dump(mode="json", exclude_unset=True).items())
     parts = [
@@ -40,7 +45,7 @@ def write_report(folder: Path, job: Summary, sections: Sequence[str]) -> None:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f"<title>mxtrain: {title}</title><style>{STYLE}</style><h1>{title}</h1>",
-        paragraph(f"{job.status.capitalize()} after {seconds:,.1f} s of training steps."),
+        paragraph(outcome),
         group("figures", figures),
         section("Training", group("charts", _charts(job))) if job.history else "",
         *sections,
