@@ -2,6 +2,7 @@
 # The CPU image:  docker build -t mxtrain:cpu --build-arg REQUIREMENTS=requirements/cpu.txt .
 # The torch image:  scripts/build-image torch
 # Any Debian 12 base will do: its Python is 3.11, and CUDA comes from NVIDIA's wheels.
+# Few steps follow the dependencies, since some storage drivers walk all files at each step.
 ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS runtime
@@ -16,7 +17,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev python3-dev python3-venv
 # build-extras/ is optional and stays in the build stages: ca.crt for a proxy that
 # re-signs TLS, and wheels to use in place of downloads.
-COPY docker/pip-install build-extra[s] /build/
+COPY docker/pip-install docker/build-placeholder-driver build-extra[s] /build/
 
 
 FROM toolchain AS dependencies
@@ -24,18 +25,21 @@ ARG REQUIREMENTS=requirements.txt
 COPY ${REQUIREMENTS} /build/requirements.txt
 RUN python3 -m venv /opt/mxtrain \
     && /build/pip-install --requirement /build/requirements.txt \
-    && /opt/mxtrain/bin/pip check
-COPY docker/build-placeholder-driver /build/
-RUN /build/build-placeholder-driver /opt/mxtrain
+    && /opt/mxtrain/bin/pip check \
+    && /build/build-placeholder-driver /opt/mxtrain
+
+
+FROM scratch AS project
+COPY pyproject.toml README.md LICENSE entrypoint/train /
+COPY src /src
 
 
 FROM dependencies AS package
-COPY pyproject.toml README.md LICENSE /build/project/
-COPY src /build/project/src
+COPY --from=project / /build/project/
+# Our `train` replaces sagemaker-training's, which handles no signals.
 RUN /build/pip-install --root /staged /build/project \
-    && rm /staged/opt/mxtrain/lib/python3.11/site-packages/mxtrain-*.dist-info/direct_url.json
-# It replaces sagemaker-training's `train`, which handles no signals.
-COPY entrypoint/train /staged/opt/mxtrain/bin/train
+    && rm /staged/opt/mxtrain/lib/python3.11/site-packages/mxtrain-*.dist-info/direct_url.json \
+    && cp /build/project/train /staged/opt/mxtrain/bin/train
 
 
 FROM runtime
@@ -44,9 +48,6 @@ RUN [ -z "$SYSTEM_PACKAGES" ] || { apt-get update \
     && apt-get install -y --no-install-recommends $SYSTEM_PACKAGES \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* /var/log/apt /var/log/dpkg.log /var/cache/debconf/*-old; }
-COPY --from=dependencies /opt/mxtrain /opt/mxtrain
-RUN find /opt/mxtrain -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/mxtrain.conf && ldconfig
-COPY --from=package /staged/opt/mxtrain /opt/mxtrain
 # Container runtimes mount the host's driver into /usr/local/nvidia or onto the default path.
 ENV PATH=/opt/mxtrain/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
@@ -55,3 +56,6 @@ ENV PATH=/opt/mxtrain/bin:$PATH \
     LANG=C.UTF-8 \
     PYTHONUNBUFFERED=1
 ENTRYPOINT ["/opt/mxtrain/bin/train"]
+COPY --from=dependencies /opt/mxtrain /opt/mxtrain
+RUN find /opt/mxtrain -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/mxtrain.conf && ldconfig
+COPY --from=package /staged/opt/mxtrain /opt/mxtrain
