@@ -71,8 +71,8 @@ def plan_transfer(
     kept = {index: old_place[name] for index, name in enumerate(classes) if name in old_place}
     if not all(n in arrays and arrays[n].shape == (len(old_place), *shapes[n][1:]) for n in head):
         kept = {}
-    known = f"; {len(kept)} of {len(classes)} classes keep their weights" if kept else ""
-    log.info("Starting from %s with a new head (%s)%s", source.name, ", ".join(head), known)
+    note = f"; {len(kept)} of {len(classes)} classes keep their weights" if kept else ""
+    log.info("Starting from %s with a new head (%s)%s", source.name, ", ".join(head), note)
     return Transfer(
         {name: array for name, array in whole.items() if name not in head},
         {name: {new: arrays[name][old] for new, old in kept.items()} for name in head},
