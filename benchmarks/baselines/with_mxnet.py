@@ -105,7 +105,9 @@ def gluon_prescaled(symbol, work, folder):
 
 def _gluon_epoch(symbol, work, loader):
     net = mx.gluon.SymbolBlock(symbol, mx.sym.var("data"))
-    net.initialize(mx.init.Xavier())
+    starts = {"weight": "xavier", "gamma": "ones", "var": "ones"}
+    for name, parameter in net.collect_params().items():
+        parameter.initialize(starts.get(name.rpartition("_")[2], "zeros"))
     loss_of, accuracy = mx.gluon.loss.SoftmaxCrossEntropyLoss(), mx.metric.Accuracy()
     for block in (net, loss_of):
         block.hybridize(static_alloc=True, static_shape=True)
