@@ -114,7 +114,8 @@ def _gluon_epoch(symbol, work, loader):
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", SGD)
 
     def epoch():
-        for x, y in loader:
+        for batch in loader:
+            x, y = (part.as_in_context(mx.cpu()) for part in batch)
             with mx.autograd.record():
                 loss = loss_of(scores := net(x), y)
             loss.backward()

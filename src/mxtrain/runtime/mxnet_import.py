@@ -66,8 +66,8 @@ def _removed_numpy_names() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _stand_in_modules() -> Iterator[None]:
-    # MXNet's test helpers import scipy.stats if they can, which takes a second.
-    modules: dict[str, Any] = {"scipy.stats": None}
+    # MXNet imports these if it can, for test helpers and a base class, which takes a second.
+    modules: dict[str, Any] = {"scipy.stats": None, "sklearn.base": None}
     if sys.version_info >= (3, 12):
         version: Any = types.ModuleType("distutils.version")
         version.LooseVersion = version.StrictVersion = lambda text: [
