@@ -17,7 +17,7 @@ PARTS = {
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("data", type=Path, help="the folder of Fashion-MNIST's IDX files")
 parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
 options = parser.parse_args()
 print("| Work | mxtrain | The other | Ratio | Target | |\n|---|---|---|---|---|---|")

@@ -14,7 +14,7 @@ from mxtrain.networks.autoencoder import Autoencoder
 from mxtrain.runtime.mxnet_import import mx
 from tests.support.jobs import local, metrics_of
 
-BATCH, CLUSTERS, STEPS = 256, 10, {"autoencoder": 200, "refinement": 160}
+BATCH, CLUSTERS, STEPS = 256, 10, {"autoencoder": 120, "refinement": 160}
 DEC = {"algorithm": "dec", "num_clusters": CLUSTERS, "tolerance": 0, "kmeans_restarts": 1}
 SAMPLE_COUNTS = (100_000, 200_000, 400_000)
 PEAK_MEMORY = """
@@ -33,21 +33,16 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 
 def compare(options):
     images = read_idx(options.data / "t10k-images-idx3-ubyte.gz")
-    latest = {}
-
-    def run_job():
-        latest.update(_ours(images))
-        return latest["autoencoder"]
-
-    contenders = {"autoencoder": run_job, "refinement": lambda: latest["refinement"]}
-    contenders |= {f"bare {stage}": lambda stage=stage: _bare(stage, images) for stage in STEPS}
+    contenders = {
+        "augmented": lambda: _ours(images, augment=True),
+        "bare": lambda: [_bare(stage, images) for stage in STEPS],
+        "plain": lambda: _ours(images, augment=False),
+    }
     speeds = medians(contenders, options.rounds)
-    for stage in STEPS:
-        ours, bare = speeds[stage], speeds[f"bare {stage}"]
-        what = f"`dec`'s {stage} against the bare step, samples/s"
-        print_row(
-            what, f"{ours:,.0f}", f"{bare:,.0f}", f"{ours / bare:.2f}", "≥ 0.9", ours >= 0.9 * bare
-        )
+    for name, how in (("plain", "`augment=false`"), ("augmented", "augmented")):
+        for stage, ours, bare in zip(STEPS, speeds[name], speeds["bare"], strict=True):
+            what, ratio = f"`dec`'s {stage}, {how}, against the bare step, samples/s", ours / bare
+            print_row(what, f"{ours:,.0f}", f"{bare:,.0f}", f"{ratio:.2f}", "≥ 0.9", ratio >= 0.9)
 
     peaks = [
         int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, str(count)]).split()[-1])
@@ -58,8 +53,8 @@ def compare(options):
     print_row(what, f"{second:.0f}", f"{first:.0f}", f"{second / first:.2f}", "about 1", None)
 
 
-def _ours(images):
-    """A real job with augmentation; the refreshes of the target are not in its steps' time."""
+def _ours(images, augment):
+    """Each stage of a real job; the refreshes of the target are not in its steps' time."""
     counts = {"autoencoder_steps": STEPS["autoencoder"], "refine_steps": STEPS["refinement"]}
     with tempfile.TemporaryDirectory() as folder:
         np.save(data := Path(folder, "x.npy"), images)
@@ -67,13 +62,12 @@ def _ours(images):
             Path(folder, "job"),
             {"train": data},
             update_interval=STEPS["refinement"],
+            augment=augment,
             **DEC,
             **counts,
         )
         history = metrics_of(Path(folder, "job"))["history"]
-    return {
-        stage: STEPS[stage] * BATCH / e["seconds"] for stage, e in zip(STEPS, history, strict=True)
-    }
+    return [entry["samples"] / entry["seconds"] for entry in history]
 
 
 def _bare(stage, images):

@@ -1,15 +1,15 @@
 """Runs contenders in turn, so that a machine's moods fall on all of them alike."""
 
-import statistics
+import numpy as np
 
 
 def medians(contenders, rounds):
-    """`contenders` are functions by name, each of which gives one figure."""
+    """`contenders` are functions by name, each of which gives a figure or a list of them."""
     figures = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             figures[name].append(measure())
-    return {name: statistics.median(each) for name, each in figures.items()}
+    return {name: np.median(each, axis=0) for name, each in figures.items()}
 
 
 def print_row(what, ours, theirs, ratio, target, met):
