@@ -22,8 +22,18 @@ class _HostFormatter(logging.Formatter):
         return "\n".join(prefix + line for line in super().format(record).splitlines())
 
 
+class _StandardOutput(logging.StreamHandler[TextIO]):
+    """Follows `sys.stdout`, which a program may redirect between two calls of `fit`."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stdout
+        super().emit(record)
+
+
 def start_logging(host: str, file: Path | None = None, stream: TextIO | None = None) -> None:
-    handlers: list[logging.Handler] = [logging.StreamHandler(stream or sys.stdout)]
+    handlers: list[logging.Handler] = [
+        logging.StreamHandler(stream) if stream else _StandardOutput()
+    ]
     if file:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
