@@ -73,9 +73,9 @@ class AtStep(mxtrain.Callback):
 def test_the_digits_are_clustered_and_stock_mxnet_agrees(tmp_path, caplog):
     digits = np.load(files("mxtrain.cli") / "digits.npz")
     x, y = digits["x_train"], digits["y_train"]
-    short = {"encoder_units": "128,128,10", "autoencoder_steps": 1000, "global_batch_size": 128}
-    refine = {"refine_steps": 100, "update_interval": 50, "kmeans_restarts": 20}
-    short |= {"learning_rate": None, "normalization": None}
+    short = {"encoder_units": "128,128,256,10", "autoencoder_steps": 1000, "learning_rate": 0.003}
+    refine = {"refine_steps": 300, "update_interval": 25, "kmeans_restarts": 20}
+    short |= {"global_batch_size": 128, "normalization": None}
     result = cluster(tmp_path, (x, y), num_clusters=10, **short, **refine)
     assert result.final["train_accuracy"] >= 0.70
     assert result.final["empty_clusters"] == 0
