@@ -9,7 +9,7 @@ cd "$work"
 "${PYTHON:-python3}" -m venv venv
 venv/bin/pip wheel --quiet --no-deps "$checkout"
 for source in ./mxtrain-*.whl "git+file://$checkout"; do
-    venv/bin/pip install --quiet "$source"
+    venv/bin/pip install --quiet --no-compile "$source"
     venv/bin/pip install --quiet --no-deps mxnet==1.9.1 # a step of its own from Python 3.13 on
     venv/bin/mxtrain local --demo --output out | grep 'Validation accuracy'
     venv/bin/pip uninstall --quiet --yes mxtrain

@@ -22,7 +22,7 @@ from tests.support.timm import write_timm_weights
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SHORT = ["--set=epochs=1", "--set=batch_size=4"]
+SHORT_ON_A_CPU = ["--set=epochs=1", "--set=batch_size=4", "--set=precision_dtype=float32"]
 SHORT_CLUSTERING = ["--set=autoencoder_steps=3", "--set=refine_steps=0"]
 
 
@@ -78,13 +78,13 @@ def test_mxtrain_commands(services):
             if "algorithm=dec" in words:
                 words += SHORT_CLUSTERING
             elif "--demo" not in words:
-                words += SHORT
+                words += SHORT_ON_A_CPU
             if "--output" in words:
                 shutil.rmtree(words[words.index("--output") + 1], ignore_errors=True)
         done = subprocess.run(
             [*MXTRAIN, *words], env=os.environ | services, capture_output=True, timeout=PATIENCE
         )
-        assert done.returncode == 0, (words, done.stdout, done.stderr)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
 @pytest.mark.container
