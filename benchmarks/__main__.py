@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import clustering, overheads, throughput
+from benchmarks.rounds import print_header
 
 PARTS = {
     **{name: functools.partial(throughput.compare, name) for name in throughput.TARGETS},
@@ -20,6 +21,6 @@ parser.add_argument("--torch-python", default=sys.executable, help="a Python tha
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
 options = parser.parse_args()
-print("| Work | mxtrain | The other | Ratio | Target | |\n|---|---|---|---|---|---|")
+print_header()
 for part in options.only:
     PARTS[part](options)

@@ -12,6 +12,10 @@ def medians(contenders, rounds):
     return {name: np.median(each, axis=0) for name, each in figures.items()}
 
 
+def print_header():
+    print("| Work | mxtrain | The other | Ratio | Target | |\n|---|---|---|---|---|---|")
+
+
 def print_row(what, ours, theirs, ratio, target, met):
     verdict = "" if met is None else "met" if met else "MISSED"
     print(f"| {what} | {ours} | {theirs} | {ratio} | {target} | {verdict} |", flush=True)

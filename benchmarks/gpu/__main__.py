@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.gpu import digits, resnet
 from benchmarks.gpu.jobs import Bench
-from benchmarks.rounds import print_row
+from benchmarks.rounds import print_header, print_row
 from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 
@@ -50,7 +50,7 @@ options.logs = options.logs or Path(tempfile.mkdtemp(prefix="mxtrain-gpu-"))
 options.logs.mkdir(parents=True, exist_ok=True)
 
 print(f"{'Rehearsal' if options.cpu else gpus[0]}, {usable_cpus()} CPUs. Logs: {options.logs}\n")
-print("| Work | mxtrain | The other | Ratio | Target | |\n|---|---|---|---|---|---|")
+print_header()
 failed = False
 for part in options.only:
     with tempfile.TemporaryDirectory() as scratch:

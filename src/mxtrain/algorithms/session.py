@@ -38,6 +38,8 @@ class Recipe:
     """Finishes the weights and gives their figures, in place of an epoch's. None: interrupted."""
     brings_weights: bool = False
     """The initial weights are a program's own, which `identity` cannot vouch for."""
+    length_setting: str = "epochs"
+    """The hyperparameter that makes a finished job train on."""
 
 
 class Session:
@@ -66,7 +68,7 @@ class Session:
         ending = run_stages(recipe.stages, state, rig)
         step, history = steps_done(recipe.stages, state), state.position.history
         if self._leads and ending != "interrupted" and step == resumed_step > 0:
-            length = "refine_steps" if context.settings.algorithm == "dec" else "epochs"
+            length = recipe.length_setting
             log.info("The checkpoint already has all its training; raise %s to train on", length)
         elif self._leads and ending != "finished":
             log.info("Training ended at step %d: %s", step, ending.replace("_", " "))

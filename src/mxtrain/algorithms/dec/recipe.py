@@ -83,4 +83,5 @@ def _recipe(settings: Settings, data: Data, context: Context, engine: Engine) ->
         card,
         conclusion.report_sections,
         conclude=conclusion.conclude,
+        length_setting="refine_steps",
     )
