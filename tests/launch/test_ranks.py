@@ -25,7 +25,7 @@ WORKER = """
 import os, sys, time
 from mxtrain.job.config import read_hosts
 from mxtrain.job.paths import Paths
-from mxtrain.runtime.restart import RestartNeeded
+from mxtrain.job.errors import RestartNeeded
 from mxtrain.supervisor.link import SupervisorLink
 from mxtrain.supervisor.outcome import interrupted_at
 

@@ -63,7 +63,7 @@ class Step:
     """For the graph's random operators."""
     keep_gradients: bool = False
     remaining: int = 0
-    """The steps left in this stage, by which an engine judges what tuning will repay."""
+    """The steps left in this stage, by which an engine judges whether tuning is worth it."""
 
 
 class Trainer(Protocol):
@@ -102,4 +102,7 @@ class Engine(Protocol):
     ) -> Trainer:
         """All hosts call this together, with equal arrays. Missing state starts afresh."""
 
-    def predictor(self, graph: Graph, weights: Arrays) -> Callable[[Arrays], OutputFuture]: ...
+    def predictor(
+        self, graph: Graph, weights: Arrays, *, exact: bool = True
+    ) -> Callable[[Arrays], OutputFuture]:
+        """Unless it must be `exact`, it may use the precision of training."""

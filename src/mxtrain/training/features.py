@@ -65,8 +65,14 @@ class FeatureCache:
         engine: Engine,
         job: JobContext,
         checkpoint_seconds: float,
+        *,
+        exact: bool,
     ) -> None:
-        """`symbol` gives a row of `width` features for each sample in `data`, without chance."""
+        """`symbol` gives a row of `width` features for each sample in `data`, without chance.
+
+        The training samples' features need be `exact` only if the job's figures come from them.
+        """
+        self._exact = exact
         self._names = [name for name in symbol.list_inputs() if name != "data"]
         rows = data.local_batch if engine.choice.gpus else min(data.local_batch, _CPU_ROWS)
         inputs = {"data": Input(data.input.shape, data.input.dtype)}
@@ -150,7 +156,8 @@ class FeatureCache:
         """For each batch from `start` on, this rank's samples' `indices` and `rows`."""
         comm, heartbeat, size = self._job.comm, self._job.heartbeat, self._graph.rows
         heartbeat.beat("starting")
-        predict = self._engine.predictor(self._graph, self._weights)
+        exact = self._exact or samples is not self._originals["training"]
+        predict = self._engine.predictor(self._graph, self._weights, exact=exact)
         nothing = self._rows["training"][:0]
         with contextlib.closing(samples.feed.batches(start, samples.feed.order.steps)) as batches:
             for batch in batches:

@@ -16,8 +16,8 @@ from mxtrain.engines.protocol import Step
 from mxtrain.engines.torch import formulas
 from mxtrain.engines.torch.device import Device
 from mxtrain.engines.torch.engine import TorchEngine
-from mxtrain.engines.torch.program import Program
 from mxtrain.settings.optimizer import OptimizerName
+from mxtrain.torchops.program import Program
 from tests.engines.both import harness
 from tests.engines.both.test_operators import CASES
 from tests.engines.both.test_tuning import Problem

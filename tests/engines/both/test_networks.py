@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from mxtrain.engines.torch.program import Program
 from mxtrain.networks.zoo import built_in
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.network import NETWORKS, TRANSFORMER_MODELS, NetworkSettings
+from mxtrain.torchops.program import Program
 from tests.engines.both import harness
 from tests.engines.both.harness import TOLERANCE, error_of, joint_error, on_both
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from mxtrain.engines.protocol import Step
-from mxtrain.engines.torch.operators import OPERATORS
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx
+from mxtrain.torchops.operators import OPERATORS
 from tests.engines.both import harness
 from tests.engines.both.harness import assert_each_matches, on_both
 

@@ -13,7 +13,6 @@ from mxtrain.engines import open_engine
 from mxtrain.engines.protocol import Step
 from mxtrain.engines.torch import optimizer, tuning
 from mxtrain.engines.torch.device import Device
-from mxtrain.engines.torch.program import Program
 from mxtrain.job.communicator import SingleHost
 from mxtrain.networks.initialization import random_weights
 from mxtrain.networks.preprocessing import IMAGENET, normalized_input
@@ -21,6 +20,7 @@ from mxtrain.networks.zoo import built_in
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.settings.optimizer import OptimizerName
+from mxtrain.torchops.program import Program
 from mxtrain.training.update_rule import update_rule
 from tests.engines.both import harness
 from tests.engines.both.harness import GPUS, joint_error

@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mxtrain.job.errors import UserError
+from mxtrain.job.errors import UserError, first_line
 from mxtrain.runtime.engine_choice import CPU_ON_PURPOSE, GET_TORCH
 from mxtrain.runtime.gpus import Gpu
 
 
 class Device:
     def __init__(self, gpu: Gpu | None = None) -> None:
-        self.is_gpu = gpu is not None
-        if gpu:
+        self.is_gpu = gpu is not None and not gpu.simulated
+        if gpu and self.is_gpu:
             self.place = _proven(gpu)
             self._api = torch.cuda
             self._generator = torch.cuda.default_generators[gpu.index]
@@ -78,7 +78,3 @@ def _proven(gpu: Gpu) -> torch.device:
             f"driver supports CUDA {torch.version.cuda} and that no other process holds the GPU."
         ) from None
     return place
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

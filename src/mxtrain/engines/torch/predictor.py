@@ -1,28 +1,58 @@
-"""Forward passes in full float32, so that the reported figures are those of stock MXNet."""
+"""Forward passes. In float32 they are exact, so that reported figures are those of stock MXNet."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 
 from mxtrain.engines.protocol import Arrays, Graph, OutputFuture
 from mxtrain.engines.sharing import joined, rows_each, shares
 from mxtrain.engines.torch.device import Device
 from mxtrain.engines.torch.device_dataset import DeviceDataset
-from mxtrain.engines.torch.program import Program
 from mxtrain.engines.torch.transfer import BatchTransfer, PendingOutputs
+from mxtrain.torchops.program import Program
+from mxtrain.torchops.tuning import Capturable, captured
+
+BATCHES_BEFORE_CAPTURE = 8
+"""A capture takes about as long as these, so a short validation goes without."""
 
 
 class Predictor:
-    def __init__(self, graph: Graph, weights: Arrays, devices: Sequence[Device]) -> None:
-        program, self._rows = Program(graph.symbol, training=False), graph.rows
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Arrays,
+        devices: Sequence[Device],
+        precision: torch.dtype,
+        graphs: bool,
+    ) -> None:
+        program = Program(graph.symbol, training=False, precision=precision)
         rows = rows_each(graph.rows, len(devices))
         self._parts = [_Part(device, program, graph, rows, weights) for device in devices]
+        self._rows, self._captures, self._batches = graph.rows, graphs and program.capturable, 0
 
     def __call__(self, inputs: Arrays) -> OutputFuture:
         batches = shares(inputs, self._rows, len(self._parts))
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.no_grad(), _without_tensor_float():
+            if self._captures and self._batches == BATCHES_BEFORE_CAPTURE:
+                for part in self._parts:
+                    part.capture()
             pending = [part.run(batch) for part, batch in zip(self._parts, batches, strict=True)]
+        self._batches += 1
         return lambda: joined([wait() for wait in pending], self._rows)
+
+
+@contextlib.contextmanager
+def _without_tensor_float() -> Iterator[None]:
+    """TensorFloat-32 keeps three digits. A script that uses `mx.gpu()` has it on for products."""
+    products = torch.backends.cuda.matmul
+    before, products.allow_tf32 = products.allow_tf32, False
+    try:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            yield
+    finally:
+        products.allow_tf32 = before
 
 
 class _Part:
@@ -34,9 +64,18 @@ class _Part:
         self._transfer = BatchTransfer(device, self._dataset.specs(rows))
         names = set(program.variables) - graph.inputs.keys()
         self._arrays = {name: device.floats(weights[name]) for name in names}
+        self._replay: Capturable | None = None
+
+    def capture(self) -> None:
+        with self._device.computing():
+            self._replay = captured(self._device.place, self._pass)
 
     def run(self, inputs: Arrays) -> PendingOutputs:
         with self._device.computing():
             self._transfer.load(inputs)
-            samples = self._dataset.samples(self._transfer.inputs)
-            return self._transfer.unload(self._program.run(self._arrays | samples))
+            (outputs,) = (self._replay or self._pass)()
+            return self._transfer.unload(outputs)
+
+    def _pass(self) -> Iterator[list[Tensor]]:
+        samples = self._dataset.samples(self._transfer.inputs)
+        yield [output.float() for output in self._program.run(self._arrays | samples)]

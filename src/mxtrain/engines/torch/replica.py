@@ -11,13 +11,14 @@ from torch import Tensor
 
 from mxtrain.engines.buckets import Layout
 from mxtrain.engines.protocol import Arrays, Graph, Step, UpdateRule
-from mxtrain.engines.torch import tuning
 from mxtrain.engines.torch.device import Device
 from mxtrain.engines.torch.device_dataset import DeviceDataset
 from mxtrain.engines.torch.optimizer import NUMBERS, LossScaler, Optimizer
-from mxtrain.engines.torch.program import Program, Segment
 from mxtrain.engines.torch.transfer import BatchTransfer, PendingOutputs
 from mxtrain.engines.updates import flushes_tiny_values
+from mxtrain.job.logs import log
+from mxtrain.torchops import tuning
+from mxtrain.torchops.program import Program, Segment
 
 _NUMBERS = "the step's numbers"
 
@@ -58,7 +59,8 @@ class Replica:
         self.scaler = LossScaler(device, state) if spec.scales_loss else None
 
         self._trained = views = trained.views(self.weights)
-        self._fixed_gammas = [views[name] for name in program.fixed_gammas if name in views]
+        fixed = program.names_of(program.filled_with_ones)
+        self._fixed_gammas = [views[name] for name in fixed if name in views]
         moving = {n: view.detach() for n, view in spec.aux_states.views(self.aux_states).items()}
         self._results = trained.views(self.gradients) | moving
         self.arrays = views | moving
@@ -93,20 +95,23 @@ class Replica:
     def compile(self) -> bool:
         """This and the next two need a batch to be loaded."""
         self._run_pass, self._run_update = self._pass, self._update  # frees any graphs' memory
-        with self.device.computing(), self._restoring_state():
-            faster = tuning.compiled(self._forwards, lambda faster: list(self._pass(faster)))
-        self._forwards = faster or self._forwards
-        return faster is not None
+        try:
+            with self.device.computing(), self._restoring_state():
+                self._forwards = tuning.compiled(self._forwards, lambda new: list(self._pass(new)))
+        except tuning.CompileFailed as failure:
+            log.warning("%s", failure)
+            return False
+        return True
 
     def capture(self) -> None:
-        if self._run_pass == self._pass:
+        if self._run_pass == self._pass and self._spec.program.capturable:
             with self.device.computing(), self._restoring_state():
-                self._run_pass = tuning.captured(self.device, self._pass)
-                self._run_update = tuning.captured(self.device, self._update)
+                self._run_pass = tuning.captured(self.device.place, self._pass)
+                self._run_update = tuning.captured(self.device.place, self._update)
 
     def pass_seconds(self) -> float:
         with self.device.computing(), self._restoring_state():
-            return tuning.seconds_of(self.device, self._run_pass)
+            return tuning.seconds_of(self.device.place, self._run_pass)
 
     def _pass(self, forwards: Sequence[tuning.Forward] = ()) -> Iterator[list[Tensor]]:
         """Yields the outputs after each segment's backward pass, which fills one bucket."""
@@ -131,7 +136,7 @@ class Replica:
         outputs = [output.float() for output in outputs]
         ones = torch.ones_like(loss)
         gradients = {program.outputs[0]: ones * self.scaler.scale if self.scaler else ones}
-        aux_states = {name: values[places[name]] for name in program.aux_states}
+        aux_states = {name: values[places[name]] for name in self._spec.aux_states.places}
         while tape:
             segment, leaves, results = tape.pop()
             _backward(leaves, results, gradients)
@@ -141,7 +146,7 @@ class Replica:
 
     def _store(self, found: Mapping[str, Tensor | None]) -> None:
         # Flat, so that the strides agree and one kernel copies many.
-        flat = {name: new.reshape(-1) for name, new in found.items() if new is not None}
+        flat = {name: new.to_dense().reshape(-1) for name, new in found.items() if new is not None}
         if flat:
             torch._foreach_copy_([self._results[name].view(-1) for name in flat], [*flat.values()])
 

@@ -13,10 +13,10 @@ from mxtrain.engines.protocol import Arrays, Graph, OutputFuture, Step, UpdateRu
 from mxtrain.engines.sharing import joined, rows_each, shares
 from mxtrain.engines.torch.device import Device, to_numpy
 from mxtrain.engines.torch.exchange import Exchange
-from mxtrain.engines.torch.program import Program
 from mxtrain.engines.torch.replica import Replica, ReplicaSpec
-from mxtrain.engines.torch.tuning import Tuning, compiling_repays
+from mxtrain.engines.torch.tuning import Tuning, worth_compiling
 from mxtrain.job.logs import log
+from mxtrain.torchops.program import Program
 
 BUCKET_FLOATS, _MOST_BUCKETS = 4 << 20, 12
 
@@ -50,7 +50,7 @@ class TorchTrainer:
             segments,
             rule,
             trained=Layout.of({name: weights[name].shape for name in trained}),
-            aux_states=Layout.of({name: weights[name].shape for name in program.aux_states}),
+            aux_states=Layout.of({n: weights[n].shape for n in program.names_of(program.changed)}),
             rows=rows_each(graph.rows, len(devices)),
             replicas=exchange.replicas,
             scales_loss=tuning.precision == torch.float16,
@@ -101,10 +101,12 @@ class TorchTrainer:
         }
         if not places:
             return {}
-        program = Program(symbol, training=True, outputs=list(places.values()))
+        program = Program(
+            symbol, training=True, precision=torch.float32, outputs=[*places.values()]
+        )
         with first.device.computing(), torch.no_grad():
             sent = {name: first.device.tensor(array) for name, array in inputs.items()}
-            outputs = program.run(first.arrays | first.dataset.samples(sent))
+            outputs = [x.float() for x in program.run(first.arrays | first.dataset.samples(sent))]
         return dict(zip(places, map(to_numpy, outputs), strict=True))
 
     def _tune(self, steps: int) -> None:
@@ -115,8 +117,8 @@ class TorchTrainer:
             if tuning.graphs:
                 first.capture()
             size = (self._spec.program.size, len(self._replicas))
-            repays, reason = compiling_repays(first.pass_seconds(), steps, *size, tuning.timeout)
-            compiles = all(comm.all_gather(repays))  # the slowest rank sets the pace
+            worth_it, reason = worth_compiling(first.pass_seconds(), steps, *size, tuning.timeout)
+            compiles = all(comm.all_gather(worth_it))  # the slowest rank sets the pace
             log.info("torch.compile is %s: %s", "on" if compiles else "off", reason)
         start = time.monotonic()
         if compiles and all(map(self._compile, self._replicas)):

@@ -70,7 +70,7 @@ class DecPlanner:
         features, cache = Features.of(config, model_input, saved), None
         if features:
             rows, seconds = features.symbol(data=scaled), config.run.checkpoint_seconds
-            cache = FeatureCache(rows, features.width, data, engine, self._job, seconds)
+            cache = FeatureCache(rows, features.width, data, engine, self._job, seconds, exact=True)
             cache.use(features.weights | constants)
             data, constants = cache.data, constants | identity_scaling(features.width)
         source = BatchSource(data, engine.resident_bytes)

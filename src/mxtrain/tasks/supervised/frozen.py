@@ -106,7 +106,7 @@ class FrozenStages:
         loss, run, engine = self.loss, self.config.run, self.engine
         backbone = cut.backbone(data=self.scaled_input)
         cache = FeatureCache(
-            backbone, cut.width, self.data, engine, self.job, run.checkpoint_seconds
+            backbone, cut.width, self.data, engine, self.job, run.checkpoint_seconds, exact=False
         )
         data, x = cache.data, mx.sym.var("data")
         inputs = {"data": Input((cut.width,), "float32")}

@@ -7,22 +7,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mxtrain.engines.torch.operators.attributes import Attributes, Builder, Operator
-from mxtrain.engines.torch.operators.layers import CHANNELS_FIRST
+from mxtrain.torchops.attributes import Attributes
+from mxtrain.torchops.kernel import Builder, Operator
+from mxtrain.torchops.operators.layers import in_layout
 
 _MAXIMA = (functional.max_pool1d, functional.max_pool2d, functional.max_pool3d)
 _MEANS = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)
 
 
 def _pooling(a: Attributes) -> Operator:
-    a.choice("layout", CHANNELS_FIRST)
+    a.ignore("p_value")  # for lp alone
     kind = a.choice("pool_type", ("max", "avg", "sum"), "max")
     full = a.choice("pooling_convention", ("valid", "full"), "valid") == "full"
     kernel, counts_padding = a.integers("kernel"), a.flag("count_include_pad", True)
     axes = len(kernel)
     stride, pad = a.integers("stride", (1,) * axes), a.integers("pad", (0,) * axes)
     if a.flag("global_pool"):
-        return lambda x: _whole(x, kind)
+        return in_layout(a, lambda x: _whole(x, kind))
     maximum, mean = _MAXIMA[axes - 1], _MEANS[axes - 1]
 
     def pool(x: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ def _pooling(a: Attributes) -> Operator:
         filled = mean(_padded(counted, [0] * axes, beyond, 0), kernel, stride)
         return means / filled.clamp_min(1 / math.prod(kernel))
 
-    return pool
+    return in_layout(a, pool)
 
 
 def _padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float) -> Tensor:

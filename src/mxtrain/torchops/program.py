@@ -1,0 +1,200 @@
+"""An MXNet symbol as a pure function of PyTorch tensors."""
+
+import bisect
+import collections
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mxtrain.job.errors import UserError, some_of
+from mxtrain.torchops.attributes import Untranslatable
+from mxtrain.torchops.fusion import Node, fuse_attention
+from mxtrain.torchops.kernel import Kernel
+from mxtrain.torchops.operators import translate
+
+
+@dataclass(frozen=True)
+class _Call:
+    kernel: Kernel
+    sources: tuple[int, ...]
+    results: tuple[tuple[int, int], ...]
+    """For each result that is used, its index among the kernel's results and its place."""
+    dtype: torch.dtype | None
+    """What its floating-point inputs are cast to."""
+    spent: tuple[int, ...] = ()
+    """The sources that nothing needs after it."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive operators of a program, with a backward pass of their own."""
+
+    calls: tuple[_Call, ...]
+    reads: tuple[int, ...]
+    """The places of the values that it takes from variables and from earlier segments."""
+    writes: tuple[int, ...]
+    """The places of the values that outlive it."""
+    differentiated: frozenset[int]
+    """Those of `writes` that can lead to the loss."""
+    weights: tuple[str, ...]
+    """Those that no earlier segment reads, so that its backward pass completes their gradients."""
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        values = _evaluate(self.calls, dict(zip(self.reads, inputs, strict=True)))
+        return [values[p] if p in self.differentiated else values[p].detach() for p in self.writes]
+
+
+def _evaluate(calls: Sequence[_Call], values: dict[int, Tensor]) -> dict[int, Tensor]:
+    for call in calls:
+        results = call.kernel([values[source] for source in call.sources], call.dtype)
+        for index, place in call.results:
+            values[place] = results[index]
+        for place in call.spent:  # or every layer's output would stay in memory
+            del values[place]
+    return values
+
+
+class Program:
+    """A graph's operators in order. A value is known by its place: its node's index."""
+
+    def __init__(
+        self,
+        symbol: str,
+        *,
+        training: bool,
+        precision: torch.dtype | None = None,
+        outputs: Sequence[int] | None = None,
+        kernel_for: Callable[[Node], Kernel] | None = None,
+    ) -> None:
+        """With a `precision`, the program chooses each operator's type and fuses attention.
+
+        Without one it runs the graph as written. `kernel_for` replaces the translations.
+        """
+        graph = json.loads(symbol)
+        self._nodes = nodes = graph["nodes"]
+        self.outputs = tuple(outputs or map(self._place, graph["heads"]))
+        self.inputs = [place for place, node in enumerate(nodes) if node["op"] == "null"]
+        """In the order of the symbol's `list_inputs`."""
+        self.variables = {nodes[place]["name"]: place for place in self.inputs}
+        used = collections.defaultdict(set)
+        for place in [*self.outputs, *(self._place(e) for n in nodes for e in n["inputs"])]:
+            used[place % len(nodes)].add(place // len(nodes))
+
+        self._calls: list[_Call] = []
+        refused: dict[str, str] = {}
+        chosen = fuse_attention(nodes, self.outputs) if precision else dict(enumerate(nodes))
+        for place, node in chosen.items():
+            if node["op"] == "null":
+                continue
+            try:
+                if kernel_for:
+                    kernel = kernel_for(node)
+                else:
+                    kernel = translate(node["op"], node.get("attrs", {}), training=training)
+            except Untranslatable as error:
+                refused.setdefault(" with ".join([node["op"], *error.args]), node["name"])
+            else:
+                self._calls.append(self._call(kernel, place, node, used[place], precision))
+        if refused:
+            found = [f"{what} (in {name})" for what, name in refused.items()]
+            raise UserError(
+                f"The torch engine has no translation for {some_of(found)}. Take that out of the "
+                "network, or train it with engine=mxnet on a CPU or a GPU older than the H100."
+            )
+
+        self.is_random = any(call.kernel.random for call in self._calls)
+        self.capturable = all(call.kernel.capturable for call in self._calls)
+        self.changed = self._inputs_where(lambda kernel: kernel.changes)
+        """The inputs that a pass updates: the running statistics."""
+        self.filled_with_ones = self._inputs_where(lambda kernel: kernel.fills_with_ones)
+        self.losses = [
+            place
+            for call in self._calls
+            for index, place in call.results
+            if call.kernel.is_loss and index >= 0
+        ]
+        """The results of loss heads, which start a gradient whether or not they are outputs."""
+        self._kept = {*self.outputs, *self.inputs, *self.losses}
+        last_use = {source: call for call in self._calls for source in call.sources}
+        self._calls = [
+            replace(
+                call, spent=tuple({s for s in call.sources if last_use[s] is call} - self._kept)
+            )
+            for call in self._calls
+        ]
+
+    @property
+    def size(self) -> int:
+        return len(self._calls)
+
+    def names_of(self, places: Sequence[int]) -> list[str]:
+        return [self._nodes[place]["name"] for place in places]
+
+    def indices_of(self, places: Sequence[int]) -> list[int]:
+        """Where these come among the `inputs`."""
+        return [bisect.bisect_left(self.inputs, place) for place in places]
+
+    def run(self, arrays: Mapping[str, Tensor]) -> list[Tensor]:
+        """The outputs, from the inputs by name."""
+        values = _evaluate(self._calls, {p: arrays[name] for name, p in self.variables.items()})
+        return [values[place] for place in self.outputs]
+
+    def run_whole(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs, the losses, and the new values of the inputs that change.
+
+        A graph that has no inputs is given one tensor, which shows it the device.
+        """
+        values = _evaluate(self._calls, dict(zip(self.inputs or [-1], inputs, strict=True)))
+        return [values[place] for place in (*self.outputs, *self.losses, *self.changed)]
+
+    def split(self, weights: Mapping[str, int], limits: Iterator[float]) -> list[Segment]:
+        """Cuts it wherever the sizes of a segment's `weights` reach the next of `limits`."""
+        unread = {self.variables[name]: name for name in weights}
+        runs: list[tuple[list[_Call], set[str]]] = []
+        room = 0.0
+        for call in self._calls:
+            names = {unread.pop(source) for source in call.sources if source in unread}
+            if not runs or (names and room <= 0):
+                runs.append(([], set()))
+                room = next(limits)
+            runs[-1][0].append(call)
+            runs[-1][1].update(names)
+            room -= sum(weights[name] for name in names)
+
+        segments: list[Segment] = []
+        read_later = {self.outputs[0]}
+        for calls, names in reversed(runs):
+            reads: set[int] = set()
+            made: set[int] = set()
+            for call in calls:
+                reads |= set(call.sources) - made
+                made |= {place for _, place in call.results}
+            writes = tuple(sorted(made & (read_later | self._kept)))
+            own = tuple(name for name in weights if name in names)
+            segment = Segment(
+                tuple(calls), tuple(sorted(reads)), writes, frozenset(read_later), own
+            )
+            segments.insert(0, segment)
+            read_later |= reads
+        return segments
+
+    def _place(self, edge: Sequence[int]) -> int:
+        """A node's later outputs have places beyond the last node's."""
+        return edge[0] + edge[1] * len(self._nodes)
+
+    def _call(
+        self, kernel: Kernel, place: int, node: Node, used: set[int], precision: torch.dtype | None
+    ) -> _Call:
+        # An operator with no inputs gets any of the graph's, which shows it the device.
+        sources = tuple(map(self._place, node["inputs"])) or (min(self.inputs, default=-1),)
+        results = [(index, self._place((place, index))) for index in sorted(used)]
+        results += [(n, sources[i]) for n, i in enumerate(kernel.changes, -len(kernel.changes))]
+        dtypes = {"low": precision, "float32": precision and torch.float32, "any": None}
+        return _Call(kernel, sources, tuple(results), dtypes[kernel.precision])
+
+    def _inputs_where(self, indices: Callable[[Kernel], Sequence[int]]) -> list[int]:
+        places = (call.sources[index] for call in self._calls for index in indices(call.kernel))
+        return [place for place in dict.fromkeys(places) if place in self.inputs]
