@@ -80,10 +80,12 @@ LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
     com.amazonaws.sagemaker.capabilities.multi-models=true \
     mxtrain.minimum-nvidia-driver=$MINIMUM_DRIVER
 # Container runtimes mount the host's driver into /usr/local/nvidia or onto the default path.
+# MXNet was built with cuDNN 8.1, and would warn in every log of 8.9, which is compatible.
 ENV PATH=/opt/mxtrain/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    MXNET_CUDNN_LIB_CHECKING=0 \
     LANG=C.UTF-8 \
     PYTHONUNBUFFERED=1 \
     PIP_FIND_LINKS=/opt/mxtrain/wheels \

@@ -54,7 +54,9 @@ class MxnetEngine:
             half_precision=self._half_precision,
         )
 
-    def predictor(self, graph: Graph, weights: Arrays) -> Callable[[Arrays], OutputFuture]:
+    def predictor(
+        self, graph: Graph, weights: Arrays, *, exact: bool = True
+    ) -> Callable[[Arrays], OutputFuture]:
         prepare: Callable[[Arrays], Arrays] = dict
         if self._on_cpu:
             graph, prepare = normalize_on_host(graph, weights)

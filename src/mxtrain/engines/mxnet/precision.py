@@ -1,6 +1,7 @@
 """float16 arithmetic on float32 master weights, with a loss scale that lives on the device."""
 
 import importlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,21 @@ from mxtrain.runtime.mxnet_import import mx
 def in_half_precision(symbol: Any, inputs: Sequence[str]) -> Any:
     """Cast around convolutions and dense layers. Weights, gradients and the loss stay float32."""
     amp = importlib.import_module("mxnet.contrib.amp")
-    return amp.convert_symbol(symbol, "float16", data_names=list(inputs))
+    # AMP leaves the inputs of these as they come, so float16 would meet labels or weights.
+    joining = {
+        node["op"] for node in json.loads(symbol.tojson())["nodes"] if len(node["inputs"]) > 1
+    }
+    mixing = joining.intersection(amp.list_lp16_fp32_ops("float16")) - {"BatchNorm"}
+    return amp.convert_symbol(
+        symbol,
+        "float16",
+        fp32_ops=[*amp.list_fp32_ops("float16"), *sorted(mixing)],
+        conditional_fp32_ops=[
+            (name, key, [*values, "prelu"] if name == "LeakyReLU" else values)
+            for name, key, values in amp.list_conditional_fp32_ops("float16")
+        ],
+        data_names=list(inputs),
+    )
 
 
 class LossScaler:

@@ -50,17 +50,6 @@ class _DeviceState:
             self.arrays |= aux_states.views(self.aux_states)
         for name in weights.keys() - self.arrays.keys():
             self.arrays[name] = mx.nd.array(weights[name], context)
-        self._seeded = False
-
-    def reseed(self, seed: int) -> None:
-        """The generator's state cannot be saved, so on a CPU each step seeds it anew (3 ms).
-
-        On a GPU that would rebuild cuDNN's dropout state and wait for the device, and equal bits
-        are not to be had there anyway: once is enough.
-        """
-        if not self._seeded or self.context.device_type == "cpu":
-            mx.random.seed(seed % 2**31, self.context)
-        self._seeded = True
 
 
 class MxnetTrainer:
@@ -78,7 +67,7 @@ class MxnetTrainer:
         self._prepare: Callable[[Arrays], Arrays] = dict
         if contexts[0].device_type == "cpu":
             graph, self._prepare = normalize_on_host(graph, weights)
-        self._symbol = symbol = mx.sym.load_json(graph.symbol)
+        self._symbol = symbol = mx.sym.load_json(with_seeded_dropout(graph.symbol))
         self._rule, self._start = rule, weights
         nodes = json.loads(graph.symbol)["nodes"]
         self._is_random = any(map(is_random, nodes))
@@ -128,8 +117,10 @@ class MxnetTrainer:
         self._kept_gradients: list[Any] = []
 
     def step(self, inputs: Arrays, step: Step) -> OutputFuture:
+        # The generator's state cannot be saved, so each step seeds it anew.
         for index, device in enumerate(self._devices if self._is_random else ()):
-            device.reseed(step.seed + self._exchange.first_replica + index)
+            seed = step.seed + self._exchange.first_replica + index
+            mx.random.seed(seed % 2**31, device.context)
         pending = self._replicas.run(self._prepare(inputs))
         for fence in self._fences:
             fence()
@@ -191,6 +182,15 @@ class MxnetTrainer:
         for bucket, flat in zip(self._buckets, flats, strict=True):
             arrays |= bucket.layout.views(flat.asnumpy())
         return arrays
+
+
+def with_seeded_dropout(symbol: str) -> str:
+    """cuDNN's dropout keeps a state of its own, which no seed reaches."""
+    graph = json.loads(symbol)
+    for node in graph["nodes"]:
+        if node["op"] == "Dropout":
+            node["attrs"] = node.get("attrs", {}) | {"cudnn_off": "True"}
+    return json.dumps(graph)
 
 
 def _differentiable(symbol: Any, *, scaled: bool) -> Any:
