@@ -5,6 +5,7 @@ from typing import Any
 
 # Resolved on first use: the supervisor imports this package too, and must not load MXNet.
 _PUBLIC = {
+    "enable_gpus": "mxtrain.gpu.startup",
     "fit": "mxtrain.api",
     "load": "mxtrain.api",
     "Model": "mxtrain.inference.model",
@@ -13,7 +14,7 @@ _PUBLIC = {
     "Progress": "mxtrain.training.callbacks",
     "JobError": "mxtrain.job.errors",
 }
-__all__ = ["Callback", "JobError", "Model", "Progress", "Result", "fit", "load"]
+__all__ = ["Callback", "JobError", "Model", "Progress", "Result", "enable_gpus", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from mxtrain.job.errors import UserError
 from mxtrain.job.progress import PROGRESS_VARIABLE
 from mxtrain.local.layout import LocalJob
 from mxtrain.runtime.cpus import THREADS_VARIABLE, usable_cpus
-from mxtrain.runtime.gpus import survey_gpus
+from mxtrain.runtime.gpus import SIMULATED_VARIABLE, survey_gpus
 from mxtrain.runtime.parent import die_with_parent
 from mxtrain.supervisor.addresses import LOOPBACK_VARIABLE, PORT_VARIABLE, reserve_port
 from mxtrain.supervisor.signals import StopSignal
@@ -58,7 +58,9 @@ def run_containers(
     shared = ["docker", "run", "--rm", "--network", network, "--user", user]
     shared.append("--shm-size=2g")  # NCCL and Gluon's DataLoader fail on Docker's 64 MB
     shared += [f"--env={name}={value}" for name, value in variables.items()]
-    if survey_gpus().gpus:
+    if SIMULATED_VARIABLE in os.environ:
+        shared.append(f"--env={SIMULATED_VARIABLE}")
+    if any(not gpu.simulated for gpu in survey_gpus().gpus):
         shared.append("--gpus=all")
     train = ["mxtrain", "train", "--", *command] if command else ["train"]
     launches = {}

@@ -5,8 +5,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from mxtrain.job.errors import UserError, excerpt
 from mxtrain.runtime.driver import Driver, describe_driver, load_driver
 
+SIMULATED_VARIABLE = "MXTRAIN_SIMULATED_GPUS"
+_MOST_SIMULATED = 16
 _NO_DEVICE = 100
 _CAPABILITY_ATTRIBUTES = (75, 76)
 
@@ -16,17 +19,21 @@ class Gpu:
     index: int
     name: str
     capability: tuple[int, int]
+    simulated: bool = False
+    """PyTorch's CPU device stands in for it."""
 
     @property
     def has_mxnet_kernels(self) -> bool:
         """mxnet-cu112 holds machine code for these generations and no PTX to compile for others."""
-        return 5 <= self.capability[0] <= 8
+        return 5 <= self.capability[0] <= 8 and not self.simulated
 
     @property
     def has_bfloat16(self) -> bool:
         return self.capability >= (8, 0)
 
     def __str__(self) -> str:
+        if self.simulated:
+            return f"GPU {self.index} (simulated on the CPU)"
         major, minor = self.capability
         return f"GPU {self.index} ({self.name}, compute capability {major}.{minor})"
 
@@ -40,6 +47,8 @@ class GpuSurvey:
 
 
 def survey_gpus(devices: Path = Path("/dev")) -> GpuSurvey:
+    if count := _simulated_count():
+        return GpuSurvey(tuple(Gpu(index, "CPU", (9, 0), simulated=True) for index in range(count)))
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return GpuSurvey()  # hidden on purpose
     nodes = sorted(node.name for node in devices.glob("nvidia[0-9]*"))
@@ -49,13 +58,23 @@ def survey_gpus(devices: Path = Path("/dev")) -> GpuSurvey:
             f"{devices / nodes[0]} exists, but NVIDIA's driver library does not" if nodes else None
         )
         return GpuSurvey(problem=problem)
-    count = ctypes.c_int()
-    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    found = ctypes.c_int()
+    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)):
         if status == _NO_DEVICE and not nodes:
             return GpuSurvey()
         return GpuSurvey(problem=f"NVIDIA's driver does not start (CUDA error {status})")
-    gpus = tuple(_describe(driver, index) for index in range(count.value))
+    gpus = tuple(_describe(driver, index) for index in range(found.value))
     return GpuSurvey(gpus, driver=describe_driver(driver))
+
+
+def _simulated_count() -> int:
+    text = os.environ.get(SIMULATED_VARIABLE, "").strip() or "0"
+    if text not in map(str, range(_MOST_SIMULATED + 1)):
+        raise UserError(
+            f"{SIMULATED_VARIABLE} is {excerpt(text)}. Set it to a count of GPUs up to "
+            f"{_MOST_SIMULATED}, or remove it."
+        )
+    return int(text)
 
 
 def _describe(driver: ctypes.CDLL, index: int) -> Gpu:

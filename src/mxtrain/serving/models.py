@@ -12,6 +12,7 @@ from pathlib import Path
 from mxtrain.job.archives import is_tar, unpack_archive
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
+from mxtrain.runtime.builds import prepare_driver_for_script
 from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 from mxtrain.script.requirements import ScriptVenv
@@ -118,6 +119,8 @@ class Models:
     def _environment(self, venv: ScriptVenv | None, *, has_script: bool) -> WorkerEnvironment:
         threads = self._config.threads or self._cpus_per_worker
         variables = {"OMP_NUM_THREADS": str(threads), **(venv.variables() if venv else {})}
+        if has_script and self._gpus:
+            variables |= prepare_driver_for_script(survey_gpus())
         if not has_script and not self._gpus and "MXNET_ENGINE_TYPE" not in os.environ:
             # Handing a small model's operators to another thread costs more than running them.
             variables["MXNET_ENGINE_TYPE"] = "NaiveEngine"

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from mxtrain.gpu.startup import enable_gpus
 from mxtrain.job.errors import JobError
 from mxtrain.job.logs import log, start_logging
 from mxtrain.serving.handlers.failures import describe_exception
@@ -62,6 +63,8 @@ def _open_handler(spec: WorkerSpec) -> Handler:
     if spec.script:
         from mxtrain.serving.handlers.script import ScriptHandler, import_handlers
 
+        if spec.gpu is not None:
+            enable_gpus()
         if functions := import_handlers(spec.script):
             return ScriptHandler(functions, spec)
     from mxtrain.serving.handlers.built_in import BuiltInHandler

@@ -1,0 +1,209 @@
+"""A graph's two passes on buffers of their own: replayed as CUDA graphs, and compiled."""
+
+import contextlib
+import math
+import os
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mxtrain.gpu import devices
+from mxtrain.gpu.gradients import differentiate
+from mxtrain.gpu.usage import log
+from mxtrain.torchops import tuning
+from mxtrain.torchops.program import Program
+
+COMPILE_VARIABLE = "MXTRAIN_TORCH_COMPILE"
+"""1 compiles every training graph at once, and 0 none."""
+_LEAST_OPERATORS, _LEAST_TO_COMPILE = 5, 20
+
+
+def uses_graphs(device: torch.device) -> bool:
+    return device.type == "cuda" and os.environ.get(tuning.GRAPHS_VARIABLE) != "0"
+
+
+def can_replay(program: Program, device: torch.device) -> bool:
+    if not program.capturable or program.size < _LEAST_OPERATORS:
+        return False
+    if not uses_graphs(device):
+        return os.environ.get(COMPILE_VARIABLE) == "1"
+    return device.type != "cuda" or _has_room(device)
+
+
+def _has_room(device: torch.device) -> bool:
+    """A CUDA graph keeps its memory, so as much again must be left for batches of other shapes."""
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0] > 2 * torch.cuda.max_memory_allocated(device)
+
+
+def apply_changes(
+    program: Program, inputs: Sequence[Tensor], results: Sequence[Tensor]
+) -> list[Tensor]:
+    """Write into the inputs what MXNet would. Gives the rest of `run_whole`'s results."""
+    count = len(results) - len(program.changed)
+    if program.changed:
+        changed = [inputs[index].data for index in program.indices_of(program.changed)]
+        torch._foreach_copy_(changed, [new.detach() for new in results[count:]])
+    for index in program.indices_of(program.filled_with_ones):
+        inputs[index].data.fill_(1)
+    return list(results[:count])
+
+
+class _Claim:
+    """Lives while a tape needs the activations of the last replay."""
+
+
+class Replay:
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Tensor],
+        fixed: Collection[int],
+        device: torch.device,
+    ) -> None:
+        """The `fixed` inputs are at the same address in every call. The others are copied."""
+        self.program, self.device = program, device
+        self.wanted = [index for index, x in enumerate(inputs) if x.requires_grad]
+        self._copied = [index for index in range(len(inputs)) if index not in fixed]
+        self._inputs = [x.data if n in fixed else x.data.clone() for n, x in enumerate(inputs)]
+        self.heads: dict[int, Tensor] = {}
+        """The gradient of each output that has one."""
+        self.claim: Callable[[], _Claim | None] = lambda: None
+        self._forward: tuning.Forward = program.run_whole
+        self._run: tuning.Capturable = self._passes
+        self._calls, self._compile_at = 0, math.inf
+        self._tune(compiles=False)
+        self._plan_compiling()
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self._calls >= self._compile_at:
+            self._compile_at = math.inf
+            self._tune(compiles=True)
+        self._calls += 1
+        return _Replayed.apply(self, *inputs) if self.wanted else self.forward(inputs)
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        for index in self._copied:
+            self._inputs[index].copy_(inputs[index].detach())
+        self._parts = self._run()
+        return tuple(output.clone() for output in next(self._parts))
+
+    def backward(self, heads: Sequence[Tensor]) -> list[Tensor]:
+        """The gradients stay valid until the next replay."""
+        for index, buffer in self.heads.items():
+            buffer.copy_(heads[index])
+        return next(self._parts)
+
+    def _passes(self, forward: tuning.Forward | None = None) -> Iterator[list[Tensor]]:
+        # New leaves each time: autograd ties one to the stream of its first use.
+        leaves = [x.data.requires_grad_(n in self.wanted) for n, x in enumerate(self._inputs)]
+        with torch.enable_grad():
+            results = (forward or self._forward)(leaves)
+        outputs = apply_changes(self.program, self._inputs, results)
+        yield [output.detach() for output in outputs]
+        if self.wanted:
+            if not self.heads:
+                self.heads = {
+                    n: torch.zeros_like(x) for n, x in enumerate(outputs) if x.requires_grad
+                }
+            pairs = [(outputs[index], head) for index, head in self.heads.items()]
+            found = differentiate(pairs, (), wanted := [leaves[index] for index in self.wanted])
+            yield [
+                torch.zeros_like(x) if g is None else g.contiguous()
+                for g, x in zip(found, wanted, strict=True)
+            ]
+
+    def _tune(self, *, compiles: bool) -> None:
+        self._run = self._passes  # which frees any graphs' memory
+        self._parts = iter(())
+        with self._leaving_no_trace():
+            if compiles:
+                self._compile()
+            if uses_graphs(self.device):
+                self._run = tuning.captured(self.device, self._passes)
+
+    def _compile(self) -> None:
+        start = time.monotonic()
+        try:
+            # With PyTorch's own random numbers, a pass that is repeated draws the same ones.
+            (self._forward,) = tuning.compiled(
+                [self.program.run_whole], lambda new: list(self._passes(*new)), fallback_random=True
+            )
+        except tuning.CompileFailed as failure:
+            log.warning("%s", failure)
+        else:
+            seconds = time.monotonic() - start
+            log.info("Compiled a graph of %d operators in %.0f s", self.program.size, seconds)
+
+    def _plan_compiling(self) -> None:
+        """A script does not say how long it will run, so it is taken to be half done."""
+        asked = os.environ.get(COMPILE_VARIABLE)
+        if not self.wanted or asked == "0" or self.program.size < _LEAST_TO_COMPILE:
+            return
+        if asked == "1":
+            self._compile_at = 0
+            return
+        with self._leaving_no_trace():
+            saved = tuning.SHARE_SAVED_BY_COMPILING * tuning.seconds_of(self.device, self._run)
+        # A power of two, so that all ranks are likely to compile in the same step.
+        self._compile_at = 2 ** round(
+            math.log2(tuning.seconds_to_compile(self.program.size) / saved)
+        )
+
+    @contextlib.contextmanager
+    def _leaving_no_trace(self) -> Iterator[None]:
+        changed = [self._inputs[index] for index in self.program.indices_of(self.program.changed)]
+        with tuning.restoring(changed), devices.drawing_from(self.device, None):
+            yield
+
+
+def gradients_anew(
+    program: Program,
+    inputs: Sequence[Tensor],
+    heads: Sequence[Tensor | None],
+    random_state: Tensor | None,
+) -> Sequence[Tensor | None]:
+    """Those of the inputs that want one, from a repeat of a forward pass that changes nothing."""
+    create = torch.is_grad_enabled()
+    with torch.enable_grad(), devices.drawing_from(inputs[0].device, random_state):
+        # Views keep apart two inputs that are one tensor, and those that came from each other.
+        inputs = [x.view_as(x) for x in inputs]
+        outputs = program.run_whole(inputs)
+    pairs = list(zip(outputs, heads, strict=False))
+    return differentiate(
+        pairs, (), [x for x in inputs if x.requires_grad], retain=create, create=create
+    )
+
+
+class _Replayed(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, replay: Replay, *inputs: Tensor) -> tuple[Tensor, ...]:
+        context.replay, context.claim = replay, _Claim()
+        replay.claim = weakref.ref(context.claim)
+        is_random = replay.program.is_random
+        context.random_state = devices.random_state(replay.device) if is_random else None
+        context.save_for_backward(*inputs)
+        outputs = replay.forward(inputs)
+        if replay.heads:
+            context.mark_non_differentiable(
+                *[x for n, x in enumerate(outputs) if n not in replay.heads]
+            )
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *heads: Tensor) -> tuple[Tensor | None, ...]:
+        replay = context.replay
+        # The recorded backward pass overwrites the activations, so it serves only once.
+        if context.claim and not torch.is_grad_enabled():
+            found: Sequence[Tensor | None] = replay.backward(heads)
+        else:
+            found = gradients_anew(
+                replay.program, context.saved_tensors, heads, context.random_state
+            )
+        context.claim = None
+        by_index = dict(zip(replay.wanted, found, strict=True))
+        return None, *map(by_index.get, range(len(context.needs_input_grad) - 1))

@@ -1,0 +1,40 @@
+"""Counts the operators that ran on PyTorch, and reports those that fell back to the CPU."""
+
+import atexit
+import collections
+import logging
+
+log = logging.getLogger("mxtrain.gpu")
+translated = 0
+fallbacks: collections.Counter[str] = collections.Counter()
+
+
+def log_start(version: str, reason: str) -> None:
+    """These lines appear whether or not the script has set logging up."""
+    log.setLevel(logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter("mxtrain: %(message)s"))
+        log.propagate = False
+    log.info("mx.gpu() runs on PyTorch %s, because %s", version, reason)
+
+
+def count_translated(calls: int = 1) -> None:
+    global translated
+    translated += calls
+
+
+def count_fallback(name: str, reason: str) -> None:
+    if not fallbacks:
+        atexit.register(_log_summary)
+    if name not in fallbacks:
+        log.warning("%s runs in MXNet on the CPU, which is slow: %s.", name, reason)
+    fallbacks[name] += 1
+
+
+def _log_summary() -> None:
+    count = fallbacks.total()
+    calls = ", ".join(f"{name} ({each:,})" for name, each in fallbacks.most_common())
+    log.warning(
+        "%s of %s calls on a GPU ran on the CPU: %s", f"{count:,}", f"{count + translated:,}", calls
+    )

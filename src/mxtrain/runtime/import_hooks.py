@@ -1,0 +1,57 @@
+"""Calls a function when a module is imported, without importing it."""
+
+import collections
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Hook = Callable[[Any], None]
+_before: dict[str, list[Hook]] = collections.defaultdict(list)
+_after: dict[str, list[Hook]] = collections.defaultdict(list)
+
+
+def before_import(name: str, hook: Hook) -> None:
+    """The hook gets the module while it is still empty."""
+    _before[name].append(hook)
+    _watch()
+
+
+def after_import(name: str, hook: Hook) -> None:
+    """If the module is there already, the hook is called at once."""
+    if name in sys.modules:
+        hook(sys.modules[name])
+    else:
+        _after[name].append(hook)
+        _watch()
+
+
+def _watch() -> None:
+    if _HookedImport not in sys.meta_path:
+        sys.meta_path.insert(0, _HookedImport)
+
+
+class _HookedImport:
+    """Imports a module as the other finders would, between its hooks."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _before and name not in _after:
+            return None
+        found = (each.find_spec(name, path, target) for each in sys.meta_path if each is not cls)
+        if not (spec := next(filter(None, found), None)) or not spec.loader:
+            return None
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            for hook in _before[name]:
+                hook(module)
+            execute(module)
+            for hook in _after[name]:
+                hook(module)
+
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
