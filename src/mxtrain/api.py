@@ -88,6 +88,10 @@ def fit(
         hyperparameters["loss"] = None  # it overrules the job's
     link = _link() if _link.cache_info().currsize or is_supervised() else None
     heartbeat: Heartbeat = link or NoHeartbeat()
+    if link:
+        link.wait_for_others()
+        if len(link.comm.hosts) > 1 and (status_dir := StatusDir.of_this_job()):
+            status_dir.count(joins=1)
     try:
         job = _job(output, hyperparameters, supervised=link is not None)
         if (
@@ -103,8 +107,6 @@ def fit(
         if output:
             check_replaceable(job.paths, TASK_FILES)
         comm = link.comm if link else SingleHost()
-        if len(comm.hosts) > 1 and (status_dir := StatusDir.of_this_job()):
-            status_dir.count(joins=1)
         paths = {"train": train, "validation": validation, "model": start_from}
         arrays = None
         if _is_pair(train) or _is_pair(validation):
@@ -136,9 +138,10 @@ def fit(
         )
         with _stop_on_sigterm(heartbeat):
             result = run_task(job.hyperparameters, context)
+        comm.all_gather(None)  # so that all hosts return, or all raise
     except Exception as error:
-        if link:  # the other hosts are waiting for this one, and must be told
-            link.report_error(error)
+        if link:
+            link.note_failure(error)
         raise
     if result.interrupted:
         if link:

@@ -5,6 +5,7 @@ import json
 import pickle
 
 import pytest
+from mxtrain.script.inside.gpu_guard import refusal
 
 from mxtrain.job.config import Hosts
 from mxtrain.job.errors import UserError
@@ -12,7 +13,6 @@ from mxtrain.job.paths import Paths
 from mxtrain.runtime.gpus import Gpu
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.script.entry_point import command_for
-from mxtrain.script.inside.gpu_guard import refusal
 from mxtrain.script.inside.server import load_optimizer
 from mxtrain.script.launcher import script_launcher
 from mxtrain.script.mpi import OPTIONS_KEY

@@ -15,6 +15,25 @@ class PeerLost(JobError):
     """Another process of the job went away. This is an effect; the cause is reported elsewhere."""
 
 
+class PeerFailed(PeerLost):
+    """Another worker's training failed with this message, and every worker now knows."""
+
+
+class RestartNeeded(JobError):
+    """This process is spoilt, but a new one with these environment variables can do the job.
+
+    The message is shown where no restart is possible, so it names what the user can set.
+    """
+
+    def __init__(self, message: str, variables: dict[str, str]) -> None:
+        super().__init__(message)
+        self.variables = variables
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
 def excerpt(value: object, limit: int = 60) -> str:
     """Quote a user's value, short enough to leave room for the remedy in a failure file."""
     text = without_metrics(repr(value))

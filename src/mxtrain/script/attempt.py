@@ -7,7 +7,9 @@ import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from mxtrain.job.logs import log
 from mxtrain.launch.builtin import base_variables, kvstore_variables, start_servers
+from mxtrain.script import model_files
 from mxtrain.script.deadlock import DeadlockDetector, RankStatus
 from mxtrain.script.mpi import OpenMpi
 from mxtrain.script.process import ScriptProcess
@@ -48,6 +50,8 @@ class ScriptAttempt(Attempt):
         self._arbiter = OutcomeArbiter(max(1, len(self._ranks)))
         self._deadlocks = DeadlockDetector(launcher.settings.heartbeat_timeout)
         self._has_model = False
+        self._model_files: dict[str, dict[str, str]] = {}
+        self._started_at = time.time() - 0.1  # a file's times come from a coarser clock
         self._begin()
 
     def _begin(self) -> None:
@@ -77,7 +81,11 @@ class ScriptAttempt(Attempt):
             if server.exit_code and not self._arbiter.root_cause():
                 host = self._context.hosts.current
                 return Outcome.failure(host, server.describe_exit(), retryable=server.crashed)
-        return self._arbiter.decide()
+        outcome = self._arbiter.decide()
+        if outcome == COMPLETED and len(self._context.hosts.all) > 1:
+            files = model_files.digests(self._launcher.paths.model, self._started_at)
+            self._context.send({"kind": "model_files", "files": files})
+        return outcome
 
     def _on_ended(self, process: ScriptProcess, outcome: Outcome) -> None:
         self._arbiter.record(process.label, outcome)
@@ -95,6 +103,8 @@ class ScriptAttempt(Attempt):
     def receive(self, host: str, message: Message) -> None:
         if message["kind"] == "has_model":
             self._has_model = True
+        elif message["kind"] == "model_files":
+            self._model_files[host] = message["files"]
         elif message["kind"] == "status":
             outcome = message["outcome"] and Outcome(**message["outcome"])
             counts = SyncCounts(**message["counts"])
@@ -103,13 +113,21 @@ class ScriptAttempt(Attempt):
     def find_deadlock(self) -> Outcome | None:
         return self._deadlocks.find_in_kvstore()
 
-    def warnings(self) -> list[str]:
-        counts, found = [each.counts for each in self._deadlocks.ranks.values()], []
+    def review(self) -> Outcome:
+        counts = [each.counts for each in self._deadlocks.ranks.values()]
+        clash = model_files.clash(self._model_files)
         if len(counts) > 1 and not any(map(self._has_joined, counts)):
-            found.append(self._NOT_JOINED.format(len(counts)))
+            not_joined = self._NOT_JOINED.format(len(counts))
+            if clash:
+                return Outcome(
+                    "failed", f"{clash} {not_joined} Or give each host's file a name of its own."
+                )
+            log.warning("%s", not_joined)
+        elif clash:  # copies of one model, which differ in BatchNorm's statistics for example
+            log.warning("%s Save on the first host only.", clash)
         if not self._has_model:
-            found.append("The script saved no model. Write it to the folder in SM_MODEL_DIR.")
-        return found
+            log.warning("The script saved no model. Write it to the folder in SM_MODEL_DIR.")
+        return COMPLETED
 
     def _has_joined(self, counts: SyncCounts) -> bool:
         return bool(counts.joins)

@@ -7,14 +7,12 @@ output and exit codes stay with the supervisor.
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -23,6 +21,7 @@ from typing import Any
 
 from mxtrain.job.errors import JobError, UserError, excerpt
 from mxtrain.job.logs import log
+from mxtrain.runtime.interfaces import interface_of
 from mxtrain.script import mpi_stub
 from mxtrain.script.execute import AFFINITY_VARIABLE
 from mxtrain.supervisor.addresses import LOOPBACK_VARIABLE
@@ -31,7 +30,6 @@ from mxtrain.supervisor.launcher import AttemptContext
 from mxtrain.supervisor.outcome import Outcome
 
 OPTIONS_KEY = "sagemaker_mpi_custom_mpi_options"
-_SIOCGIFADDR = 0x8915
 # As variables, so that an option of the user's overrules them.
 _DEFAULTS = {
     "OMPI_MCA_pml": "ob1",
@@ -81,7 +79,7 @@ def parse_options(text: str) -> list[str]:
             name, value = next(words, ""), next(words, "")
             if not value:
                 raise UserError(f"{OPTIONS_KEY}: {word} needs a name and a value.")
-            if _OWN_PARAMETER.fullmatch(name):
+            if name in _LAUNCH_PARAMETERS or _OWN_PARAMETER.fullmatch(name):
                 log.warning("The MPI option %s is ignored: the job connects its hosts itself", name)
             else:
                 options += [word, name, value]
@@ -105,7 +103,10 @@ class OpenMpi:
         self._stubs: dict[int, int] = {}
         """The process id of each rank's."""
         self._ranks = len(context.rendezvous.ranks_on(context.hosts.current))
-        interface = _interface_of(context.address)
+        if not (interface := interface_of(context.address)):
+            raise JobError(
+                f"MPI needs an interface whose first address is {context.address}, and has none."
+            )
         self._per_host = {
             mpi_stub.FOLDER_VARIABLE: str(self._folder),
             "MXTRAIN_MPI_ADDRESS": context.address,
@@ -202,13 +203,3 @@ def _compile_preload(folder: Path) -> str:
     if done.returncode:
         raise JobError(f"cc cannot compile {source}. Is libc6-dev installed?\n{done.stderr[-700:]}")
     return str(library)
-
-
-def _interface_of(address: str) -> str:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):  # it has no IPv4 address
-                reply = fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
-                if socket.inet_ntoa(reply[20:24]) == address:
-                    return name
-    raise JobError(f"MPI needs an interface whose first address is {address}, and there is none.")

@@ -9,6 +9,7 @@ import os
 import sys
 from typing import Any
 
+from mxtrain.gpu.choice import survey_as_variables
 from mxtrain.job.config import Hosts, read_channels, read_config, read_hosts
 from mxtrain.job.encodings import decode_for_script
 from mxtrain.job.errors import some_of
@@ -20,7 +21,6 @@ from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 from mxtrain.script.entry_point import command_for, entry_kind, is_package
 from mxtrain.script.execute import execute, save_command
-from mxtrain.script.inside.gpu_guard import survey_as_variables
 from mxtrain.script.requirements import ScriptVenv, install_for
 from mxtrain.script.source import fetch_code
 from mxtrain.script.spec import ScriptSpec

@@ -39,10 +39,11 @@ class ClusterSettings(Group):
         le=64,
         only=_ON_A_CPU,
     )
-    precision_dtype: Literal["float32", "float16", "bfloat16"] = setting(
-        "float32",
-        "For convolutions and dense layers; weights stay float32. On MXNet `float16` needs GPUs, "
-        "and `bfloat16` needs the torch engine.",
+    precision_dtype: Literal["auto", "float32", "float16", "bfloat16"] = setting(
+        "auto",
+        "For convolutions and dense layers; weights stay float32. `auto` is `bfloat16` for images "
+        "on the torch engine's GPUs, and otherwise `float32`. On MXNet `float16` needs GPUs, and "
+        "`bfloat16` needs the torch engine.",
         "dtype",
         "precision",
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from mxtrain.job.errors import PeerLost, UserError, some_of
+from mxtrain.job.errors import PeerFailed, PeerLost, UserError, some_of
 from mxtrain.supervisor.wire import (
     MAX_MESSAGE_BYTES,
     Connection,
@@ -60,6 +60,16 @@ class SocketCommunicator:
             accept_peers(listener, rendezvous.token, lambda *peer: self._accepted.put(peer))
 
     def all_gather(self, value: Any) -> list[Any]:
+        values, failures = zip(*self._gather([value, None]), strict=True)
+        if any(failures):
+            raise PeerFailed(next(filter(None, failures)))
+        return list(values)
+
+    def share_failure(self, message: str) -> None:
+        """In place of this worker's next call. Afterwards all can start on something new."""
+        self._gather([None, message])
+
+    def _gather(self, value: Any) -> list[Any]:
         with self._collective():
             if self.rank:
                 leader = self._connections[0]
@@ -73,6 +83,7 @@ class SocketCommunicator:
             return json.loads(json.dumps(values))
 
     def broadcast(self, content: bytes) -> bytes:
+        self.all_gather(None)  # a worker may have a failure to share
         with self._collective():
             if self.rank:
                 return bytes(self._connections[0].receive_bytes(_MAX_SHARED_BYTES))

@@ -10,7 +10,7 @@ from mxtrain.job.config import Hosts
 from mxtrain.supervisor.addresses import reserve_port
 from mxtrain.supervisor.children import Children
 from mxtrain.supervisor.communicator import Rendezvous
-from mxtrain.supervisor.outcome import Outcome
+from mxtrain.supervisor.outcome import COMPLETED, Outcome
 from mxtrain.supervisor.wire import Message
 
 if TYPE_CHECKING:  # pydantic is slow to import, and signals are not handled yet
@@ -55,9 +55,9 @@ class Attempt(ABC):
         """On the leader: the job's outcome, if the processes that still run can never end."""
         return None
 
-    def warnings(self) -> list[str]:
-        """On the leader: what to say about a job that has succeeded."""
-        return []
+    def review(self) -> Outcome:
+        """On the leader: the job's outcome, now that every host has completed its part."""
+        return COMPLETED
 
 
 class Launcher(ABC):

@@ -2,20 +2,22 @@
 
 import contextlib
 import faulthandler
+import functools
 import json
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from mxtrain.job.communicator import Communicator, Phase, SingleHost
 from mxtrain.job.config import Hosts
-from mxtrain.job.errors import PeerLost, UserError
+from mxtrain.job.errors import JobError, PeerFailed, PeerLost, RestartNeeded, UserError
 from mxtrain.runtime.cpus import THREADS_VARIABLE, usable_cpus
-from mxtrain.runtime.restart import RestartNeeded
 from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.supervisor.children import Output
 from mxtrain.supervisor.communicator import Rendezvous, SocketCommunicator
@@ -28,6 +30,7 @@ _LISTENER_VARIABLE = "MXTRAIN_COMMUNICATOR_FD"
 _RENDEZVOUS_VARIABLE = "MXTRAIN_RENDEZVOUS"
 _RANK_VARIABLE = "MXTRAIN_RANK"
 _HEARTBEAT_SECONDS = 0.25
+_SHARING_SECONDS = 10
 
 
 def is_supervised() -> bool:
@@ -61,6 +64,9 @@ class SupervisorLink:
             descriptor = os.environ.pop(_LISTENER_VARIABLE, None)
             listener = _inherited(descriptor) if descriptor else None
             self.comm = SocketCommunicator(rank, rendezvous, listener)
+        self._failure: Exception | None = None
+        self._sharing: threading.Thread | None = None
+        sys.excepthook = functools.partial(self._report_uncaught, sys.excepthook)
         in_background(self._listen)
         in_background(self._send_heartbeats)
 
@@ -80,6 +86,41 @@ class SupervisorLink:
         if isinstance(error, RestartNeeded):
             outcome = replace(outcome, restart_with=error.variables)
         self.report(outcome)
+
+    def note_failure(self, error: Exception) -> None:
+        """For an error that the program may catch. It ends the job only if it has to."""
+        in_training, self._failure = self._phase != "idle", error
+        self.beat("idle")
+        if isinstance(error, PeerFailed):
+            return
+        if isinstance(error, PeerLost | RestartNeeded):
+            self.report_error(error)
+        elif isinstance(self.comm, SocketCommunicator):
+            self._sharing = threading.Thread(
+                target=self._share, args=(self.comm, error, in_training)
+            )
+            self._sharing.start()
+
+    def wait_for_others(self) -> None:
+        """Until they know of this worker's last failure."""
+        if self._sharing:
+            self._sharing.join()
+
+    def _share(self, comm: SocketCommunicator, error: Exception, in_training: bool) -> None:
+        # In a step the others may be waiting for this worker's gradients, and never hear of it.
+        limit = threading.Timer(_SHARING_SECONDS, self.report_error, [error])
+        if in_training:
+            limit.start()
+        try:
+            comm.share_failure(f"{self._label}: {describe_error(error, 'the worker')}")
+        except JobError:
+            self.report_error(error)
+        limit.cancel()
+
+    def _report_uncaught(self, stock: Any, kind: Any, error: BaseException, trace: Any) -> None:
+        if self._failure and self._failure in (error, error.__cause__):
+            self.report_error(self._failure)
+        stock(kind, error, trace)
 
     def _listen(self) -> None:
         for message in self._connection.messages():

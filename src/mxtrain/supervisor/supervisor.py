@@ -125,9 +125,7 @@ class Supervisor:
             log.warning("%s\n%s", outcome.message, notice)
             self._announce_attempt()
             return None
-        for warning in attempt.warnings() if outcome == COMPLETED else ():
-            log.warning("%s", warning)
-        return outcome
+        return attempt.review() if outcome == COMPLETED else outcome
 
     def _take_restart(self, outcome: Outcome) -> str | None:
         """If this outcome earns a restart, count it and return the line for the log."""

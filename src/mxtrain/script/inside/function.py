@@ -15,7 +15,7 @@ from mxtrain.job.errors import UserError
 from mxtrain.job.files import read_json
 from mxtrain.job.logs import start_logging
 from mxtrain.script.entry_point import KEYWORDS
-from mxtrain.script.inside.guards import after_import
+from mxtrain.script.inside.guards import after_mxnet
 from mxtrain.script.inside.saving import remember_input_shapes, save_model
 from mxtrain.script.spec import ScriptSpec
 
@@ -24,7 +24,7 @@ def main() -> None:
     spec = ScriptSpec.of_this_job()
     job = json.loads(os.environ["SM_TRAINING_ENV"])
     start_logging(job["current_host"])
-    after_import("mxnet", remember_input_shapes)
+    after_mxnet(remember_input_shapes)
     script = _import(spec)
     # Module.fit reports through the root logger. A script's own set-up has come first, and wins.
     logging.basicConfig(level=job["log_level"], format="%(asctime)s %(levelname)s %(message)s")

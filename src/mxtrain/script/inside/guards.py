@@ -13,9 +13,11 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
-from mxtrain.script.inside.gpu_guard import guard_gpus
+import mxtrain
+from mxtrain.runtime.import_hooks import after_import, before_import
 from mxtrain.script.inside.mpi_guard import guard_horovod, guard_mpi4py
 from mxtrain.script.inside.onnx_converters import mend_converters
+from mxtrain.script.inside.worker_updates import update_on_workers
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.script.status_dir import StatusDir
 
@@ -28,26 +30,29 @@ _ZOO_REMEDY = (
     "With no network, put the model zoo's .params file in models/ of a channel, and set the "
     "variable MXNET_HOME to that channel's folder."
 )
-_hooks: dict[str, list[Callable[[Any], None]]] = collections.defaultdict(list)
+_mxnet_hooks: list[Callable[[Any], None]] = []
 # Kept until the exit: freeing one takes the whole process out of the cluster.
 _stores: list[Any] = []
 
 
-def after_import(name: str, hook: Callable[[Any], None]) -> None:
-    _hooks[name].append(hook)
+def after_mxnet(hook: Callable[[Any], None]) -> None:
+    _mxnet_hooks.append(hook)
 
 
 @functools.cache  # Python reads a virtual environment's .pth files twice
 def install() -> None:
     if not (status_dir := StatusDir.of_this_job()):
         return
-    sys.meta_path[:0] = [_MxnetImport(), _HookedImport(status_dir)]
+    sys.meta_path.insert(0, _MxnetImport())
     _report_uncaught_exceptions(status_dir)
-    after_import("mxnet", functools.partial(_guard_kvstores, status_dir=status_dir))
-    after_import("mxnet", guard_gpus)
+    after_mxnet(lambda _: mxtrain.enable_gpus())
+    after_mxnet(functools.partial(_guard_kvstores, status_dir=status_dir))
+    after_mxnet(update_on_workers)
     after_import("mxnet.onnx.mx2onnx", mend_converters)
     after_import("horovod.common.basics", functools.partial(guard_horovod, status_dir=status_dir))
     if ScriptSpec.of_this_job().mpi:
+        # Its import starts MPI, which waits for every rank.
+        before_import("mpi4py.MPI", lambda _: status_dir.set(in_mpi=1))
         after_import("mpi4py.MPI", functools.partial(guard_mpi4py, status_dir=status_dir))
     if not ScriptSpec.of_this_job().trains:
         for module, names in _TRAINING_CALLS.items():
@@ -69,33 +74,6 @@ def _leave_training(*args: Any, **kwargs: Any) -> NoReturn:
     sys.exit(0)
 
 
-class _HookedImport:
-    """Imports a module as the other finders would, and then calls its hooks."""
-
-    def __init__(self, status_dir: StatusDir) -> None:
-        self._status_dir = status_dir
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in _hooks or name == "mxnet":
-            return None
-        found = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
-        if not (spec := next(filter(None, found), None)) or not spec.loader:
-            return None
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            if name == "mpi4py.MPI":  # its import starts MPI, which waits for every rank
-                self._status_dir.set(in_mpi=1)
-            execute(module)
-            for hook in _hooks[name]:
-                hook(module)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
 class _MxnetImport:
     """Answers `import mxnet` with MXNet as mxtrain imports it, guarded."""
 
@@ -115,9 +93,9 @@ class _MxnetImport:
         sys.meta_path.remove(self)
         del sys.modules["mxnet"]  # the importer gets whatever takes this empty module's place
         # Whichever of the two the script has asked for is under way; this does the other.
-        importlib.import_module("mxtrain.runtime.mxnet_import")
-        mx = importlib.import_module("mxnet")
-        for hook in _hooks["mxnet"]:
+        ours = importlib.import_module("mxtrain.runtime.mxnet_import")
+        mx = vars(ours)["mx"] = importlib.import_module("mxnet")  # the hooks import it from there
+        for hook in _mxnet_hooks:
             hook(mx)
 
 
