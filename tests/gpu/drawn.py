@@ -143,12 +143,8 @@ case(
 case("_div_scalar _rdiv_scalar _mod_scalar _power_scalar _rpower_scalar", ALL)(
     lambda d: ([d.array(d.shape(), 1, 5)], {"scalar": d.one_of(1.5, 2.0, 3.0)})
 )
-case(
-    " ".join(
-        f"_npi_{name}_scalar"
-        for name in f"add subtract rsubtract multiply true_divide rtrue_divide power {NUMPY_TESTS}".split()
-    )
-)(
+NUMPY_SCALARS = f"add subtract rsubtract multiply true_divide rtrue_divide power {NUMPY_TESTS}"
+case(" ".join(f"_npi_{name}_scalar" for name in NUMPY_SCALARS.split()))(
     lambda d: (
         [abs(d.tied(d.shape(0))) + d.dtype.type(1)],
         {"scalar": d.one_of(1.5, 2.0), "is_int": d.flag()},
@@ -213,6 +209,12 @@ case("SoftmaxActivation", ("float32",))(
 case("multi_sum_sq")(
     lambda d: ([d.array(d.shape()).view(Fixed) for _ in range(3)], {"num_arrays": 3})
 )
+
+
+@case("multi_lars", ("float32",))
+def _(d):
+    arrays = [abs(d.tied((4,))).view(Fixed) for _ in range(4)]
+    return arrays, {"eta": 0.1, "eps": 0.01, "rescale_grad": d.one_of(1, 0.5)}
 
 
 @case("all_finite")

@@ -111,8 +111,8 @@ def gradients_of_gradients(c):
     x, found = variable(c, 3), []
     for function in (nd.sin, nd.cbrt):  # the second has no translation
         with autograd.record():
-            (first,) = autograd.grad(function(x * x), [x], create_graph=True)
-            penalty = first * first
+            (first,) = autograd.grad(function(nd.square(x)), [x], create_graph=True)
+            penalty = nd.square(first)
         penalty.backward()
         found += [first, x.grad.copy()]
     return found
@@ -164,13 +164,10 @@ def a_scripts_own_function(c):
 
 
 def an_operator_that_falls_back_changes_its_inputs(c):
-    x, gamma, beta = variable(c, 4, 2, 3, 3), variable(c, 2), variable(c, 2, seed=1)
-    statistics = nd.zeros(2, c), nd.ones(2, c)
-    with autograd.record():
-        y = nd.BatchNorm_v1(x, gamma, beta, *statistics, fix_gamma=False)
-    y.backward(x.copy())
-    nd.waitall()
-    return y, x.grad, gamma.grad, statistics
+    weight, history = nd.array(values(4, 2), c), nd.zeros((4, 1), c)
+    grad = nd.array(values(4, 2, seed=1), c)
+    nd.contrib.group_adagrad_update(weight, grad.tostype("row_sparse"), history, 0.1, out=weight)
+    return weight, history
 
 
 def sparse_arrays(c):
@@ -192,7 +189,8 @@ def numpy_style_arrays(c):
         loss = mx.np.where(y > 0, y, y * y).sum() / 2
     loss.backward()
     assert (loss.ctx, type(x.grad)) == (c, mx.np.ndarray)
-    return loss, x.grad
+    with mx.np_shape():  # outside it, MXNet crashes on reading an array with no axes
+        return loss.asnumpy(), x.grad
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,8 @@ def test_a_gluon_step_on_two_gpus_stays_on_the_device(
     network(nd.ones((2, 3, 8, 8)))
     network.cast(dtype)
     network.collect_params().reset_ctx(contexts)
-    trainer = gluon.Trainer(network.collect_params(), optimizer, kvstore=None)
+    options = {"multi_precision": dtype == "float16"}
+    trainer = gluon.Trainer(network.collect_params(), optimizer, options, kvstore=None)
     store, loss = mx.kv.create("device"), gluon.loss.SoftmaxCrossEntropyLoss()
     grads = [each.list_grad() for each in network.collect_params().values() if each._grad]
     store.init(

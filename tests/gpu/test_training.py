@@ -177,7 +177,7 @@ def test_module(devices, no_fallback):
     def fit(context):
         module = mx.mod.Module(symbol(), context=twice(context)[:devices])
         results = fitted(module, mx.io.NDArrayIter(IMAGES, LABELS, 8))
-        module.forward(mx.io.DataBatch([nd.array(IMAGES[:6])]), is_train=False)  # it reshapes
+        module.forward(mx.io.DataBatch([nd.array(IMAGES[:6])], [nd.zeros(6)]))  # it reshapes
         return results, module.get_outputs()
 
     assert_as_on_cpu(fit)
@@ -302,8 +302,10 @@ def test_group2ctx_places_the_weights(no_fallback):
     def work(context):
         with mx.AttrScope(ctx_group="second"):
             weight = sym.var("weight")
-        scores = sym.FullyConnected(sym.var("x"), weight, num_hidden=2, no_bias=True)
-        executor = scores.simple_bind(context, group2ctx={"second": twice(context)[1]}, x=(3, 4))
+            scores = sym.FullyConnected(sym.var("x") * 2, weight, num_hidden=2, no_bias=True)
+        executor = (scores + 1).simple_bind(
+            context, group2ctx={"second": twice(context)[1]}, x=(3, 4)
+        )
         assert executor.arg_dict["weight"].context == twice(context)[1]
         executor.forward(True, x=values(3, 4), weight=values(2, 4))
         executor.backward(nd.ones((3, 2), context))

@@ -1,4 +1,4 @@
-"""Each translation against real MXNet, forward and backward, on drawn shapes, types and attributes."""
+"""Each translation against real MXNet, both ways, on drawn shapes, types and attributes."""
 
 import numpy as np
 import pytest

@@ -96,7 +96,7 @@ class _Run:
         """Such as running statistics, which some operators update in the backward pass."""
         for tensor, sent, array in self._sent.values():
             now = copies.from_real(array)
-            if not torch.equal(*(x.contiguous().view(-1).view(torch.uint8) for x in (now, sent))):
+            if now.numpy().tobytes() != sent.numpy().tobytes():
                 sent.copy_(now)
                 tensor.data.copy_(now)
 

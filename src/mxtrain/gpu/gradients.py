@@ -145,8 +145,8 @@ class _Pass:
                     "retain_graph=True."
                 )
         self.nodes = tape.reachable([head.handle.node for head, _ in self._heads])
-        self.sources = [head.handle.node for head, _ in self._heads]
-        """The nodes that the gradients depend on."""
+        self.sources = [n for n in self.nodes if isinstance(n, tape.Variable)]
+        """What the gradients depend on. A pass through them leaves the heads on the tape."""
 
     def run(self, variables: Sequence[Any], retain: bool, create: bool) -> Sequence[Tensor | None]:
         pairs = [
@@ -180,10 +180,8 @@ class _Pass:
         spare = mx.nd.zeros(1, copies.CPU)
         with autograd.pause():
             spare.attach_grad()
-        return [*(head for head, _ in self.real_heads), spare], [
-            *(g for _, g in self.real_heads),
-            None,
-        ]
+        pairs = [*self.real_heads, (spare, None)]
+        return [head for head, _ in pairs], [seed for _, seed in pairs]
 
 
 def backward(
@@ -240,8 +238,7 @@ def grad(
         real_heads, seeds = one_pass.real_arguments()
         gradients = autograd.grad(real_heads, real, seeds, retain, False, train_mode)
         results |= dict(zip(map(id, real), gradients, strict=True))
-    ordered = [results[id(array)] for array in wanted]
-    return ordered[0] if isinstance(variables, mx.nd.NDArray) else ordered
+    return [results[id(array)] for array in wanted]  # MXNet gives a list even for one variable
 
 
 def _gradient_array(variable: Array, gradient: Tensor | None, node: tape.Node | None) -> Array:

@@ -40,7 +40,7 @@ class _Plan:
 
 class Graph:
     def __init__(self, symbol: Any, *, keeps_state: bool = True) -> None:
-        """With `keeps_state` each CustomOp is made once, as in an executor, and not for each call."""
+        """With `keeps_state` a CustomOp is made once, as in an executor, not for each call."""
         self._symbol, self._keeps_state = symbol, keeps_state
         self._lone_nodes: dict[str, fallback.Call] = {}
         self._text = symbol.tojson(remove_amp_cast=False)
@@ -176,7 +176,7 @@ def _reason_for_host(node: Node) -> str | None:
 
 
 def _node_by_itself(node: Node) -> fallback.Call:
-    """As a graph of its own: control flow has no imperative form, and that of a CustomOp no state."""
+    """As a graph of its own: control flow has no imperative form, and a CustomOp's no state."""
     count = len(node["inputs"])
     nodes: list[Node] = [
         {"op": "null", "name": f"input{index}", "inputs": []} for index in range(count)

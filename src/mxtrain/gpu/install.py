@@ -121,6 +121,7 @@ def _redirect_arrays() -> None:
     _redirect(NDArray, "__setstate__", "arrays:restore_state", lambda _, saved: "gpu" in saved)
     for module in (mx.nd.ndarray, mx.np.multiarray):
         _redirect(module, "_new_alloc_handle", "arrays:allocate")
+    _redirect(mx.np.multiarray, "_reshape_view", "arrays:reshape", _held)
     _redirect(mx.nd.sparse, "_new_alloc_handle", "arrays:allocate_sparse")
     _redirect(mx.nd.ndarray, "waitall", "arrays:wait_for_all", lambda: startup.is_started)
     _redirect(mx.nd.ndarray, "to_dlpack_for_read", "arrays:to_dlpack")
@@ -163,8 +164,9 @@ def _redirect_operators() -> None:
         for array in inputs if out is None else (*inputs, *listed(out)):
             if type(array.handle) in OURS:
                 break
-        else:
-            if "ctx" not in keys or not _names_gpu(values[keys.index("ctx")]):
+        else:  # `ctx` counts only where no array says where to run
+            context = values[keys.index("ctx")] if "ctx" in keys else None
+            if inputs or out is not None or not _names_gpu(context):
                 return real(handle, inputs, keys, values, out, *rest)
         return implementation("imperative:invoke")(handle, inputs, keys, values, out, *rest)
 
@@ -294,10 +296,7 @@ def _report_gpus() -> None:
 
     _LIBRARY.MXGetGPUCount, _LIBRARY.MXGetGPUMemoryInformation64 = count_gpus, measure_memory
     _redirect(mx.Context, "empty_cache", "devices:empty_cache")
-    is_enabled = mx.runtime.Features.is_enabled
-    mx.runtime.Features.is_enabled = lambda features, feature_name: (
-        feature_name.upper() in ("CUDA", "CUDNN") or is_enabled(features, feature_name)
-    )
+    mx.runtime.Feature.enabled = property(lambda it: it._enabled or it.name in ("CUDA", "CUDNN"))
 
 
 def _refuse_the_rest() -> None:

@@ -104,12 +104,10 @@ class Replay:
         with torch.enable_grad():
             results = (forward or self._forward)(leaves)
         outputs = apply_changes(self.program, self._inputs, results)
+        if not self.heads:
+            self.heads = {n: torch.zeros_like(x) for n, x in enumerate(outputs) if x.requires_grad}
         yield [output.detach() for output in outputs]
         if self.wanted:
-            if not self.heads:
-                self.heads = {
-                    n: torch.zeros_like(x) for n, x in enumerate(outputs) if x.requires_grad
-                }
             pairs = [(outputs[index], head) for index, head in self.heads.items()]
             found = differentiate(pairs, (), wanted := [leaves[index] for index in self.wanted])
             yield [

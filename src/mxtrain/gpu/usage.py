@@ -17,6 +17,7 @@ def log_start(version: str, reason: str) -> None:
         handler.setFormatter(logging.Formatter("mxtrain: %(message)s"))
         log.propagate = False
     log.info("mx.gpu() runs on PyTorch %s, because %s", version, reason)
+    atexit.register(_log_summary)
 
 
 def count_translated(calls: int = 1) -> None:
@@ -25,16 +26,14 @@ def count_translated(calls: int = 1) -> None:
 
 
 def count_fallback(name: str, reason: str) -> None:
-    if not fallbacks:
-        atexit.register(_log_summary)
     if name not in fallbacks:
         log.warning("%s runs in MXNet on the CPU, which is slow: %s.", name, reason)
     fallbacks[name] += 1
 
 
 def _log_summary() -> None:
-    count = fallbacks.total()
-    calls = ", ".join(f"{name} ({each:,})" for name, each in fallbacks.most_common())
-    log.warning(
-        "%s of %s calls on a GPU ran on the CPU: %s", f"{count:,}", f"{count + translated:,}", calls
-    )
+    if count := fallbacks.total():
+        calls = ", ".join(f"{name} ({each:,})" for name, each in fallbacks.most_common())
+        log.warning(
+            "%s calls on a GPU ran on the CPU: %s", f"{count:,} of {count + translated:,}", calls
+        )

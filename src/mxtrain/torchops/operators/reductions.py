@@ -104,6 +104,18 @@ def _sums_of_squares(*xs: Tensor) -> Tensor:
     return torch.stack([x.detach().float().square().sum() for x in xs])
 
 
+def _lars_rates(a: Attributes) -> Operator:
+    eta, epsilon, scale = a.number("eta"), a.number("eps"), a.number("rescale_grad", 1.0)
+
+    def run(rates: Tensor, weights: Tensor, gradients: Tensor, decays: Tensor) -> Tensor:
+        """`weights` and `gradients` are their sums of squares."""
+        norms = weights.sqrt()
+        trusted = rates * eta * norms / (gradients.sqrt() * scale + decays * norms + epsilon)
+        return torch.where((norms > 0) & (gradients > 0), trusted, rates).detach()
+
+    return run
+
+
 def _all_finite(a: Attributes) -> Operator:
     a.choice("init_output", ("True", "1"), "True")  # otherwise the result depends on `out`
     return all_finite
@@ -127,6 +139,7 @@ OPERATORS = marked(
         "log_softmax": _softmax(torch.log_softmax),
         "SoftmaxActivation": _softmax_activation,
         "multi_sum_sq": plain(_sums_of_squares),
+        "multi_lars": _lars_rates,
         **dict.fromkeys(("all_finite", "multi_all_finite"), _all_finite),
     },
     precision="float32",
