@@ -39,3 +39,9 @@ def test_the_horovod_that_is_built_is_the_one_that_is_pinned():
     (built,) = re.findall(r"horovod==\S+", read("docker/horovod/build-wheel"))
     for requirements in ("requirements.txt", "requirements/cpu.txt", "requirements/torch.txt"):
         assert built in read(requirements).split()
+
+
+def test_mxnet_does_not_warn_of_a_cudnn_that_is_compatible():
+    (major,) = re.findall(r"^nvidia-cudnn\S*==(\d+)", read("requirements/gpu.in"), re.MULTILINE)
+    assert major == "8"  # that of MXNet's build
+    assert "MXNET_CUDNN_LIB_CHECKING=0" in read("Dockerfile")

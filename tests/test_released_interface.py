@@ -23,6 +23,8 @@ from tests.support.jobs import assert_close, metrics_of, weights_of
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 RELEASED = json.loads((ROOT / "tests/fixtures/described-0.1.0.json").read_text())
+NEW_DEFAULTS = {"precision_dtype": "auto"}
+"""Each has its upgrade step in CHANGELOG.md."""
 COMMANDS = [
     "train -- python own.py",
     "local --channel train=a --set a=b --hosts 2 --image i --output o --upload s --demo -- own",
@@ -48,7 +50,7 @@ def test_hyperparameters_aliases_networks_and_metric_regexes():
     by_name = {each["name"]: each for each in today["hyperparameters"]}
     for released in RELEASED["hyperparameters"]:
         now = by_name[released["name"]]
-        assert now["default"] == released["default"], released
+        assert now["default"] == NEW_DEFAULTS.get(now["name"], released["default"]), released
         assert set(now["aliases"]) >= set(released["aliases"]), released
         # A range may grow to include its ends.
         accepted = f"{now['type']}, {now['type'].replace('≤', '<').replace('≥', '>')}"

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 
 from mxtrain.engines.mxnet import precision, trainer
 from mxtrain.engines.mxnet.exchange import open_exchange
@@ -32,6 +33,27 @@ def test_layers_run_in_float16_and_everything_stored_stays_float32():
     assert half.infer_type(**stored)[1] == [np.float32, np.float32]
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda scores, target: mx.gluon.loss.SoftmaxCrossEntropyLoss()(scores, target),
+        lambda scores, target: mx.sym.pick(scores, target),
+        lambda scores, target: mx.sym.take(scores, target, axis=1).sum(axis=1),
+        lambda scores, target: mx.sym.LeakyReLU(scores, act_type="prelu").sum(axis=1) * target,
+    ],
+    ids=["Gluon's loss", "pick", "take", "prelu"],
+)
+def test_operators_that_meet_labels_or_weights_bind_in_float32(loss):
+    scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, name="fc")
+    half = in_half_precision(loss(scores, mx.sym.var("target")), ["data", "target"])
+    stored = dict.fromkeys(half.list_inputs(), np.float32)
+    assert half.get_internals()["fc_output"].infer_type(
+        data=np.float32, fc_weight=np.float32, fc_bias=np.float32
+    )[1] == [np.float16]
+    executor = half.simple_bind(mx.cpu(), type_dict=stored, data=(4, 5), target=(4,))
+    assert [each.dtype for each in executor.outputs] == [np.float32]
+
+
 def test_the_scale_halves_on_overflow_and_doubles_after_a_clean_stretch(monkeypatch):
     monkeypatch.setattr(precision, "GROWTH_INTERVAL", 2)
     scaler = LossScaler(mx.cpu(), np.array([8, 0]))
@@ -45,7 +67,9 @@ def test_the_scale_halves_on_overflow_and_doubles_after_a_clean_stretch(monkeypa
 
 def test_scaled_training_equals_plain_training_and_saves_its_scale(monkeypatch):
     def in_float32(symbol, inputs):
-        return mx.sym.load_json(in_half_precision(symbol, inputs).tojson().replace("t16", "t32"))
+        text = in_half_precision(symbol, inputs).tojson(remove_amp_cast=False)
+        assert "amp_cast" in text
+        return mx.sym.load_json(text.replace("t16", "t32"))
 
     monkeypatch.setattr(trainer, "in_half_precision", in_float32)
     random = np.random.default_rng(0)

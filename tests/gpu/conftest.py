@@ -9,6 +9,7 @@ import mxtrain
 from mxtrain.gpu import usage
 
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["*.py"]
+collect_ignore = [] if importlib.util.find_spec("gluoncv") else ["libraries"]
 
 
 @pytest.fixture(scope="module", autouse=True)

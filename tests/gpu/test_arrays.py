@@ -184,13 +184,13 @@ def sparse_arrays(c):
 def numpy_style_arrays(c):
     x = mx.np.array(values(3, 4), ctx=c)
     x.attach_grad()
-    with mx.np_shape(), autograd.record():
-        y = mx.np.tensordot(mx.np.tanh(x[1:]) + mx.np.zeros(4, ctx=c), x.T, 1)
-        loss = mx.np.where(y > 0, y, y * y).sum() / 2
-    loss.backward()
-    assert (loss.ctx, type(x.grad)) == (c, mx.np.ndarray)
-    with mx.np_shape():  # outside it, MXNet crashes on reading an array with no axes
-        return loss.asnumpy(), x.grad
+    with mx.np_shape():
+        with autograd.record():
+            y = mx.np.tensordot(mx.np.tanh(x[1:]) + mx.np.zeros(4, ctx=c), x.T, 1)
+            loss = mx.np.where(y > 0, y, y * y).sum() / 2
+        loss.backward()
+        assert (loss.ctx, type(x.grad)) == (c, mx.np.ndarray)
+        return loss.asnumpy(), x.grad, x[x > 0]
 
 
 @pytest.mark.parametrize(

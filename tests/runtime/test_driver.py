@@ -19,8 +19,13 @@ print(json.dumps(prepare_driver_for_script(survey_gpus())))
 
 
 def for_script(environment):
-    inherited = {name: value for name, value in os.environ.items() if name != "MXNET_USE_FUSION"}
-    command = [sys.executable, "-c", FOR_SCRIPT]
+    return run(FOR_SCRIPT, environment)
+
+
+def run(program, environment):
+    ours = ("MXNET_USE_FUSION", "NVIDIA_TF32_OVERRIDE")
+    inherited = {name: value for name, value in os.environ.items() if name not in ours}
+    command = [sys.executable, "-c", program]
     return subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
 
 
@@ -59,3 +64,20 @@ def test_a_script_loses_fusion_only_where_the_driver_cannot_run_it(
 ):
     environment = pretend_gpu(tmp_path, 7, release=release) | pretend_mxnet_cuda(tmp_path) | given
     assert json.loads(for_script(environment).stdout) == variables
+
+
+@pytest.mark.parametrize(
+    ("has_script", "variable"), [(True, "MXNET_USE_FUSION"), (False, "NVIDIA_TF32_OVERRIDE")]
+)
+def test_an_endpoint_turns_off_fusion_for_a_script_and_tensor_float_for_a_model(
+    tmp_path, has_script, variable
+):
+    environment = pretend_gpu(tmp_path, 8, release="470.57.02") | pretend_mxnet_cuda(tmp_path)
+    program = f"""
+from mxtrain.serving.config import read_server_config
+from mxtrain.serving.models import Models
+models = Models(read_server_config({{}}))
+environment = models._environment(None, has_script={has_script})
+print(dict(environment.variables)[{variable!r}])
+"""
+    assert run(program, environment).stdout == "0\n"

@@ -80,7 +80,7 @@ def test_all_nine_keywords_and_the_scripts_own_save(tmp_path):
         def train(hosts, **others):
             return {"hosts": hosts, "role": os.environ["DMLC_ROLE"], **others}
         def save(model, model_dir):
-            json.dump(model, open(model_dir + "/seen.json", "w"))
+            json.dump(model, open(f"{model_dir}/{host}.json", "w"))
         if __name__ == "__main__":
             sys.exit("the main program ran")
     """
@@ -92,7 +92,7 @@ def test_all_nine_keywords_and_the_scripts_own_save(tmp_path):
         assert_succeeds(job.start())
     tree = job.trees["algo-2"]
     declared = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated"}
-    assert json.loads((tree.model / "seen.json").read_text()) == {
+    assert json.loads((tree.model / "algo-2.json").read_text()) == {
         "hosts": ["algo-1", "algo-2"],
         "current_host": "algo-2",
         "hyperparameters": given | {"k": 2, "sagemaker_program": "train.py"},

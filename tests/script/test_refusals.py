@@ -5,13 +5,14 @@ import json
 import pickle
 
 import pytest
-from mxtrain.script.inside.gpu_guard import refusal
 
+from mxtrain.gpu.choice import has_torch, obstacle
 from mxtrain.job.config import Hosts
 from mxtrain.job.errors import UserError
 from mxtrain.job.paths import Paths
 from mxtrain.runtime.gpus import Gpu
 from mxtrain.runtime.mxnet_import import mx
+from mxtrain.script import mpi
 from mxtrain.script.entry_point import command_for
 from mxtrain.script.inside.server import load_optimizer
 from mxtrain.script.launcher import script_launcher
@@ -100,15 +101,19 @@ def test_servers_load_nothing_else(extra):
         load_optimizer(mx, pickle.dumps(sent, 0), [])
 
 
-def test_which_gpus_are_refused():
+def test_where_mxnets_own_kernels_will_not_do():
     old, new = Gpu(0, "T4", (7, 5)), Gpu(1, "B200", (10, 0))
-    assert refusal([old], cuda_build=True) is refusal([old, new], cuda_build=True) is None
-    assert "no kernels for GPU 1 (B200" in refusal([new], cuda_build=True)
-    assert "T4, compute capability 7.5), but this is MXNet's CPU" in refusal(
-        [old], cuda_build=False
+    assert obstacle([], cuda_build=False, torch=True) is None
+    assert obstacle([old], cuda_build=True, torch=True) is None
+    assert obstacle([old, new], cuda_build=True, torch=False) is None
+    assert "no kernels for GPU 1 (B200" in obstacle([old, new], cuda_build=True, torch=True)
+    assert "no kernels for GPU 1 (B200" in obstacle([new], cuda_build=True, torch=False)
+    assert "CPU build, which cannot drive GPU 0 (T4" in obstacle(
+        [old], cuda_build=False, torch=True
     )
 
 
+@pytest.mark.skipif(has_torch(), reason="needs an environment without PyTorch")
 def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
     script = """
         import mxnet as mx
@@ -122,3 +127,9 @@ def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
     with script_job(tmp_path, {"train.py": script}).start(env=pretend_gpu(tmp_path, 9)) as job:
         assert_fails(job, "Test GPU, compute capability 9.0", "torch image", "g5 instance")
     assert "on the CPU 2.0 False" in job.log()
+
+
+@pytest.mark.parametrize("name", mpi._LAUNCH_PARAMETERS)
+def test_an_mpi_parameter_that_the_job_sets_itself_is_dropped(name, caplog):
+    assert mpi.parse_options(f"-mca {name} t -mca pml ob1") == ["-mca", "pml", "ob1"]
+    assert f"{name} is ignored" in caplog.text

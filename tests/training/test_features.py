@@ -43,14 +43,14 @@ class ImageCounter:
     def __init__(self, monkeypatch, stop_at=None):
         self.calls, predictor = 0, MxnetEngine.predictor
 
-        def counting(engine, graph, weights):
+        def counting(engine, graph, weights, **options):
             def predict(inputs):
                 self.calls += inputs["data"].ndim == 4
                 if self.calls == stop_at:
                     os.kill(os.getpid(), signal.SIGTERM)
                 return real(inputs)
 
-            real = predictor(engine, graph, weights)
+            real = predictor(engine, graph, weights, **options)
             return predict
 
         monkeypatch.setattr(MxnetEngine, "predictor", counting)

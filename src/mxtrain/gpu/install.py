@@ -14,7 +14,7 @@ from mxtrain.gpu import choice, startup
 from mxtrain.gpu.handles import GPU_TYPE, OURS, Array, Handle, NDArray, involves_gpu, listed
 from mxtrain.gpu.startup import implementation
 from mxtrain.job.errors import UserError
-from mxtrain.runtime.import_hooks import after_import
+from mxtrain.runtime.import_hooks import after_import, before_import
 from mxtrain.runtime.mxnet_import import mx
 
 _LIBRARY = mx.base._LIB
@@ -38,6 +38,7 @@ def install(*, reports_gpus: bool) -> None:
     _redirect_kvstores()
     _redirect_random_seed()
     _refuse_the_rest()
+    _keep_horovod_local()
     after_import("horovod.mxnet", _redirect_horovod)
     if reports_gpus:
         _report_gpus()
@@ -252,6 +253,15 @@ def _redirect_kvstores() -> None:
 
 def _concerns_gpu(store: Any, *arguments: Any, **options: Any) -> bool:
     return bool(vars(store).get("mxtrain_residents")) or involves_gpu(*arguments, **options)
+
+
+def _keep_horovod_local() -> None:
+    """Horovod would make MXNet's symbols global, and PyTorch then crashes on MXNet's oneDNN."""
+    name, usual = "horovod.mxnet.mpi_ops", ctypes.RTLD_GLOBAL
+    if name in sys.modules and "torch" not in sys.modules:
+        raise UserError("Call mxtrain.enable_gpus() before you import Horovod.")
+    before_import(name, lambda _: setattr(ctypes, "RTLD_GLOBAL", ctypes.RTLD_LOCAL))
+    after_import(name, lambda _: setattr(ctypes, "RTLD_GLOBAL", usual))
 
 
 def _redirect_horovod(hvd: Any) -> None:

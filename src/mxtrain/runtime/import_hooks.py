@@ -10,6 +10,7 @@ from typing import Any
 Hook = Callable[[Any], None]
 _before: dict[str, list[Hook]] = collections.defaultdict(list)
 _after: dict[str, list[Hook]] = collections.defaultdict(list)
+_under_way: set[str] = set()
 
 
 def before_import(name: str, hook: Hook) -> None:
@@ -20,7 +21,7 @@ def before_import(name: str, hook: Hook) -> None:
 
 def after_import(name: str, hook: Hook) -> None:
     """If the module is there already, the hook is called at once."""
-    if name in sys.modules:
+    if name in sys.modules and name not in _under_way:
         hook(sys.modules[name])
     else:
         _after[name].append(hook)
@@ -47,9 +48,11 @@ class _HookedImport:
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
+            _under_way.add(name)
             for hook in _before[name]:
                 hook(module)
             execute(module)
+            _under_way.remove(name)
             for hook in _after[name]:
                 hook(module)
 

@@ -121,6 +121,9 @@ class Models:
         variables = {"OMP_NUM_THREADS": str(threads), **(venv.variables() if venv else {})}
         if has_script and self._gpus:
             variables |= prepare_driver_for_script(survey_gpus())
+        elif self._gpus and "NVIDIA_TF32_OVERRIDE" not in os.environ:
+            # MXNet has no other switch for TensorFloat-32, whose answers differ from a CPU's.
+            variables["NVIDIA_TF32_OVERRIDE"] = "0"
         if not has_script and not self._gpus and "MXNET_ENGINE_TYPE" not in os.environ:
             # Handing a small model's operators to another thread costs more than running them.
             variables["MXNET_ENGINE_TYPE"] = "NaiveEngine"

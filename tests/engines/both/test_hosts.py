@@ -13,7 +13,9 @@ from mxtrain.engines import open_engine
 from mxtrain.engines.torch import exchange
 from mxtrain.engines.torch.device import Device
 from mxtrain.job.errors import PeerLost, UserError
+from mxtrain.runtime import torch_group
 from mxtrain.runtime.gpus import Gpu
+from mxtrain.runtime.interfaces import interface_of
 from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.supervisor.communicator import Rendezvous, SocketCommunicator
 from tests.engines.both.harness import GPUS
@@ -50,12 +52,12 @@ def test_hosts_with_unequal_devices_sum_and_a_lost_one_is_an_effect(monkeypatch)
                 leader.sum([torch.ones(3)])
         finally:
             follower.kill()
-            exchange._leave()
+            torch_group._leave()
 
 
 def test_the_interface_of_an_address():
-    assert exchange.interface_of("127.0.0.1") == "lo"
-    assert exchange.interface_of("127.0.0.2") is None
+    assert interface_of("127.0.0.1") == "lo"
+    assert interface_of("127.0.0.2") is None
 
 
 def test_hosts_must_run_the_same_engine():

@@ -132,8 +132,8 @@ def test_stock_mxnet_gets_the_accuracy_that_a_bfloat16_job_reported(tmp_path, bl
 
 
 def test_an_operator_without_a_translation_stops_the_job_before_training(tmp_path, blobs):
-    symbol = mx.sym.FullyConnected(mx.sym.erfinv(mx.sym.var("data"), name="wave"), num_hidden=3)
-    with pytest.raises(UserError, match=r"no translation for erfinv \(in wave\)"):
+    symbol = mx.sym.FullyConnected(mx.sym.degrees(mx.sym.var("data"), name="wave"), num_hidden=3)
+    with pytest.raises(UserError, match=r"no translation for degrees \(in wave\)"):
         mxtrain.fit(symbol, blobs, output=tmp_path, **devices_for("torch"))
     assert not list(tmp_path.glob("checkpoints/*"))
 

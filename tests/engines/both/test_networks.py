@@ -83,7 +83,7 @@ def translated_in_float64(symbol, weights, inputs):
             n: weights[n] * 0 if leaf.grad is None else leaf.grad.numpy()
             for n, leaf in leaves.items()
         },
-        {name: values[program.variables[name]].numpy() for name in program.aux_states},
+        {name: values[program.variables[name]].numpy() for name in symbol.list_auxiliary_states()},
     )
 
 

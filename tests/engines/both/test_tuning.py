@@ -134,7 +134,7 @@ def test_compiled_steps_equal_plain_ones(caplog, dtype, tolerance):
     ],
 )
 def test_compiling_resnet_50_must_repay_and_fit_the_timeout(steps, devices, timeout, verdict):
-    assert tuning.compiling_repays(0.07, steps, 175, devices, timeout)[0] == verdict
+    assert tuning.worth_compiling(0.07, steps, 175, devices, timeout)[0] == verdict
 
 
 def test_the_supervisor_hears_of_progress_before_each_device_compiles(monkeypatch):

@@ -46,6 +46,8 @@ def install() -> None:
     sys.meta_path.insert(0, _MxnetImport())
     _report_uncaught_exceptions(status_dir)
     after_mxnet(lambda _: mxtrain.enable_gpus())
+    # Its import may be the one that brings MXNet in, and with it a hook for after this import.
+    before_import("horovod.mxnet", lambda _: None)
     after_mxnet(functools.partial(_guard_kvstores, status_dir=status_dir))
     after_mxnet(update_on_workers)
     after_import("mxnet.onnx.mx2onnx", mend_converters)
