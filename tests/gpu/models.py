@@ -1,6 +1,6 @@
 """A whole model's training step and prediction, on a GPU and in real MXNet on the CPU."""
 
-import json
+import functools
 
 import numpy as np
 
@@ -29,32 +29,46 @@ def without_dropout(block):
         block._rate = 0
 
 
-def assert_trains_as_on_cpu(build, loss_of, predict, *, tolerance=1e-3, hybridized=True):
-    """`loss_of` and `predict` take the network and a context. `build` gives the network."""
-    sides = []
-    for context in (CPU, GPU):
-        mx.random.seed(0)
-        np.random.seed(0)
-        with mx.name.NameManager():
-            network = build()
-        network.apply(without_dropout)
-        network.initialize(Initializer())
-        network.collect_params().reset_ctx(context)
-        network.hybridize(hybridized)
-        before = as_numpy(flat(predict(network, context)))
-        with mx.autograd.record():
-            loss = loss_of(network, context)
-        loss.backward()
-        trained = [each for each in network.collect_params().values() if each._grad]
-        gradient = np.concatenate([each.grad().asnumpy().ravel() for each in trained])
-        options = {"learning_rate": 1e-2 / np.linalg.norm(gradient), "momentum": 0.9}
-        mx.gluon.Trainer(trained, "sgd", options).step(1, ignore_stale_grad=True)
-        mx.nd.waitall()  # MKL-DNN's backward pass writes the statistics without saying so
-        weights = [each.data().asnumpy().ravel() for each in network.collect_params().values()]
-        sides.append((gradient, before, loss.asnumpy(), np.concatenate(weights)))
-        assert flat(predict(network, context))[0].context == context
-    (theirs, *expected), (ours, *found) = sides
-    error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
-    print("the gradient's relative error:", json.dumps(float(error)))
-    assert_same(found, expected, 1e-4)
-    assert error <= tolerance
+def one_step(context, dtype, build, loss_of, predict, hybridized):
+    """The gradient, and then the prediction before the step, the loss and the new weights."""
+    mx.random.seed(0)
+    np.random.seed(0)
+    with mx.name.NameManager():
+        network, array = build(), functools.partial(mx.nd.array, ctx=context, dtype=dtype)
+    network.apply(without_dropout)
+    network.initialize(Initializer())
+    network.collect_params().reset_ctx(context)
+    network.cast(dtype)
+    network.hybridize(hybridized)
+    # Detectors cannot decode their boxes in float64.
+    before = as_numpy(flat(predict(network, array))) if dtype == "float32" else []
+    network.hybridize(hybridized)  # a detector builds another graph for training
+    with mx.autograd.record():
+        loss = loss_of(network, array)
+    loss.backward()
+    trained = [each for each in network.collect_params().values() if each._grad]
+    gradient = np.concatenate([each.grad().asnumpy().ravel() for each in trained])
+    options = {"learning_rate": 1e-2 / np.linalg.norm(gradient), "momentum": 0.9}
+    mx.gluon.Trainer(trained, "sgd", options).step(1, ignore_stale_grad=True)
+    mx.nd.waitall()  # MKL-DNN's backward pass writes the statistics without saying so
+    weights = [each.data().asnumpy().ravel() for each in network.collect_params().values()]
+    return gradient, [before, loss.asnumpy(), np.concatenate(weights)]
+
+
+def assert_trains_as_on_cpu(build, loss_of, predict, *, hybridized=True):
+    """`loss_of` and `predict` take the network, and a function that makes arrays for it."""
+
+    def gradient_error(dtype):
+        (theirs, expected), (ours, found) = (
+            one_step(context, dtype, build, loss_of, predict, hybridized) for context in (CPU, GPU)
+        )
+        assert_same(found, expected, 1e-4)
+        error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+        print(f"the gradient's relative error in {dtype}: {error:.1e}")
+        return error
+
+    # BatchNorms magnify rounding, which then decides on which side of a ReLU some values fall.
+    # Either side may be the one that strays, so float64 settles it.
+    if (error := gradient_error("float32")) > 1e-4:
+        assert error < 0.1
+        assert gradient_error("float64") < 1e-4

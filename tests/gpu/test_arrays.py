@@ -181,6 +181,17 @@ def sparse_arrays(c):
     return y, weight.grad, weight.grad.indices, (rows * 2).stype, rows[1:3], rows.tostype("default")
 
 
+def a_gradient_passes_through_a_cast_to_integers(c):
+    x, unused = variable(c, 3), variable(c, 3)
+    unused.attach_grad("null")
+    with autograd.record():
+        whole = (x * 9 + unused).astype("int32").astype("float32") + nd.cast(x, "int64").astype(
+            "float32"
+        )
+    whole.backward(nd.array([1.5, 2, 3], c))
+    return whole, x.grad, unused.grad
+
+
 def numpy_style_arrays(c):
     x = mx.np.array(values(3, 4), ctx=c)
     x.attach_grad()
@@ -190,7 +201,7 @@ def numpy_style_arrays(c):
             loss = mx.np.where(y > 0, y, y * y).sum() / 2
         loss.backward()
         assert (loss.ctx, type(x.grad)) == (c, mx.np.ndarray)
-        return loss.asnumpy(), x.grad, x[x > 0]
+        return loss.asnumpy(), x.grad, x[x > 0], [mx.np.shares_memory(x[:2], x[n]) for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -209,6 +220,7 @@ def numpy_style_arrays(c):
         integers_have_gradients,
         a_scripts_own_function,
         an_operator_that_falls_back_changes_its_inputs,
+        a_gradient_passes_through_a_cast_to_integers,
         sparse_arrays,
         numpy_style_arrays,
     ],

@@ -8,7 +8,7 @@ from tests.gpu.helpers import values
 from tests.gpu.models import assert_trains_as_on_cpu
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("no_fallback")]
-nd, gluon = mx.nd, mx.gluon
+gluon = mx.gluon
 # The smallest of each family, and the least side that it takes.
 ZOO = {
     "alexnet": 63,
@@ -26,10 +26,16 @@ ZOO = {
 @pytest.mark.parametrize("name", ZOO)
 def test_the_zoo(name):
     images, loss = values(2, 3, ZOO[name], ZOO[name]), gluon.loss.SoftmaxCrossEntropyLoss()
+
+    def loss_of(network, array):
+        # Or MKL-DNN would skip the statistics of a BatchNorm on the images, which a GPU updates.
+        (batch := array(images)).attach_grad()
+        return loss(network(batch), array([1, 3]))
+
     assert_trains_as_on_cpu(
         lambda: gluon.model_zoo.vision.get_model(name, classes=5),
-        lambda network, c: loss(network(nd.array(images, c)), nd.array([1, 3], c)),
-        lambda network, c: network(nd.array(images, c)),
+        loss_of,
+        lambda network, array: network(array(images)),
     )
 
 
@@ -48,7 +54,7 @@ def test_the_fused_rnns(layer, bidirectional, hybridized):
     words, loss = np.arange(21).reshape(3, 7) % 9, gluon.loss.SoftmaxCrossEntropyLoss()
     assert_trains_as_on_cpu(
         build,
-        lambda network, c: loss(network(nd.array(words, c)), nd.array(words[::-1], c)),
-        lambda network, c: network(nd.array(words, c)),
+        lambda network, array: loss(network(array(words)), array(words[::-1])),
+        lambda network, array: network(array(words)),
         hybridized=hybridized,
     )

@@ -67,6 +67,7 @@ class Call:
             device,
             training=self.training,
             gradient_stypes=dict(enumerate(map(_gradient_stype, self.inputs))),
+            carries_integers=True,
         )
         losses = [carrier for _, carrier in results if is_loss and carrier is not None]
         node, arrays = tape.Node(self.nodes, losses) if self.nodes else None, []

@@ -27,16 +27,18 @@ def run_on_host(
     *,
     training: bool,
     gradient_stypes: Mapping[int, str] | None = None,
+    carries_integers: bool = False,
 ) -> list[tuple[Operand, Tensor | None]]:
     """Each result, on `device` unless it is sparse, and the tensor that carries its gradient.
 
-    `carriers` take the operands' gradients. Operands that the call changes are changed.
+    `carriers` take the operands' gradients. Operands that the call changes are changed. With
+    `carries_integers`, an integer result's carrier is a placeholder, and otherwise the result.
     """
     wanted = [n for n, each in enumerate(carriers) if each is not None and each.requires_grad]
     run = _Run(call, operands, wanted, gradient_stypes or {}, device, training)
     if not wanted:
         return [(result, None) for result in run.results]
-    taped = _OnHost.apply(run, *[carriers[n] for n in wanted])
+    taped = _OnHost.apply(run, carries_integers, *[carriers[n] for n in wanted])
     return list(zip(run.results, taped, strict=True))
 
 
@@ -100,12 +102,10 @@ class _Run:
                 sent.copy_(now)
                 tensor.data.copy_(now)
 
-    def carriers(self) -> tuple[Tensor, ...]:
-        """An integer result carries a gradient only if an integer operand wants one."""
-        counts = any(not _type_of(self.operands[n]).is_floating_point for n in self.wanted)
+    def carriers(self, of_integers: bool) -> tuple[Tensor, ...]:
         return tuple(
             tape.placeholder(x.shape, _type_of(x))
-            if is_sparse(x) or (counts and not x.is_floating_point())
+            if is_sparse(x) or (of_integers and is_integer(x))
             else x.data
             for x in self.results
         )
@@ -145,6 +145,10 @@ class _Run:
         return [carrier for _, carrier in results]
 
 
+def is_integer(x: Tensor) -> bool:
+    return not x.is_floating_point() and x.dtype is not torch.bool
+
+
 def _type_of(operand: Operand) -> torch.dtype:
     return operand.dtype if isinstance(operand, Tensor) else copies.torch_type(operand.dtype)
 
@@ -165,21 +169,25 @@ def _as_gradient(array: Array) -> Tensor:
 
 class _OnHost(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, run: _Run, *carriers: Tensor) -> tuple[Tensor, ...]:
+    def forward(context: Any, run: _Run, integers: bool, *carriers: Tensor) -> tuple[Tensor, ...]:
         context.run = run
         context.set_materialize_grads(False)
         context.save_for_backward(*carriers)
-        return run.carriers()
+        return run.carriers(integers)
 
     @staticmethod
     def backward(context: Any, *heads: Tensor | None) -> tuple[Tensor | None, ...]:
         carriers = context.saved_tensors
         if all(head is None for head in heads):
-            return (None,) * (1 + len(carriers))
+            return (None,) * (2 + len(carriers))
         if torch.is_grad_enabled():
             gradients = context.run.recorded_backward(carriers, heads)
         else:
             gradients = context.run.backward(heads)
         # Only a variable is sure to take a sparse gradient.
         pairs = zip(gradients, carriers, strict=True)
-        return None, *[(g if x.is_leaf else g.to_dense()).to(x.device, x.dtype) for g, x in pairs]
+        return (
+            None,
+            None,
+            *[(g if x.is_leaf else g.to_dense()).to(x.device, x.dtype) for g, x in pairs],
+        )

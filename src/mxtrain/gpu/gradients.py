@@ -45,7 +45,7 @@ def attach_grad(array: Array, grad_req: str = "write", stype: str | None = None)
 
 
 def grad_of(array: Array) -> Array | None:
-    gradient = getattr(array.handle.node, "grad", None)
+    gradient = getattr(tape.node_of(array), "grad", None)
     if gradient is None or not is_held(gradient):
         return gradient
     return wrap(gradient.handle, mx.nd.NDArray if is_sparse(array) else type(array))
@@ -163,7 +163,7 @@ class _Pass:
             gradient = gradient.to(copies.torch_type(bridge.array.dtype))
             self.real_heads.append((bridge.array, copies.to_real(gradient)))
         for node in () if retain else self.nodes:
-            if not isinstance(node, tape.Variable):
+            if not isinstance(node, tape.Variable) or node.request == "null":
                 node.inputs, node.losses = None, ()
         return found[: len(variables)]
 

@@ -95,6 +95,21 @@ def _copy(operator: Operator, call: Call) -> list[Array]:
     return call.outs
 
 
+def _cast(operator: Operator, call: Call) -> list[Array]:
+    """MXNet passes a gradient back through a cast to integers."""
+    (result,) = _run(operator, call)
+    if call.nodes and call.carriers and np.issubdtype(result.dtype, np.integer):
+        tape.put_on_tape(result, result.handle.node, call.carriers[0])
+    return [result]
+
+
+def _share_memory(operator: Operator, call: Call) -> list[Array]:
+    """MXNet would be asked about copies."""
+    (one, other), sizes = [x.data_ptr() for x in call.tensors()], [x.nbytes for x in call.tensors()]
+    shares = min(sizes) > 0 and -sizes[0] < one - other < sizes[1]
+    return call.deliver([torch.full((), shares, device=call.place.device)])
+
+
 def _reset_arrays(operator: Operator, call: Call) -> list[Array]:
     if not all(map(is_held, call.inputs)):
         return _run(operator, call)
@@ -114,6 +129,8 @@ def _all_finite(operator: Operator, call: Call) -> list[Array]:
 
 _SPECIAL = {
     "_copyto": _copy,
+    "Cast": _cast,
+    "_npi_share_memory": _share_memory,
     "reset_arrays": _reset_arrays,
     **dict.fromkeys(("all_finite", "multi_all_finite"), _all_finite),
 }

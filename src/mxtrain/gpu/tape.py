@@ -155,7 +155,10 @@ def put_on_tape(array: Array, node: Node, carrier: Tensor | None) -> None:
         return
     if is_held(array) and handle.tensor.is_floating_point():
         handle.taped = _StandsFor.apply(handle.tensor, carrier.to(handle.tensor))
-    elif is_sparse(array) or carrier.stride() == (0,) * carrier.ndim:
+    elif is_held(array):  # the gradient of integers is integers
+        handle.taped = carrier.view_as(carrier)
+        handle.taped.register_hook(lambda gradient: None if gradient is None else gradient.trunc())
+    else:
         handle.taped = carrier
 
 

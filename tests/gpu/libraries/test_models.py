@@ -5,6 +5,8 @@ import gluonnlp
 import numpy as np
 import pandas as pd
 import pytest
+from gluoncv.model_zoo.ssd.target import SSDTargetGenerator
+from gluoncv.model_zoo.yolo.yolo_target import YOLOV3PrefetchTargetGenerator
 from gluonts.dataset.common import ListDataset
 from gluonts.mx import DeepAREstimator, Trainer
 from gluonts.mx.distribution import GaussianOutput, NegativeBinomialOutput, StudentTOutput
@@ -18,8 +20,8 @@ nd, zoo = mx.nd, gluoncv.model_zoo
 BOXES, IDS = np.float32([[[8, 10, 60, 70], [40, 30, 90, 80]]] * 2), np.float32([[[1], [3]]] * 2)
 
 
-def images(context, side, count=2):
-    return nd.array(values(count, 3, side, side), context)
+def images(array, side, count=2):
+    return array(values(count, 3, side, side))
 
 
 def detections(network, batch):
@@ -27,42 +29,48 @@ def detections(network, batch):
     return [each[:, :3] for each in network(batch)]
 
 
+def in_float32(loss):
+    """Its constants are float32, whatever the network's type."""
+    forward = loss.forward
+    loss.forward = lambda *given: forward(*(x.astype("float32") for x in given))
+    return loss
+
+
+def prepared(name, side):
+    """What a detector gives its data loader, which makes the targets on the CPU."""
+    (network := zoo.get_model(name, pretrained_base=False)).initialize()
+    with mx.autograd.train_mode():
+        return network(images(nd.array, side))
+
+
 def test_ssd():
-    def loss_of(network, c):
-        scores, offsets, anchors = network(images(c, 128))
-        with mx.autograd.pause():
-            match = zoo.ssd.target.SSDTargetGenerator(negative_mining_ratio=-1)
-            boxes, ids = nd.array(BOXES[:1], c), nd.array(IDS[:1], c)
-            targets = [each.repeat(2, 0) for each in match(anchors, None, boxes, ids)[:2]]
-        return gluoncv.loss.SSDMultiBoxLoss()(scores, offsets, *targets)[0][0]
+    name, match = "ssd_512_mobilenet1.0_voc", SSDTargetGenerator(negative_mining_ratio=-1)
+    targets = match(prepared(name, 128)[2], None, nd.array(BOXES[:1]), nd.array(IDS[:1]))[:2]
+
+    def loss_of(network, array):
+        given = *network(images(array, 128))[:2], *(array(x.repeat(2, 0)) for x in targets)
+        return in_float32(gluoncv.loss.SSDMultiBoxLoss())(*given)[0][0]
 
     assert_trains_as_on_cpu(
-        lambda: zoo.get_model("ssd_512_mobilenet1.0_voc", pretrained_base=False),
+        lambda: zoo.get_model(name, pretrained_base=False),
         loss_of,
-        lambda network, c: detections(network, images(c, 128)),
+        lambda network, array: detections(network, images(array, 128)),
     )
 
 
 def test_yolo3():
-    def loss_of(network, c):
-        network.hybridize()  # its graph depends on the mode
-        with mx.autograd.pause(train_mode=True):
-            _, anchors, offsets, maps, *_ = network(images(c, 96))
-            match = zoo.yolo.yolo_target.YOLOV3PrefetchTargetGenerator(20)
-            on_cpu = [
-                [each.as_in_context(CPU) for each in part] for part in (maps, anchors, offsets)
-            ]
-            targets = match(images(CPU, 96), *on_cpu, nd.array(BOXES), nd.array(IDS), None)
-        targets = [each.as_in_context(c) for each in targets]
-        network.hybridize()
-        return nd.add_n(*network(images(c, 96), nd.array(BOXES, c), *targets))
+    name, match = "yolo3_mobilenet1.0_voc", YOLOV3PrefetchTargetGenerator(20)
+    _, anchors, offsets, maps, *_ = prepared(name, 96)
+    targets = match(images(nd.array, 96), maps, anchors, offsets, *map(nd.array, (BOXES, IDS)))
 
-    def predict(network, c):
-        network.hybridize()
-        return detections(network, images(c, 96))
+    def build():
+        in_float32((network := zoo.get_model(name, pretrained_base=False))._loss)
+        return network
 
     assert_trains_as_on_cpu(
-        lambda: zoo.get_model("yolo3_mobilenet1.0_voc", pretrained_base=False), loss_of, predict
+        build,
+        lambda network, array: sum(network(images(array, 96), *map(array, (BOXES, *targets)))),
+        lambda network, array: detections(network, images(array, 96)),
     )
 
 
@@ -74,7 +82,8 @@ def test_faster_r_cnn(monkeypatch):
     monkeypatch.setattr(mx.sym.random, "uniform", fixed)
 
     def build():
-        options = {"rpn_train_post_nms": 16, "rpn_test_post_nms": 8, "num_sample": 4}
+        # Few proposals: MXNet's CPU sort keeps ties in order, as a GPU does, only up to 16.
+        options = {"rpn_train_post_nms": 12, "rpn_test_post_nms": 8, "num_sample": 4}
         base = zoo.resnet18_v1b(use_global_stats=True)
         features, top = mx.gluon.nn.HybridSequential(), mx.gluon.nn.HybridSequential()
         features.add(base.conv1, base.bn1, base.relu, base.maxpool)
@@ -83,9 +92,8 @@ def test_faster_r_cnn(monkeypatch):
         options |= {"scales": (2, 4), "max_num_gt": 2}
         return zoo.FasterRCNN(features, top, list("abcde"), **options)
 
-    def loss_of(network, c):
-        network.hybridize()
-        results = network(images(c, 96, 1), nd.array(BOXES[:1], c), nd.array(IDS[:1], c))
+    def loss_of(network, array):
+        results = network(images(array, 96, 1), array(BOXES[:1]), array(IDS[:1]))
         scores, offsets, *_, rpn_scores, rpn_offsets, _, classes, targets, masks, _ = results
         losses = [
             mx.gluon.loss.SoftmaxCrossEntropyLoss()(scores, classes, classes.expand_dims(-1) >= 0),
@@ -95,11 +103,11 @@ def test_faster_r_cnn(monkeypatch):
         ]
         return nd.add_n(*losses)
 
-    def predict(network, c):
+    def predict(network, array):
         network.hybridize(False)  # its graph leaves out some weights, which then get no shape
-        network(images(c, 96, 1))
+        network(images(array, 96, 1))
         network.hybridize()
-        return detections(network, images(c, 96, 1))
+        return detections(network, images(array, 96, 1))
 
     assert_trains_as_on_cpu(build, loss_of, predict)
 
@@ -109,8 +117,8 @@ def test_fcn():
     loss = gluoncv.loss.MixSoftmaxCrossEntropyLoss(aux=True)
     assert_trains_as_on_cpu(
         lambda: zoo.FCN(5, "resnet50", pretrained_base=False, base_size=48, crop_size=48),
-        lambda network, c: loss(*network(images(c, 48)), nd.array(labels, c)),
-        lambda network, c: network(images(c, 48)),
+        lambda network, array: loss(*network(images(array, 48)), array(labels)),
+        lambda network, array: network(images(array, 48)),
     )
 
 
@@ -120,14 +128,14 @@ def test_bert():
         encoder = gluonnlp.model.BERTEncoder(num_layers=2, **sizes)
         return gluonnlp.model.BERTModel(encoder, 50, 2, units=32, embed_size=32)
 
-    def outputs(network, c):
-        words = nd.array(np.arange(24).reshape(2, 12) * 7 % 50, c)
-        return network(words, words % 2, nd.array([12, 7], c), nd.array([[1, 4], [0, 5]], c))
+    def outputs(network, array):
+        words = array(np.arange(24).reshape(2, 12) * 7 % 50)
+        return network(words, words % 2, array([12, 7]), array([[1, 4], [0, 5]]))
 
-    def loss_of(network, c):
-        *_, follows, words = outputs(network, c)
+    def loss_of(network, array):
+        *_, follows, words = outputs(network, array)
         loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()
-        return loss(follows, nd.array([0, 1], c)) + loss(words, nd.array([[3, 9], [7, 0]], c))
+        return loss(follows, array([0, 1])) + loss(words, array([[3, 9], [7, 0]]))
 
     assert_trains_as_on_cpu(build, loss_of, outputs)
 

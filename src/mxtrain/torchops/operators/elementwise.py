@@ -74,7 +74,11 @@ def _clip(a: Attributes) -> Operator:
     bounds = a.number("a_min"), a.number("a_max")
 
     def clip(x: Tensor) -> Tensor:
-        clipped = x.detach().clamp(*(as_stored(bound, x.dtype) for bound in bounds))
+        stored = [as_stored(bound, x.dtype) for bound in bounds]
+        if not x.is_floating_point():  # a bound may lie outside the type's range
+            low, high = (x.double() < bounds[0]), (x.double() > bounds[1])
+            return x.masked_fill(low, stored[0]).masked_fill(high, stored[1])
+        clipped = x.detach().clamp(*stored)
         # Whether clamp passes the gradient at a boundary depends on PyTorch's version.
         return torch.where(clipped == x, x, clipped) if x.requires_grad else clipped
 
