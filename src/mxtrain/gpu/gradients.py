@@ -145,7 +145,7 @@ class _Pass:
                     "retain_graph=True."
                 )
         self.nodes = tape.reachable([head.handle.node for head, _ in self._heads])
-        self.sources = [n for n in self.nodes if isinstance(n, tape.Variable)]
+        self.sources: list[tape.Node] = [n for n in self.nodes if isinstance(n, tape.Variable)]
         """What the gradients depend on. A pass through them leaves the heads on the tape."""
 
     def run(self, variables: Sequence[Any], retain: bool, create: bool) -> Sequence[Tensor | None]:
