@@ -1,4 +1,4 @@
-"""Every check and benchmark of the torch engine on a GPU, as one table.
+"""Every check and benchmark of the torch engine and of `mx.gpu()` on a GPU, as one table.
 
 Each part runs in a process of its own, for at most 8 minutes, whatever became of the others.
 """
@@ -24,6 +24,12 @@ PART_SECONDS = 480
 PARTS = {
     "doctor": "checks",
     "photos": "resnet",
+    "scripts": "checks",
+    "script_resnet": "resnet",
+    "default_photos": "features",
+    "serving": "endpoint",
+    "translations": "checks",
+    "models": "checks",
     "conformance": "checks",
     "numerics": "checks",
     "tuning": "checks",

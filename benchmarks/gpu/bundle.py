@@ -1,5 +1,6 @@
 """Makes the offline bundle of `scripts/gpu-bundle`: python -m benchmarks.gpu.bundle DIR [MNIST]."""
 
+import lzma
 import re
 import shutil
 import subprocess
@@ -15,9 +16,8 @@ ROOT = Path(__file__).parents[2]
 # What the machine must have, with what those packages bring.
 PRESENT = {"numpy", "opencv-python-headless", "scikit-learn", "rich", "safetensors"}
 PRESENT |= {"scipy", "threadpoolctl"}
-# For S3, the model hub, serving, tables and --config, which no part touches.
-UNUSED = {"boto3", "huggingface-hub", "starlette", "uvicorn", "httptools", "uvloop"}
-UNUSED |= {"pandas", "pyyaml"}
+# For S3, the model hub, tables and --config, which no part touches.
+UNUSED = {"boto3", "huggingface-hub", "pandas", "pyyaml"}
 FOR_TESTS = ["hypothesis"]
 PROJECT = ["pyproject.toml", "benchmarks", "tests", "local_test"]
 # MXNet's wheel links to these and does not bring them.
@@ -71,7 +71,8 @@ def main(target, mnist=None):
         parts |= {f"project/{name}": ROOT / name for name in PROJECT}
         parts |= {f"mnist/{file.name}": file for file in (mnist.glob("t10k-*") if mnist else ())}
         # As wheels they would not fit: xz packs MXNet's library a third smaller.
-        with tarfile.open(archive, "w:xz", preset=3) as tar:
+        filters = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 3}]
+        with lzma.open(archive, "wb", filters=filters) as xz, tarfile.open(None, "w", xz) as tar:
             for name, path in parts.items():
                 tar.add(
                     path, name, filter=lambda file: None if "__pycache__" in file.name else file

@@ -1,4 +1,4 @@
-"""The tests of both engines, with real CUDA graphs, compilation and, given two GPUs, NCCL."""
+"""The tests that need PyTorch, with real CUDA graphs, compilation and, given two GPUs, NCCL."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TESTS = ROOT / "tests/engines/both"
+TESTS, SCRIPT_TESTS = ROOT / "tests/engines/both", ROOT / "tests/gpu"
 CONFORMANCE = ["test_operators.py", "test_networks.py", "test_optimizers.py"]
 NUMERICS = ["test_meta_device.py", "test_subnormals.py", "test_device_dataset.py"]
 RANKS = ["test_ranks.py", "test_hosts.py", "test_buckets.py"]
@@ -41,10 +41,24 @@ def jobs(bench):
     _pytest(bench, "jobs", sorted(names - {*CONFORMANCE, *NUMERICS, *TUNING, *RANKS}))
 
 
-def _pytest(bench, name, files):
+def translations(bench):
+    _pytest(bench, "translations", ["test_translations.py"], SCRIPT_TESTS)
+
+
+def models(bench):
+    _pytest(bench, "models", ["test_models.py"], SCRIPT_TESTS)
+
+
+def scripts(bench):
+    names = {file.name for file in SCRIPT_TESTS.glob("test_*.py")}
+    others = names - {"test_translations.py", "test_models.py"}
+    _pytest(bench, "scripts", sorted(others), SCRIPT_TESTS)
+
+
+def _pytest(bench, name, files, folder=TESTS):
     indices = ",".join(str(gpu.index) for gpu in bench.options.gpus)
     gpus = indices and (os.environ.get("CUDA_VISIBLE_DEVICES") or indices)
-    arguments = ["pytest", "-q", "--tb=short", "-m", "torch", *(TESTS / file for file in files)]
+    arguments = ["pytest", "-q", "--tb=short", "-m", "torch", *(folder / file for file in files)]
     code, log = _logged(bench, name, arguments, os.environ | {"MXTRAIN_TEST_GPUS": gpus})
     bench.check(f"Tests of {name}, on generated data", log.splitlines()[-1], "", code == 0)
 

@@ -1,6 +1,6 @@
-"""ResNet-50 in a plain PyTorch loop: bfloat16, channels last, and one batch that is already there.
+"""ResNet-50 in a plain PyTorch loop: 16 bits, channels last, and one batch that is already there.
 
-Arguments: DEVICE BATCH SIDE STEPS BACKEND. Prints the count of weights and the images a second.
+Arguments: DEVICE BATCH SIDE STEPS BACKEND DTYPE. Prints the count of weights and images a second.
 """
 
 import sys
@@ -35,7 +35,7 @@ def resnet50():
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, CLASSES))
 
 
-def main(device, batch, side, steps, backend):
+def main(device, batch, side, steps, backend, dtype):
     torch.backends.cudnn.benchmark = True
     net = resnet50().to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(net.parameters(), 0.001, 0.9, weight_decay=1e-4, fused=True)
@@ -47,7 +47,7 @@ def main(device, batch, side, steps, backend):
         start = time.perf_counter()
         for _ in range(count):
             optimizer.zero_grad()
-            with torch.autocast(device, torch.bfloat16):
+            with torch.autocast(device, getattr(torch, dtype)):
                 loss = nn.functional.cross_entropy(forward(x), y)
             loss.backward()
             optimizer.step()
@@ -59,4 +59,4 @@ def main(device, batch, side, steps, backend):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:5]), sys.argv[5])
+    main(sys.argv[1], *map(int, sys.argv[2:5]), *sys.argv[5:])

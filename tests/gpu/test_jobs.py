@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from benchmarks.feed import made_photo, write_records
+from benchmarks.gpu.resnet import SCRIPT
 from tests.gpu.jobs import ON_PYTORCH, trained, with_gpus
 from tests.script.helpers import assert_succeeds, script_job
 from tests.serving.helpers import Server, assert_near, rows, write_dense_model, write_script
-from tests.support.jobs import assert_close, weights_of
+from tests.support.jobs import assert_close, local, weights_of
 
 pytestmark = pytest.mark.torch
 
@@ -24,6 +27,19 @@ def on_cpu(tmp_path_factory):
 @pytest.mark.parametrize("program", ["with_gluon.py", "with_module.py", "with_bind.py"])
 def test_a_script_ends_with_real_mxnets_weights(tmp_path, on_cpu, program, gpus, hosts):
     assert_close(trained(tmp_path, program, gpus, hosts), on_cpu(program), 1e-4)
+
+
+def test_a_script_goes_from_jpeg_recordio_to_a_model(tmp_path):
+    pytest.importorskip("sagemaker_training")
+    (train := tmp_path / "train").mkdir()
+    write_records(train / "train.rec", [made_photo(seed, 80, 64) for seed in range(4)], 8)
+    given = {"sagemaker_program": "train.py", "batch_size": 4, "side": 56, "epochs": 2}
+    channels = {"code": SCRIPT.parent, "train": train}
+    log = local(tmp_path / "job", channels, env=with_gpus(1), dtype="float32", **given)
+    assert (log.count(ON_PYTORCH), log.count("on the CPU"), log.count('"accuracy"')) == (1, 0, 2)
+    weights = weights_of(tmp_path / "job").values()
+    assert sum(each.size for each in weights) > 25e6
+    assert all(np.isfinite(each).all() for each in weights)
 
 
 def job_of(folder, script, **given):

@@ -57,10 +57,13 @@ def train(options, context):
     sgd = {"learning_rate": 0.01, "momentum": 0.9, "wd": 1e-4, "multi_precision": True}
     trainer, metric = mx.gluon.Trainer(net.collect_params(), "sgd", sgd), mx.metric.Accuracy()
     for epoch in range(options.epochs):
-        start, count = time.perf_counter(), 0
         batches.reset()
         metric.reset()
-        for batch in batches:
+        # The last epoch repeats one batch, and so shows the speed without that of decoding.
+        is_last = epoch == options.epochs - 1 and options.repeats
+        source = [next(batches)] * options.repeats if is_last else batches
+        start, count = time.perf_counter(), 0
+        for batch in source:
             x, y = (each.as_in_context(context) for each in (*batch.data, *batch.label))
             with mx.autograd.record():
                 losses = loss(scores := net(x).astype("float32"), y)
@@ -77,7 +80,8 @@ def train(options, context):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for name, default in {"batch_size": 256, "side": 224, "epochs": 3, "dtype": "float16"}.items():
+    defaults = {"batch_size": 256, "side": 224, "epochs": 3, "repeats": 0, "dtype": "float16"}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     device = mx.gpu() if mx.context.num_gpus() else mx.cpu()
     train(parser.parse_args(), device).export(os.environ["SM_MODEL_DIR"] + "/model")

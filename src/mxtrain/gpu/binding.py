@@ -110,6 +110,7 @@ def simple_bind(
 
     arguments, grads = [], []
     for name, spec, grad_spec, request in zip(names, specs, grad_specs, requests, strict=True):
+        assert spec is not None
         is_weight = name in (shared_arg_names or ())
         if is_weight and shared_exec and spec.stype != "csr":
             arguments.append(shared(shared_exec.arg_dict, name, spec))
