@@ -18,6 +18,7 @@ from tests.gpu.helpers import (
     GPU,
     REAL_GPUS,
     as_numpy,
+    assert_as_on_cpu,
     assert_same,
     small_network,
     train_gluon,
@@ -119,9 +120,45 @@ def weights_that_change_and_outputs_that_are_kept():
     return *outputs, network(x), network(x[:2])
 
 
+def an_update_between_two_backward_passes():
+    network, x = warmed_up()
+    trainer = gluon.Trainer(network.collect_params(), "sgd", {"learning_rate": 0.5})
+    for _ in range(2):
+        with autograd.record():
+            y = network(x)
+        y.backward(retain_graph=True)
+        trainer.step(1)
+        y.backward(nd.array(values(4, 4), GPU))
+    return everything(network, x)
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_an_executors_second_backward_pass_keeps_the_activations(replayed, monkeypatch):
+    monkeypatch.setattr(replays, "uses_graphs", lambda _: replayed)
+    if not REAL_GPUS:
+        record_graphs(monkeypatch)
+
+    def work(context):
+        x = mx.sym.var("x")
+        for name in "abc":
+            x = mx.sym.FullyConnected(x, num_hidden=3, name=name).tanh()
+        executor, head = x.simple_bind(context, x=(2, 3)), nd.ones((2, 3), context)
+        for seed, array in enumerate(executor.arg_arrays):
+            array[:] = values(*array.shape, seed=seed)
+        for _ in range(4):
+            executor.forward(is_train=True)
+            executor.backward(head)
+            executor.arg_dict["a_bias"][:] += 0.1
+            executor.backward(head * 2)
+        return executor.grad_dict["c_bias"]
+
+    assert_as_on_cpu(work)
+
+
 @pytest.mark.parametrize(
     "work",
     [
+        an_update_between_two_backward_passes,
         two_calls_before_one_backward_pass,
         a_graph_that_is_retained_after_the_capture,
         a_gradient_penalty,

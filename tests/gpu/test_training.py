@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from mxtrain.gpu import devices
+from mxtrain.gpu import devices, usage
 from mxtrain.runtime.mxnet_import import mx
 from tests.gpu.helpers import (
     CPU,
@@ -107,6 +107,40 @@ def test_gluon(hybridized, no_fallback):
 def test_gluon_on_two_gpus(kvstore, update_on_kvstore, no_fallback):
     options = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
     assert_as_on_cpu(lambda c: train_gluon(small_network(), twice(c), "adam", **options))
+
+
+@needs_two_gpus
+def test_a_key_is_updated_on_one_gpu_whatever_the_order_of_pushes():
+    def places(keys):
+        store, seen = mx.kv.create("device"), {}
+        store.init([0, 1, 2], [nd.zeros(1)] * 3)
+        store._set_updater(lambda key, _, weight: seen.update({key: weight.context}))
+        for key in keys:
+            store.push(key, [nd.ones(1, each) for each in twice(GPU)])
+        return seen
+
+    assert places([0, 1, 2]) == places([1, 2, 0])
+    assert set(places([0, 1]).values()) == set(twice(GPU))
+
+
+def test_a_backward_pass_in_another_mode_is_reported(caplog):
+    usage.warn_once.cache_clear()
+    (x := nd.ones(2, GPU)).attach_grad()
+    for mode, count in ((False, 0), (True, 1), (True, 1)):
+        with autograd.record(train_mode=False):
+            y = x * 2
+        y.backward(train_mode=mode)
+        assert caplog.text.count("another train_mode") == count
+
+
+def test_mxnets_variables_reach_cudnn(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setenv("MXNET_ENFORCE_DETERMINISM", "1")
+    monkeypatch.setenv("MXNET_CUDA_ALLOW_TENSOR_CORE", "0")
+    with cudnn.flags(enabled=True, benchmark=True):
+        devices._follow_mxnets_variables()
+        assert (cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32) == (True, False, False)
+        assert not torch.backends.cuda.matmul.allow_tf32
 
 
 @needs_two_gpus

@@ -23,7 +23,6 @@ from mxtrain.gpu.handles import (
 )
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.torchops.operators.shapes import new_shape
-from mxtrain.torchops.tuning import wait_for
 
 
 def allocate(shape: Sequence[int], ctx: Any, delay_alloc: bool, dtype: Any = np.float32) -> Handle:
@@ -151,7 +150,7 @@ def copy_into_sparse(target: Any, source: Handle, part: Any) -> int:
 
 def wait_to_read(array: Array) -> None:
     queue.flush()
-    wait_for(array.handle.tensor.device)
+    devices.wait_for(array.handle.tensor.device)
 
 
 def wait_for_all() -> None:

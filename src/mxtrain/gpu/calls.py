@@ -39,7 +39,7 @@ class Call:
 
     def deliver(self, results: Sequence[Tensor], losses: Sequence[Tensor] = ()) -> list[Array]:
         """`results` must have memory of their own, unless they go to `out`."""
-        node = tape.Node(self.nodes, losses) if self.nodes else None
+        node = tape.Node(self.nodes, losses, self.training) if self.nodes else None
         if not self.outs:
             return [tape.new_array(x, self.place, self._kind, node) for x in results]
         for out, x in zip(self.outs, results, strict=True):

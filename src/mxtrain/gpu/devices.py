@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from mxtrain.gpu.handles import GPU_TYPE
 from mxtrain.job.errors import UserError, first_line
 from mxtrain.runtime.cpus import available_threads
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.torchops.tuning import wait_for
 
 HOST = torch.device("cpu")
 _SIMULATED_BYTES = 16 << 30
@@ -42,12 +42,22 @@ def start(seeds: Mapping[int | None, int]) -> str:
         torch.set_num_threads(available_threads())
     else:
         _check_cuda()
-        torch.backends.cudnn.benchmark = os.environ.get("MXNET_CUDNN_AUTOTUNE_DEFAULT") != "0"
-        torch.backends.cuda.matmul.allow_tf32 = True
+        _follow_mxnets_variables()
     os.register_at_fork(after_in_child=_forget_devices)
     for index, value in ({None: 0} | dict(seeds)).items():
         seed(value, index)
     return str(torch.__version__)
+
+
+def _follow_mxnets_variables() -> None:
+    def is_on(name: str, default: str) -> bool:
+        return os.environ.get(name, default).lower() not in ("0", "false")
+
+    cudnn = torch.backends.cudnn
+    cudnn.deterministic = is_on("MXNET_ENFORCE_DETERMINISM", "0")
+    cudnn.benchmark = is_on("MXNET_CUDNN_AUTOTUNE_DEFAULT", "1") and not cudnn.deterministic
+    cudnn.allow_tf32 = is_on("MXNET_CUDA_ALLOW_TENSOR_CORE", "1")
+    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32
 
 
 def _check_cuda() -> None:
@@ -86,12 +96,20 @@ def device_of(index: int) -> torch.device:
 @functools.cache
 def place_at(type_name: str, index: int) -> Place:
     device = device_of(index) if type_name == "gpu" else HOST
+    if device.type == "cuda" and _used <= {HOST}:
+        torch.cuda.set_device(device)  # or every Horovod rank would open a context on GPU 0 too
     _used.add(device)
     return Place(type_name, index, device)
 
 
 def place_of(context: Any) -> Place:
     return place_at(context.device_type, context.device_id)
+
+
+def wait_for(device: torch.device) -> None:
+    """For its stream alone: waiting for the device would spoil another thread's capture."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
 
 
 def wait_for_all() -> None:
@@ -135,7 +153,7 @@ def upload(staged: Tensor, device: torch.device) -> Tensor:
     """It does not wait, and a large copy runs beside the work that is already queued."""
     if device.type != "cuda" or staged.nbytes < _LARGE_BYTES:
         return staged.to(device, non_blocking=True)
-    with torch.cuda.stream(_copy_stream(device)):
+    with torch.cuda.device(device), torch.cuda.stream(_copy_stream(device)):
         tensor = staged.to(device, non_blocking=True)
     computing = torch.cuda.current_stream(device)
     computing.wait_stream(_copy_stream(device))
@@ -173,4 +191,9 @@ def memory_info(index: int) -> tuple[int, int]:
 
 def empty_cache(context: Any) -> None:
     if context.device_typeid == GPU_TYPE and not _is_simulated():
-        torch.cuda.empty_cache()
+        free_unused_memory()
+
+
+def free_unused_memory() -> None:
+    gc.collect()  # a dropped network's CUDA graphs are in reference cycles
+    torch.cuda.empty_cache()

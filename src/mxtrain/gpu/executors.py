@@ -53,6 +53,7 @@ class Executor(mx.executor.Executor):
         self._fixed = set(range(len(self._inputs))) - self._moved
         self._tape: tuple[list[Tensor], list[Tensor], list[Tensor]] | None = None
         self._training, self._random_state = False, None
+        self._is_replayed = self._has_gone_back = False
 
         self._twin: HostTwin | None = None
         self._reason_for_host = self._graph.reason_for_host
@@ -110,7 +111,7 @@ class Executor(mx.executor.Executor):
                 )
             self.arg_dict[name][:] = array
         queue.flush()
-        self._training, self._tape = bool(is_train), None
+        self._training, self._tape, self._has_gone_back = bool(is_train), None, False
         if reason := self._host_reason(self._training):
             results = self._host_twin().forward(self._training)
             usage.count_fallback("A whole bound symbol", reason)
@@ -144,6 +145,7 @@ class Executor(mx.executor.Executor):
         ):
             copies.write(self._inputs[index], inputs[index])
         self._tape = (inputs, outputs, losses) if taped else None
+        self._is_replayed = self._graph.has_replayed
         return outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -164,9 +166,17 @@ class Executor(mx.executor.Executor):
             self._backward(heads)
 
     def _backward(self, heads: Sequence[Array]) -> None:
-        inputs, outputs, losses = self._tape or self._forward_again()
-        retain = self._graph.has_fallbacks
-        self._tape = self._tape if retain else None
+        if self._has_gone_back:  # a replay serves only one backward pass
+            self._graph.may_replay = False
+            if not self._tape:
+                usage.warn_once(
+                    "A second backward pass has repeated its forward pass, with the present "
+                    "weights. From now on this executor keeps its activations, and is slower."
+                )
+        retain = not (self._tape and self._is_replayed)
+        inputs, outputs, losses = self._tape = self._tape or self._forward_again()
+        self._tape, self._is_replayed = self._tape if retain else None, False
+        self._has_gone_back = True
         seeds = [
             gradients.seed_for(output, copies.tensor_of(head, self._place.device))
             for output, head in zip(outputs, heads, strict=False)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxtrain.gpu import copies, devices, queue, tape
+from mxtrain.gpu import copies, devices, queue, tape, usage
 from mxtrain.gpu.arrays import shared_tensor
 from mxtrain.gpu.handles import OURS, Array, Handle, is_held, is_sparse, listed, wrap
 from mxtrain.job.errors import UserError
@@ -126,7 +126,7 @@ def seed_for(result: Tensor, given: Tensor) -> Tensor:
 class _Pass:
     """One backward pass: through our tape, and then through MXNet's own for real arrays."""
 
-    def __init__(self, heads: Any, head_grads: Any) -> None:
+    def __init__(self, heads: Any, head_grads: Any, training: bool) -> None:
         queue.flush()
         heads = listed(heads)
         head_grads = listed(head_grads) or [None] * len(heads)
@@ -145,6 +145,11 @@ class _Pass:
                     "retain_graph=True."
                 )
         self.nodes = tape.reachable([head.handle.node for head, _ in self._heads])
+        if any(node.training is (not training) for node in self.nodes):
+            usage.warn_once(
+                "backward has another train_mode than its forward pass, and follows that pass. "
+                "MXNet's BatchNorm and Dropout would mix the two modes."
+            )
         self.sources: list[tape.Node] = [n for n in self.nodes if isinstance(n, tape.Variable)]
         """What the gradients depend on. A pass through them leaves the heads on the tape."""
 
@@ -187,7 +192,7 @@ class _Pass:
 def backward(
     heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True
 ) -> None:
-    one_pass = _Pass(heads, head_grads)
+    one_pass = _Pass(heads, head_grads, train_mode)
     variables = [n for n in one_pass.nodes if isinstance(n, tape.Variable) and n.request != "null"]
     gradients = one_pass.run(variables, retain_graph, create=False)
     if not variables and not one_pass.real_heads:
@@ -218,7 +223,7 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> Any:
-    one_pass, wanted = _Pass(heads, head_grads), listed(variables)
+    one_pass, wanted = _Pass(heads, head_grads, train_mode), listed(variables)
     ours = [array for array in wanted if type(array.handle) in OURS]
     real = [array for array in wanted if type(array.handle) not in OURS]
     if create_graph and (real or any(isinstance(node, tape.Bridge) for node in one_pass.nodes)):

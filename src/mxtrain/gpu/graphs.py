@@ -52,6 +52,8 @@ class Graph:
             lambda text, training: Program(text, training=training)
         )
         self._local = threading.local()
+        self.may_replay, self.has_replayed = True, False
+        """The second is of the last call."""
         self.reason_for_host = next(filter(None, map(_reason_for_host, self.nodes)), None)
         """Why real MXNet must run all of it."""
         self.has_fallbacks = any(node["op"] not in (*OPERATORS, "null") for node in self.nodes)
@@ -80,7 +82,11 @@ class Graph:
         changed = program.indices_of([*program.changed, *program.filled_with_ones])
         # A CUDA graph has one set of buffers, so other threads go without.
         is_main = threading.current_thread() is threading.main_thread()
-        if (
+        if plan.replay and plan.replay.is_spent:
+            self.may_replay = False
+        if not self.may_replay:
+            plan.replay = None
+        elif (
             is_main
             and plan.calls == CALLS_BEFORE_REPLAY
             and inputs
@@ -90,7 +96,8 @@ class Graph:
             if count < _MOST_REPLAYS and replays.can_replay(program, device):
                 plan.replay = replays.Replay(program, inputs, fixed, device)
         self._local.fell_back = False
-        if is_main and plan.replay and plan.replay.claim() is None:
+        self.has_replayed = bool(is_main and plan.replay and plan.replay.claim() is None)
+        if self.has_replayed and plan.replay:
             results = plan.replay(inputs)
         else:
             results = program.run_whole(inputs or [torch.empty(0, device=device)])

@@ -5,6 +5,7 @@ copies to the real store: other hosts' gradients, sparse arrays and compression.
 """
 
 import contextlib
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -121,8 +122,9 @@ def _stays_on_gpu(store: Any, key: Any, arrays: Sequence[Array]) -> bool:
         or not all(map(is_held, arrays))
     ):
         return False
-    # The keys take turns, so that every GPU has its share of the updates.
-    stored = _empty_like(arrays[len(residents) % len(arrays)])
+    # The GPUs share the updates. An optimizer counts its steps by GPU, so a key always gets one.
+    number = key if isinstance(key, int) else zlib.crc32(key.encode())
+    stored = _empty_like(arrays[number % len(arrays)])
     pull(store, key, stored)
     residents[key] = stored
     return True

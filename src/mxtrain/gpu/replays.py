@@ -36,7 +36,7 @@ def can_replay(program: Program, device: torch.device) -> bool:
 
 def _has_room(device: torch.device) -> bool:
     """A CUDA graph keeps its memory, so as much again must be left for batches of other shapes."""
-    torch.cuda.empty_cache()
+    devices.free_unused_memory()
     return torch.cuda.mem_get_info(device)[0] > 2 * torch.cuda.max_memory_allocated(device)
 
 
@@ -73,6 +73,8 @@ class Replay:
         self.heads: dict[int, Tensor] = {}
         """The gradient of each output that has one."""
         self.claim: Callable[[], _Claim | None] = lambda: None
+        self.is_spent = False
+        """A script that retains its graph is better served without replays."""
         self._forward: tuning.Forward = program.run_whole
         self._run: tuning.Capturable = self._passes
         self._calls, self._compile_at = 0, math.inf
@@ -159,28 +161,18 @@ class Replay:
             yield
 
 
-def gradients_anew(
-    program: Program,
-    inputs: Sequence[Tensor],
-    heads: Sequence[Tensor | None],
-    random_state: Tensor | None,
-) -> Sequence[Tensor | None]:
-    """Those of the inputs that want one, from a repeat of a forward pass that changes nothing."""
-    create = torch.is_grad_enabled()
-    with torch.enable_grad(), devices.drawing_from(inputs[0].device, random_state):
+def _taped_anew(context: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and outputs of a repeat of a replayed forward pass. It changes nothing."""
+    with torch.enable_grad(), devices.drawing_from(context.replay.device, context.random_state):
         # Views keep apart two inputs that are one tensor, and those that came from each other.
-        inputs = [x.view_as(x) for x in inputs]
-        outputs = program.run_whole(inputs)
-    pairs = list(zip(outputs, heads, strict=False))
-    return differentiate(
-        pairs, (), [x for x in inputs if x.requires_grad], retain=create, create=create
-    )
+        inputs = [x.view_as(x) for x in context.saved_tensors]
+        return inputs, context.replay.program.run_whole(inputs)
 
 
 class _Replayed(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, replay: Replay, *inputs: Tensor) -> tuple[Tensor, ...]:
-        context.replay, context.claim = replay, _Claim()
+        context.replay, context.claim, context.tape = replay, _Claim(), None
         replay.claim = weakref.ref(context.claim)
         is_random = replay.program.is_random
         context.random_state = devices.random_state(replay.device) if is_random else None
@@ -195,13 +187,18 @@ class _Replayed(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *heads: Tensor) -> tuple[Tensor | None, ...]:
         replay = context.replay
-        # The recorded backward pass overwrites the activations, so it serves only once.
-        if context.claim and not torch.is_grad_enabled():
+        if not torch._C._autograd._get_current_graph_task_keep_graph() and context.tape is None:
             found: Sequence[Tensor | None] = replay.backward(heads)
         else:
-            found = gradients_anew(
-                replay.program, context.saved_tensors, heads, context.random_state
+            # The recorded backward pass overwrites the activations, so it serves only once. These
+            # are computed now, before an update can change the weights.
+            replay.is_spent = True
+            inputs, outputs = context.tape = context.tape or _taped_anew(context)
+            pairs, wanted = (
+                list(zip(outputs, heads, strict=False)),
+                [inputs[n] for n in replay.wanted],
             )
+            found = differentiate(pairs, (), wanted, retain=True, create=torch.is_grad_enabled())
         context.claim = None
         by_index = dict(zip(replay.wanted, found, strict=True))
         return None, *map(by_index.get, range(len(context.needs_input_grad) - 1))

@@ -19,9 +19,12 @@ from mxtrain.runtime.mxnet_import import mx
 class Node:
     """A recorded call."""
 
-    __slots__ = ("inputs", "losses")
+    __slots__ = ("inputs", "losses", "training")
 
-    def __init__(self, inputs: Sequence["Node"], losses: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self, inputs: Sequence["Node"], losses: Sequence[Tensor] = (), training: bool | None = None
+    ) -> None:
+        self.training = training
         self.inputs: Sequence[Node] | None = inputs
         """None once a backward pass has spent it."""
         self.losses = losses

@@ -2,6 +2,7 @@
 
 import atexit
 import collections
+import functools
 import logging
 
 log = logging.getLogger("mxtrain.gpu")
@@ -18,6 +19,11 @@ def log_start(version: str, reason: str) -> None:
         log.propagate = False
     log.info("mx.gpu() runs on PyTorch %s, because %s", version, reason)
     atexit.register(_log_summary)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def count_translated(calls: int = 1) -> None:
