@@ -22,8 +22,9 @@ def model_fn(model_dir):
 def serving(bench):
     (train := bench.scratch / "train").mkdir()
     write_records(train / "train.rec", [*map(made_photo, range(10))], 40)
-    recipe = {"network": "resnet18_v1", "image_shape": f"3,{SIDE},{SIDE}", "batch_size": 20}
-    bench.job("serving", {"train": train}, epochs=1, learning_rate=0.001, **recipe)
+    recipe = {"network": "cnn", "image_shape": f"3,{SIDE},{SIDE}", "batch_size": 10}
+    # BatchNorm's statistics settle, and the probabilities stay far from 0 and 1.
+    bench.job("serving", {"train": train}, epochs=10, learning_rate=1e-5, **recipe)
     model = bench.scratch / "job/model"
     pixels = np.random.default_rng(0).integers(256, size=(4, 3, SIDE, SIDE), dtype=np.uint8)
     variables = {"MXTRAIN_SIMULATED_GPUS": 1} if bench.dry_run else {}

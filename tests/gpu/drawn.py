@@ -154,6 +154,7 @@ case("smooth_l1 _contrib_gradientmultiplier")(
     lambda d: ([d.array(d.shape())], {"scalar": d.one_of(0.5, 1, 2)})
 )
 case("clip", ALL)(lambda d: ([d.tied(d.shape())], {"a_min": d.one_of(0, 0.5, -128), "a_max": 2}))
+case("cast_storage")(lambda d: ([d.array(d.shape())], {"stype": "default"}))
 case("hard_sigmoid")(lambda d: ([d.array(d.shape())], {"alpha": d.one_of(0.2, 0.5), "beta": 0.4}))
 case("Cast", ALL)(lambda d: ([d.array(d.shape(), 0, 9)], {"dtype": d.one_of(*ALL)}))
 case("amp_cast", ALL)(lambda d: ([d.array(d.shape())], {"dtype": d.one_of(*FLOATS)}))

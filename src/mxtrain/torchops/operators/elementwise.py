@@ -85,6 +85,11 @@ def _clip(a: Attributes) -> Operator:
     return clip
 
 
+def _dense_storage(a: Attributes) -> Operator:
+    a.choice("stype", ("default",), "default")
+    return lambda x: x
+
+
 def _rounding(function: Operator) -> Operator:
     return lambda x: function(x) if x.is_floating_point() else x
 
@@ -196,6 +201,7 @@ OPERATORS: dict[str, Builder] = {
     "amp_cast": _amp_cast,
     "amp_multicast": _amp_multicast,
     "_copy": plain(lambda x: x),
+    "cast_storage": _dense_storage,
     "BlockGrad": plain(torch.detach),
 } | marked(
     {
