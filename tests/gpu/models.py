@@ -48,7 +48,7 @@ def one_step(context, dtype, build, loss_of, predict, hybridized):
     loss.backward()
     trained = [each for each in network.collect_params().values() if each._grad]
     gradient = np.concatenate([each.grad().asnumpy().ravel() for each in trained])
-    options = {"learning_rate": 1e-2 / np.linalg.norm(gradient), "momentum": 0.9}
+    options = {"learning_rate": 1e-2 / float(np.linalg.norm(gradient)), "momentum": 0.9}
     mx.gluon.Trainer(trained, "sgd", options).step(1, ignore_stale_grad=True)
     mx.nd.waitall()  # MKL-DNN's backward pass writes the statistics without saying so
     weights = [each.data().asnumpy().ravel() for each in network.collect_params().values()]
