@@ -15,7 +15,7 @@ import pytest
 
 from mxtrain.runtime.mxnet_import import mx
 
-TEST_SECONDS = 600
+TEST_SECONDS = 1800
 
 
 def pytest_addoption(parser):

@@ -63,7 +63,10 @@ def to_real(tensor: Tensor, kind: Any = NDArray, context: Any = CPU) -> Array:
     dtype = numpy_type(tensor.dtype)
     with mx.np_shape(mx.is_np_shape() or not tensor.ndim or not tensor.numel()):
         array = kind(mx.nd.ndarray._new_alloc_handle(tuple(tensor.shape), context, False, dtype))
-    into_real(array, tensor)
+    if tensor.numel():  # nothing else has the array yet, so there is no need to wait for the engine
+        address, values = ctypes.c_void_p(), tensor.detach().to(devices.HOST).contiguous()
+        _check(_LIBRARY.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+        ctypes.memmove(address, values.data_ptr(), values.nbytes)
     return array
 
 
