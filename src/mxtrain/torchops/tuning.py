@@ -31,7 +31,7 @@ class CompileFailed(JobError):
 
 
 def seconds_to_compile(operators: int) -> float:
-    """An estimate. ResNet-50 has 175 operators, and on an H100 compiles in about a minute."""
+    """An unmeasured estimate, which gives ResNet-50's 175 operators about a minute."""
     return 15 + 0.28 * operators
 
 
