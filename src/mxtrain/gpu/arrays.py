@@ -38,6 +38,14 @@ def allocate_sparse(stype: str, shape: Any, ctx: Any, *arguments: Any, **options
     return handle
 
 
+def zeros(shape: Sequence[int], context: Any, dtype: Any, stype: str = "default") -> Array:
+    if stype != "default":
+        return mx.nd.sparse.zeros(stype, shape, context, dtype)
+    place = devices.place_of(context)
+    tensor = torch.zeros(shape, dtype=copies.torch_type(dtype), device=place.device)
+    return wrap(Handle(tensor, place))
+
+
 def shared_tensor(handle: Handle) -> Tensor:
     """Its tensor in row-major order. It may be channels last until something else points at it."""
     if not handle.tensor.is_contiguous():
@@ -178,12 +186,7 @@ def pickled_state(array: Array) -> dict[str, Any]:
 
 def restore_state(array: Array, state: dict[str, Any]) -> None:
     NDArray.__setstate__(array, {"handle": state["handle"]})
-    place = devices.place_at("gpu", state["gpu"] % len(visible_gpus()))
-    if is_sparse(array):
-        label(array, place)
-    else:
-        real, array.handle = array.handle, Handle(copies.from_real(array, place.device), place)
-        mx.base._LIB.MXNDArrayFree(real)
+    copies.adopt(array, devices.place_at("gpu", state["gpu"] % len(visible_gpus())))
 
 
 def to_dlpack(data: Array) -> Any:

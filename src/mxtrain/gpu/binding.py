@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxtrain.gpu import copies
-from mxtrain.gpu.executors import Executor, Shape, infer_shapes, within, zeros
+from mxtrain.gpu.arrays import zeros
+from mxtrain.gpu.executors import Executor, Shape, infer_shapes, within
 from mxtrain.gpu.graphs import Graph
 from mxtrain.gpu.handles import Array, NDArray
 from mxtrain.runtime.mxnet_import import mx

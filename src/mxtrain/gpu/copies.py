@@ -107,6 +107,15 @@ def on_place(real: Array, place: devices.Place) -> Array:
     return wrap(Handle(from_real(real, place.device), place), type(real))
 
 
+def adopt(array: Array, place: devices.Place) -> None:
+    """Turn this very array, which is real, into one on `place`."""
+    if is_sparse(array):
+        label(array, place)
+    else:
+        real, array.handle = array.handle, Handle(from_real(array, place.device), place)
+        _LIBRARY.MXNDArrayFree(real)
+
+
 def tensor_of(array: Array, device: torch.device) -> Tensor:
     """Any array's values on `device`. It is the array's own tensor if that is there."""
     return array.handle.tensor.to(device) if is_held(array) else from_real(array, device)

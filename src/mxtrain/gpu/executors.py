@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mxtrain.gpu import copies, devices, gradients, queue, tape, usage
+from mxtrain.gpu.arrays import zeros
 from mxtrain.gpu.graphs import Graph, moved_indices
-from mxtrain.gpu.handles import Array, Handle, NDArray, is_sparse, listed, wrap
+from mxtrain.gpu.handles import Array, NDArray, is_sparse, listed
 from mxtrain.gpu.host_twin import HostTwin
 from mxtrain.runtime.mxnet_import import mx
 
@@ -111,7 +111,8 @@ class Executor(mx.executor.Executor):
                 )
             self.arg_dict[name][:] = array
         queue.flush()
-        self._training, self._tape, self._has_gone_back = bool(is_train), None, False
+        self._training, self._tape = bool(is_train), None
+        self._is_replayed = self._has_gone_back = False
         if reason := self._host_reason(self._training):
             results = self._host_twin().forward(self._training)
             usage.count_fallback("A whole bound symbol", reason)
@@ -145,7 +146,7 @@ class Executor(mx.executor.Executor):
         ):
             copies.write(self._inputs[index], inputs[index])
         self._tape = (inputs, outputs, losses) if taped else None
-        self._is_replayed = self._graph.has_replayed
+        self._is_replayed = taped and self._graph.has_replayed
         return outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -173,10 +174,10 @@ class Executor(mx.executor.Executor):
                     "A second backward pass has repeated its forward pass, with the present "
                     "weights. From now on this executor keeps its activations, and is slower."
                 )
-        retain = not (self._tape and self._is_replayed)
-        inputs, outputs, losses = self._tape = self._tape or self._forward_again()
-        self._tape, self._is_replayed = self._tape if retain else None, False
-        self._has_gone_back = True
+        inputs, outputs, losses = self._tape or self._forward_again()
+        retain = not self._is_replayed
+        self._tape = (inputs, outputs, losses) if retain else None
+        self._is_replayed, self._has_gone_back = False, True
         seeds = [
             gradients.seed_for(output, copies.tensor_of(head, self._place.device))
             for output, head in zip(outputs, heads, strict=False)
@@ -245,15 +246,6 @@ class Executor(mx.executor.Executor):
 
 def _is_gradient_of(head: Array, output: Array) -> bool:
     return head.size == output.size and np.dtype(output.dtype).kind == "f"
-
-
-def zeros(shape: Shape, context: Any, dtype: Any, stype: str = "default") -> Array:
-    if stype != "default":
-        return mx.nd.sparse.zeros(stype, shape, context, dtype)
-    place = devices.place_of(context)
-    return wrap(
-        Handle(torch.zeros(shape, dtype=copies.torch_type(dtype), device=place.device), place)
-    )
 
 
 def within(array: Array, shape: Shape, dtype: Any) -> Array | None:

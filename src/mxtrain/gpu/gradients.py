@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mxtrain.gpu import copies, devices, queue, tape, usage
-from mxtrain.gpu.arrays import shared_tensor
+from mxtrain.gpu.arrays import shared_tensor, zeros
 from mxtrain.gpu.handles import OURS, Array, Handle, is_held, is_sparse, listed, wrap
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx
@@ -35,12 +35,7 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> 
 
 
 def attach_grad(array: Array, grad_req: str = "write", stype: str | None = None) -> None:
-    place, dtype = array.handle.place, copies.torch_type(array.dtype)
-    if (stype or array.stype) == "default":
-        zeros = torch.zeros(array.shape, dtype=dtype, device=place.device)
-        gradient = wrap(Handle(zeros, place))
-    else:
-        gradient = mx.nd.sparse.zeros(stype or array.stype, array.shape, place.context, array.dtype)
+    gradient = zeros(array.shape, array.handle.place.context, array.dtype, stype or array.stype)
     mark_variables(array, gradient, grad_req)
 
 

@@ -105,8 +105,9 @@ def _cast(operator: Operator, call: Call) -> list[Array]:
 
 def _share_memory(operator: Operator, call: Call) -> list[Array]:
     """MXNet would be asked about copies."""
-    (one, other), sizes = [x.data_ptr() for x in call.tensors()], [x.nbytes for x in call.tensors()]
-    shares = min(sizes) > 0 and -sizes[0] < one - other < sizes[1]
+    one, other = call.tensors()
+    gap = one.data_ptr() - other.data_ptr()
+    shares = min(one.nbytes, other.nbytes) > 0 and -one.nbytes < gap < other.nbytes
     return call.deliver([torch.full((), shares, device=call.place.device)])
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mxtrain.gpu import copies, devices
-from mxtrain.gpu.handles import OURS, Array, Handle, is_held, is_sparse, label, wrap
+from mxtrain.gpu.handles import OURS, Array, Handle, is_held, is_sparse, wrap
 from mxtrain.runtime.mxnet_import import mx
 
 
@@ -146,12 +146,7 @@ def check_writable(outs: Sequence[Array], inputs: Sequence[Array], is_taped: boo
 def put_on_tape(array: Array, node: Node, carrier: Tensor | None) -> None:
     """For an array that already holds its values. Its gradient goes to `carrier`."""
     if type(array.handle) not in OURS:  # from here on there is one tape, and it is ours
-        place = devices.place_of(array.context)
-        if is_sparse(array):
-            label(array, place)
-        else:
-            real, array.handle = array.handle, Handle(copies.from_real(array), place)
-            mx.base._LIB.MXNDArrayFree(real)
+        copies.adopt(array, devices.place_of(array.context))
     handle = array.handle
     handle.node, handle.taped = node, None
     if carrier is None or not carrier.requires_grad:
