@@ -1,0 +1,91 @@
+"""Small jobs whose checkpoints, models and predictions were stored by release 0.1.0.
+
+`python tests/support/stored.py FOLDER` makes them with whichever release is installed. Keep those in
+tests/fixtures/stored as they are: they stand for what users have on their disks.
+"""
+
+import datetime
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import mxtrain
+
+_TINY = {"hidden_units": 4, "epochs": 3, "batch_size": 16, "report": False}
+JOBS = {
+    "photos": {**_TINY, "network": "mlp", "image_shape": 8, "resize": 10, "batch_size": 4},
+    "numeric": {**_TINY, "network": "table_mlp", "algorithm": "regress", "ensemble_size": 1},
+    "mixed": {**_TINY, "network": "table_mlp", "ensemble_size": 1, "categorical_columns": "grade"},
+    "skipped": {"epochs": 3, "batch_size": 16, "hidden_units": 4, "max_bad_samples": 5},
+}
+STOP_AT = 5
+
+
+class Stop(mxtrain.Callback):
+    def on_step_end(self, progress):
+        if progress.step == STOP_AT:
+            progress.stop()
+
+
+def write_photos(folder, random):
+    from PIL import Image
+
+    for n in range(12):
+        (folder / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = random.randint(0, 120, (12 + n, 20, 3)) + n % 2 * 100
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / "ab"[n % 2] / f"{n}.png")
+
+
+def row_of(name, n, random):
+    size, day = random.uniform(1, 9), datetime.date(1960, 1, 1)
+    day += datetime.timedelta(int(random.randint(12_000)))
+    if name == "skipped":
+        return {"a": f"{size:.2f}", "b": "" if n % 25 == 3 else n % 7, "label": int(size > 5)}
+    if name == "numeric":
+        columns = {"id": 900 + n, "visit_number": n, "size": f"{size:.2f}"}
+        columns |= {"zip_code": 10_115 + n % 5, "start_date": f"{day:%Y%m%d}"}
+        return columns | {"target": f"{2 * size:.1f}"}
+    return {
+        **{"customer_id": 900 + n, "size": "" if n % 9 == 0 else f"{size:.2f}".replace(".", ",")},
+        **{"city": ("Köln", "Oslo", "")[n % 3], "member": ("true", "false")[n % 4 > 0]},
+        **{"born": f"{day:%d.%m.%y}", "seen": f"{day:%Y-%m-%d} {n % 24:02}:30"},
+        **{"opens": f"{n % 24}:15", "price": f"{size * 400:.2f} €".replace(".", ",")},
+        **{"fee": ("free", "$5", "waived", "free")[n % 4], "grade": ("01", "1.50", "2")[n % 3]},
+        **{"weight": f"{n + 40} kg", "term": ("36 months", "60 months")[n % 5 > 1]},
+        **{"sold": f"{day:%A, %B %d, %Y}", "age": "unknown" if n % 8 == 1 else 18 + n},
+        "label": "yes" if size > 5 else "no",
+    }
+
+
+def write_data(name, folder, seed):
+    random = np.random.RandomState(seed)
+    if name == "photos":
+        return write_photos(folder, random)
+    rows = [row_of(name, n, random) for n in range(12 if seed else 60)]
+    lines = (";".join(map(str, cells)) + "\n" for cells in [rows[0], *map(dict.values, rows)])
+    folder.mkdir(parents=True)
+    (folder / "table.csv").write_text("".join(lines), "utf-8")
+
+
+def store(name, folder):
+    """A checkpoint from the middle of the job, its final model, and that model's predictions."""
+    write_data(name, folder / "train", 0)
+    write_data(name, folder / "new", 1)
+    with tempfile.TemporaryDirectory() as output:
+        mxtrain.fit(train=folder / "train", output=output, callbacks=[Stop()], **JOBS[name])
+        (folder / "checkpoints").mkdir()
+        shutil.copy(max(Path(output).glob("checkpoints/checkpoint-*")), folder / "checkpoints")
+    with tempfile.TemporaryDirectory() as output:
+        mxtrain.fit(train=folder / "train", output=output, **JOBS[name])
+        shutil.copytree(Path(output, "model"), folder / "model")
+    answers = mxtrain.load(folder / "model").predict(folder / "new")
+    (folder / "answers.json").write_text(json.dumps(answers.tolist()) + "\n")
+
+
+if __name__ == "__main__":
+    for name in JOBS:
+        store(name, Path(sys.argv[1], name))
