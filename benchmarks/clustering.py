@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rounds import medians, print_row
-from mxtrain.data.readers.idx import read_idx
+from mxtrain.data.formats.idx import read_idx
 from mxtrain.networks.autoencoder import Autoencoder
 from mxtrain.runtime.mxnet_import import mx
 from tests.support.jobs import local, metrics_of

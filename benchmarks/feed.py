@@ -65,7 +65,7 @@ def _mxtrain(path: Path, resized_crop: bool) -> Epoch:
         **{"batch_size": BATCH, "image_shape": (3, SIDE, SIDE), "resize": RESIZE},
         **{"random_flip": True, **crop},
     )
-    return lambda: (batch.data for batch in data.feed.batches(0, data.steps_per_epoch))
+    return lambda: (batch.inputs["data"] for batch in data.feed.batches(0, data.steps_per_epoch))
 
 
 def _record_iter(path: Path, resized_crop: bool, equal_threads: bool) -> Epoch:

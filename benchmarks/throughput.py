@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.baselines.work import CLASSES, RATE, RESIZE, WORK
 from benchmarks.feed import made_photo, write_records
 from benchmarks.rounds import medians, print_row
-from mxtrain.data.readers.idx import read_idx
+from mxtrain.data.formats.idx import read_idx
 from tests.support.jobs import local, metrics_of
 
 TITLES = {

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from sklearn.datasets import load_digits
 
-from mxtrain.data.readers.idx import read_idx
+from mxtrain.data.formats.idx import read_idx
 from mxtrain.networks.small import convolution_unit
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.tasks.dec.decoder import cluster_scores

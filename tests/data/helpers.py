@@ -123,7 +123,7 @@ def opened(train, validation=None, *, comm=None, lists=None, output=None, **hype
 
 def real_rows(batches):
     batches = list(batches)
-    data = np.concatenate([batch.data[batch.real] for batch in batches])
+    data = np.concatenate([batch.inputs["data"][batch.real] for batch in batches])
     labels = np.concatenate([batch.targets["label"][batch.real] for batch in batches])
     return data, labels, np.concatenate([batch.indices[batch.real] for batch in batches])
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from mxtrain.data.readers import numpy_files
-from mxtrain.data.readers.idx import read_idx
+from mxtrain.data.formats import numpy_files
+from mxtrain.data.formats.idx import read_idx
 from mxtrain.model.input import ModelInput
 from tests.data.helpers import logged, opened, pixels, quick, read, read_or_refused, refusal, write
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 import numpy as np
 import pytest
 
-from mxtrain.data.feed import WaitMeter
+from mxtrain.data.loading.feed import WaitMeter
 from mxtrain.job.errors import UserError
 from mxtrain.tasks.registry import parse_hyperparameters
 from tests.data.helpers import logged, pixels, smooth
@@ -18,8 +18,8 @@ def variations(image, count=200, **given):
     pair = np.stack([image, image]), [0, 1]
     data = open_data((pair, pair), batch_size=count, **given)
     if "image_shape" not in given:
-        assert (next(data.validation.batches()).data[0] == image.transpose(2, 0, 1)).all()
-    return next(data.feed.batches(0, 1)).data.transpose(0, 2, 3, 1).astype(float)
+        assert (next(data.validation.batches()).inputs["data"][0] == image.transpose(2, 0, 1)).all()
+    return next(data.feed.batches(0, 1)).inputs["data"].transpose(0, 2, 3, 1).astype(float)
 
 
 def flat(colour):

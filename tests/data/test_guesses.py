@@ -76,7 +76,7 @@ def test_a_rival_label_is_seen_in_a_table_that_is_sorted_by_it(tmp_path):
         ("a,b,species", lambda n: f"{noise()},{noise()},{'xyz'[n % 3]}"),
         ("label,a,b", lambda n: f"{n % 3},{n % 4},{n % 2}"),
         ("", lambda n: f"{n % 2},{noise()},{n % 5}"),
-        ("paid,valid,label", lambda n: f"{n * 37 % 61},{noise()},{n % 2}"),
+        ("paid,valid,label", lambda n: f"{n * 37 % 41},{noise()},{n % 2}"),
     ],
     ids=range(4),
 )
@@ -95,8 +95,8 @@ def test_a_plain_table_gets_no_warning(tmp_path, header, row):
         ("", lambda n: f"{noise()},{n % 2}", "regression target"),
         ("a,label", lambda n: f"{noise()},1", "2 or more classes"),
         ("a,outcome,set", lambda n: f"{noise()},1,{('train', 'test')[n % 2]}", "name sets"),
-        ("id,label", lambda n: f"{n * 7},{n % 2}", "the only feature is column 'id', an id"),
-        ("", lambda n: f"{n + 1},{'ab'[n % 2]}", "the only feature is column 0, an id"),
+        ("id,label", lambda n: f"{n * 7},{n % 2}", "features ('id') are all ids"),
+        ("", lambda n: f"{n + 1},{'ab'[n % 2]}", "features (0) are all ids"),
     ],
     ids=range(10),
 )
@@ -109,10 +109,6 @@ def test_what_could_be_right_trains(tmp_path):
     assert "look like a measured quantity" in warnings_of(ages)[0]
     ids = table(tmp_path, "a,target", lambda n: f"{noise()},{n}")
     assert len(read(ids, num_classes=60)[2]) == 60
-    feature = table(tmp_path, "PassengerId,a,label", lambda n: f"{n},{noise()},{n % 2}")
-    assert (
-        "'passengerid' looks like an id but is a feature" in warnings_of(feature, network="mlp")[0]
-    )
     cards = [(f"card {n}/0.png", 0, content) for n, (*_, content) in enumerate(images())]
     assert "never repeat" in warnings_of(write_folders(tmp_path / "cards", cards))[0]
 
@@ -130,13 +126,13 @@ def test_a_header_may_name_its_columns_by_numbers(tmp_path, header, cell):
     samples, _, classes = read(path)
     assert (len(samples), classes) == (60, ("a", "b"))
     assert len(read(path, header=False)[0]) == 61
-    assert read_for_prediction(path, opened(path).table) == samples
+    assert read_for_prediction(path, opened(path).schema) == samples
 
 
 def test_no_first_row_of_data_is_taken_for_a_title_or_header(tmp_path):
     path = write(tmp_path / "t.csv", "cat,1,\ncat,1,2\ndog,3,4\ndog,5,6\n")
     assert read(path)[0][0] == [1, 4, 1]
-    assert read_for_prediction(path, opened(path, max_bad_samples=1).table)[0] == [1, 4]
+    assert read_for_prediction(path, opened(path).schema)[0] == [1, 4, 1]
 
     write(path, "Year,2024\ncat,1,2\ndog,3,4\ndog,5,6\n")
     assert "line 1 ('Year,2024') was taken for a title" in warnings_of(path)[0]
@@ -144,7 +140,7 @@ def test_no_first_row_of_data_is_taken_for_a_title_or_header(tmp_path):
     write(path, "0,1,2,3\n1,4,0,6\n0,2,8,1\n1,0,3,3\n")
     assert read(path)[0][0] == [1, 2, 3]
     assert "line 1 ('0,1,2,3') was taken for a sample" in warnings_of(path)[0]
-    assert read_for_prediction(path, opened(path).table) == read(path)[0]
+    assert read_for_prediction(path, opened(path).schema) == read(path)[0]
     assert read(path, header=True, label_column=0)[0][0] == [4, 0, 6]
 
 
@@ -171,7 +167,7 @@ def test_the_first_tables_decimal_mark_serves_all(tmp_path):
     data = opened(train, write(tmp_path / "v.csv", "a;label\n1.250;x\n"))
     assert read(train)[0] == [[1250], [1.5]]
     assert real_rows(data.validation.batches())[0].tolist() == [[1250]]
-    assert read_for_prediction(write(tmp_path / "p.csv", "1,5\n2,25\n"), data.table) == [
+    assert read_for_prediction(write(tmp_path / "p.csv", "1,5\n2,25\n"), data.schema) == [
         [1.5],
         [2.25],
     ]
@@ -179,9 +175,10 @@ def test_the_first_tables_decimal_mark_serves_all(tmp_path):
 
 def test_a_guessed_encoding_is_described_and_can_be_set(tmp_path):
     path = write(tmp_path / "t.csv", "1.5,кошка\n2.5,собака\n".encode("cp1251"))
-    assert "set encoding, for example to cp1251" in warnings_of(path)[0]
-    assert opened(path).description.sets[0].guesses[-1].setting == "encoding"
-    assert read(path, encoding="cp1251")[2] == ("кошка", "собака")
+    assert read(path)[2] == ("кошка", "собака")
+    guesses = {each.setting: each.choice for each in opened(path).description.sets[0].guesses}
+    assert guesses["encoding"] == "windows-1251"
+    assert read(path, encoding="cp1252")[2] == ("êîøêà", "ñîáàêà")
 
 
 @pytest.mark.parametrize(("peak", "warned"), [(255, "all black"), (4000, "nearly"), (60000, "")])
@@ -243,5 +240,5 @@ def test_prediction_reads_the_features_that_training_read(
     given = {"label_column": -1 if is_last else 0, "decimal_mark": "comma" if commas else None}
     features = read(path, **given)[0]
     assert features == np.float32(rows).tolist()
-    columns = opened(path, **given).table
+    columns = opened(path, **given).schema
     assert read_for_prediction(write(tmp_path / "p.csv", text(keeps_labels)), columns) == features

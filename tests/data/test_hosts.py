@@ -62,7 +62,7 @@ def test_shards_that_are_unequal_lack_a_class_or_are_empty(tmp_path, everything,
     assert (datas[1].class_counts, datas[1].steps_per_epoch) == ((4, 4, 4), 5)
     assert datas[1].normalization.std == pytest.approx(opened(tmp_path / "all").normalization.std)
     assert datas[1].fingerprint["class counts"] == [4, 4, 4]
-    padding = next(datas[1].feed.batches(0, 1)).data.tolist()
+    padding = next(datas[1].feed.batches(0, 1)).inputs["data"].tolist()
     assert all(image in [sample for sample, _ in everything] for image in padding)
 
 

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mxtrain.data.decoding import decode
-from mxtrain.data.samples import BadSample
-from mxtrain.data.transforms import prepare_image
+from mxtrain.data.images.decoding import decode
+from mxtrain.data.images.transforms import prepare_image
+from mxtrain.data.skipped import BadSample
 from mxtrain.model.input import ModelInput
 from tests.data.helpers import (
     CLASSES,
@@ -90,7 +90,7 @@ def test_training_validation_and_prediction_see_the_picture_that_a_viewer_shows(
     trained = np.array(epoch(data)[0][0])
     lossy = content.startswith(b"\xff\xd8")
     assert np.abs(trained - expected.transpose(2, 0, 1)).max() <= (8 if lossy else 0)
-    assert (trained == next(data.validation.batches()).data[0]).all()
+    assert (trained == next(data.validation.batches()).inputs["data"][0]).all()
     assert (trained == prepare_image(content, data.input)).all()
 
 
@@ -102,7 +102,7 @@ def test_validation_follows_the_documented_steps(tmp_path):
     assert data.input == ModelInput((3, 56, 56), "uint8", 64)
     image = cv2.imread(str(tmp_path / "a/1.jpg"))[..., ::-1]
     image = cv2.resize(image, (99, 64), interpolation=cv2.INTER_AREA)[4:60, 21:77]
-    assert (next(data.validation.batches()).data[0] == image.transpose(2, 0, 1)).all()
+    assert (next(data.validation.batches()).inputs["data"][0] == image.transpose(2, 0, 1)).all()
     assert (prepare_image(photo, data.input) == image.transpose(2, 0, 1)).all()
 
 
@@ -137,8 +137,8 @@ def test_the_input_is_found_from_the_images(tmp_path, shapes, given, shape, resi
     data = opened(tmp_path, tmp_path, batch_size=2, **given)
     assert data.input == ModelInput(shape, "uint8", resize)
     for batch in (*data.feed.batches(0, 1), *data.validation.batches()):
-        assert batch.data.shape == (2, *shape)
-        assert (batch.data == 50).all()
+        assert batch.inputs["data"].shape == (2, *shape)
+        assert (batch.inputs["data"] == 50).all()
 
 
 def test_class_folders_give_their_pixels_and_classes(tmp_path):
@@ -230,8 +230,8 @@ def test_a_damaged_image_is_named_or_skipped_and_listed(tmp_path, problem):
 def test_layouts_that_cannot_work_are_explained(tmp_path):
     assert "holds no usable samples" in refusal(tmp_path)
     assert "does not exist" in refusal(tmp_path / "nowhere")
-    assert "no data of a known form, only a.parquet" in refusal(
-        write(tmp_path / "a.parquet", b"\0")
+    assert "no data of a known format, only a.feather" in refusal(
+        write(tmp_path / "a.feather", b"\0")
     )
     assert "have no labels" in refusal(write(tmp_path / "flat/1.png", encoded(GREY)).parent)
     assert "2 or more classes" in refusal(write_folders(tmp_path / "one", images()[:3]))

@@ -34,7 +34,7 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     for text in (
         "Training data: 30 samples, a table in the channel train",
         "Features: 'age', 'survived'",
-        "Passed over in train: notes.txt",
+        "Not used in train: notes.txt",
         f"  f        20 {'#' * 30}\n  m        10 {'#' * 15}\n",
         "t.csv, line 2: 'f' [0.5, 0]",
         "epochs=3 (user)",

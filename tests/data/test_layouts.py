@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import struct
 import zipfile
 
@@ -74,7 +75,7 @@ def test_a_competitions_download(root, clean):
             for n, content in enumerate(contents):
                 archive.writestr(f"{split}_images/{prefix}{n}.png", content)
     assert read(root) == clean
-    passed = {each.files.first[0]: each.reason for each in opened(root).description.passed_over}
+    passed = {each.files.first[0]: each.reason for each in opened(root).description.unused_files}
     assert "template" in passed["sample_submission.csv"]
     assert passed["test.csv"] == "it has no labels"
 
@@ -99,7 +100,7 @@ def test_a_competitions_tables_of_features(root):
     data = opened(root)
     assert (data.train.size, data.validation.size, data.input.shape) == (6, 0, (2,))
     (warning,) = data.description.warnings
-    assert "stores.csv (3 lines)" in warning
+    assert "stores.csv, since it has other columns" in warning
     assert "should have one column each named 'label'" in refusal(root, root / "test.csv")
 
 
@@ -118,7 +119,7 @@ def test_sets_are_never_classes(root):
     write_folders(root, [("train_images/a.png", 0, CONTENTS[0]), ("test/b.png", 0, CONTENTS[1])])
     write(root / "labels.csv", "key,label\nx,0\ny,1\n")
     assert "name sets and not classes" in refusal(root)
-    assert "to join labels.csv to the images, set image_column" in refusal(root)
+    assert "to join a table to the images, set image_column" in refusal(root)
 
 
 def test_images_that_a_list_leaves_out_are_counted(root):
@@ -135,24 +136,19 @@ def test_one_folder_copied_to_both_channels_leaves_nothing_unused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "line", "classes"),
+    ("name", "line", "first_label"),
     [
-        ("a.lst", "{n}\t{y}\t{file}", ("0", "1", "2")),
-        ("a.csv", "{file},{label}", CLASSES),
-        ("a.csv", "{n:03},{label}", CLASSES),
+        ("a.lst", "{n}\t{y}\t{file}", 2),
+        ("a.csv", "{file},{label}", 2),
+        ("a.csv", "{n:03},{label}", 0),
     ],
 )
-def test_a_list_and_the_folders_disagree(root, name, line, classes):
-    def save(labels):
-        pairs = enumerate(zip(ENTRIES, labels, strict=True))
-        lines = (line.format(n=n, y=y, label=CLASSES[y], file=e[0]) for n, (e, y) in pairs)
-        write(write_folders(root, ENTRIES) / name, "\n".join(lines))
-
-    save(LABELS)
-    assert warnings_of(root) == []
-    save([2, *LABELS[1:]])
-    assert "disagree on the labels of 1 of 12 samples: ant/000.png" in warnings_of(root)[0]
-    assert read(root)[2] == classes
+def test_file_names_in_a_list_override_the_folders_and_ids_do_not(root, name, line, first_label):
+    pairs = enumerate(zip(ENTRIES, [2, *LABELS[1:]], strict=True))
+    lines = (line.format(n=n, y=y, label=CLASSES[y], file=e[0]) for n, (e, y) in pairs)
+    write(write_folders(root, ENTRIES) / name, "\n".join(lines))
+    assert read(root)[1] == [first_label, *LABELS[1:]]
+    assert ["set image_column" in each for each in warnings_of(root)] == [True] * (not first_label)
 
 
 def record(index, labels, image=b""):
@@ -166,7 +162,7 @@ def test_records_and_their_list_disagree(root):
     write(write_folders(root, ENTRIES) / "a.lst", list_text(ENTRIES))
     assert warnings_of(root) == []
     write(root / "a.lst", list_text([(ENTRIES[0][0], 1, b""), *ENTRIES[1:]]))
-    assert "index 0 is '0' by a.rec, which is used, and '1' by a.lst" in warnings_of(root)[0]
+    assert re.search(r"index 0 has the label 0 in \S+a.rec, and 1 in a.lst", refusal(root))
 
 
 @pytest.mark.parametrize("more", [[], [1]])
@@ -275,7 +271,7 @@ def test_tables_from_r_and_pandas_and_labels_in_their_own_file(root, files):
         write(root / name, text)
     assert read(root)[:2] == (ROWS, [0, 1, 1, 0])
     features = next(iter(files))
-    assert read_for_prediction(root / features, opened(root).table) == ROWS
+    assert read_for_prediction(root / features, opened(root).schema) == ROWS
 
 
 def test_labels_in_their_own_file_must_match_the_rows(root):

@@ -81,8 +81,8 @@ def test_each_list_finds_its_own_sets_folder(tmp_path):
         write_folders(tmp_path / name, entries)
         write(tmp_path / f"pets_{name}.lst", TEXT)
     data = opened(tmp_path)
-    assert len({row.tobytes() for row in next(data.feed.batches(0, 1)).data}) == 6
-    assert len({row.tobytes() for row in next(data.validation.batches()).data}) == 1
+    assert len({row.tobytes() for row in next(data.feed.batches(0, 1)).inputs["data"]}) == 6
+    assert len({row.tobytes() for row in next(data.validation.batches()).inputs["data"]}) == 1
     (tmp_path / "train").rename(tmp_path / "a")
     (tmp_path / "val").rename(tmp_path / "b")
     assert "could be those in 'a/' or in 'b/'" in refusal(tmp_path)
@@ -142,7 +142,7 @@ def test_json_lines_may_hold_features(tmp_path):
     ids=range(6),
 )
 def test_a_bad_manifest_line_is_named(root, line, message):
-    path = write(root / "a.jsonl", f"\n{line}\n")
+    path = write(root / "a.manifest", f"\n{line}\n")
     assert f"{path}, line 2: " in refusal(root)
     assert message in refusal(root)
 

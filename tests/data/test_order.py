@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrain.data.order import Order
+from mxtrain.data.loading.order import Order
 from mxtrain.job.errors import UserError
 from tests.data.helpers import epoch, images, on_hosts, opened, quick, real_rows, write_folders
 from tests.support.datasets import open_data
@@ -66,10 +66,10 @@ def test_each_epoch_and_seed_has_its_own_order_and_any_step_can_be_first():
 def test_fewer_samples_than_a_batch_are_padded_with_true_ones():
     data = from_arrays(numbered(5))
     (batch,) = data.feed.batches(0, data.steps_per_epoch)
-    assert (batch.data.shape, batch.real.sum(), batch.global_count) == ((64, 1), 5, 5)
-    assert batch.data[:, 0].tolist() == batch.indices.tolist()
+    assert (batch.inputs["data"].shape, batch.real.sum(), batch.global_count) == ((64, 1), 5, 5)
+    assert batch.inputs["data"][:, 0].tolist() == batch.indices.tolist()
     assert batch.targets["label"].tolist() == (batch.indices % 3).tolist()
-    assert (batch.data.dtype, batch.targets["label"].dtype, batch.real.dtype) == (
+    assert (batch.inputs["data"].dtype, batch.targets["label"].dtype, batch.real.dtype) == (
         "float32",
         "int64",
         "bool",
@@ -98,7 +98,7 @@ def test_pixels_depend_on_neither_hosts_threads_cache_nor_start(tmp_path, monkey
     def steps(hosts, threads, start=0, **more):
         def host(comm):
             data = opened(tmp_path, comm=comm, global_batch_size=7, **given, **more)
-            batches = [batch.data[batch.real] for batch in data.feed.batches(start, 9)]
+            batches = [batch.inputs["data"][batch.real] for batch in data.feed.batches(start, 9)]
             return batches, (data.fingerprint, data.normalization, data.input)
 
         monkeypatch.setenv("MXTRAIN_CPUS", str(threads))
@@ -115,7 +115,7 @@ def test_a_batch_is_the_receivers_to_change():
     data = from_arrays(train, batch_size=6)
     before = epoch(data)
     batch = next(data.feed.batches(0, 1))
-    batch.data[:] = batch.indices[:] = batch.targets["label"][:] = 0
+    batch.inputs["data"][:] = batch.indices[:] = batch.targets["label"][:] = 0
     assert epoch(data) == before
 
 

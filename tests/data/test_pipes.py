@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from mxtrain.data.readers import pipes
+from mxtrain.data.channels import pipes
 from mxtrain.job.channels import Channel
 from mxtrain.job.errors import JobError
 from tests.data.helpers import (

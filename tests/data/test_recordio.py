@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrain.data.readers.recordio import MAGIC, RecordFile
+from mxtrain.data.formats.recordio import MAGIC, RecordFile
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx
@@ -131,7 +131,7 @@ def test_an_oversized_record_is_refused_unread(tmp_path):
 @given(st.lists(st.lists(st.sampled_from([MAGIC, b"four"]) | st.binary(max_size=5)).map(b"".join)))
 def test_whatever_mxnet_writes_is_read_back(tmp_path, records):
     file = RecordFile(str(write_raw_records(tmp_path / "a.rec", records)), "a.rec")
-    found = list(file.scan(SkippedSamples(0), 6))
+    found = list(file.scan(SkippedSamples(0).add, 6))
     assert [file.read(offset, size) for _, offset, size, _ in found] == records
     assert [head for *_, head in found] == [record[:6] for record in records]
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrain.data.readers import context
+from mxtrain.data import limits
 from tests.data.helpers import (
     logged,
     opened,
@@ -98,9 +98,8 @@ def test_parts_and_validation_follow_the_first_table(tmp_path):
     ("row", "message"),
     [
         ("1,two,3,thé", "column 'b' holds 'two', which is not a number"),
-        ("1,inf,3,thé", "column 'b' holds 'inf'"),
         ("1,1_0,3,thé", "column 'b' holds '1_0'"),
-        ("1,1e99,3,thé", "it holds NaN, infinity or too large a number"),
+        ("1,1e99,3,thé", "column 'b' holds too large a number"),
         ('1,"2,5",3,thé', "column 'b' holds '2,5', in which the decimal mark is not clear"),
         ("1,2,3,", "its label is missing"),
         ("1,2,thé", "it has 3 cells, where the table has 4"),
@@ -114,12 +113,12 @@ def test_a_bad_row_is_named_or_skipped(tmp_path, row, message):
         assert read(path, max_bad_samples=1) == BY_NAME
 
 
-@pytest.mark.parametrize("row", ["NA,NA,NA,thé", "1,,3,thé", "1,NaN,3,thé"])
-def test_a_row_with_gaps_is_kept_unless_max_bad_samples_covers_it(tmp_path, row):
+@pytest.mark.parametrize("row", ["NA,NA,NA,thé", "1,,3,thé", "1,NaN,3,thé", "1,inf,3,thé"])
+def test_a_row_with_missing_values_is_kept(tmp_path, row):
     for text in (f"{NAMED}\n{row}\n", f"a,b,c,kind\n{row}\n{BODY}"):
         path = write(tmp_path / "a.csv", text)
         assert len(read(path)[0]) == 5
-        assert read(path, max_bad_samples=1) == BY_NAME
+        assert read(path, max_bad_samples=1) == read(path)
 
 
 def test_an_ambiguous_comma_is_not_guessed(tmp_path):
@@ -143,7 +142,8 @@ def test_an_ambiguous_comma_is_not_guessed(tmp_path):
         ),
         ("1\n2\n", {}, "has one column"),
         (NAMED + '1,2,3,"open\n', {}, "line 6 cannot be split"),
-        (b"PK\3\4\0\0", {}, "line 1 is not text"),
+        (b"PK\3\4\0\0", {}, "a.csv cannot be read"),
+        (b"\1\2\0\0\3", {}, "line 1 is not text"),
         ("1," * (5 << 20), {}, "line 1 is over the limit"),
     ],
     ids=range(9),
@@ -153,8 +153,8 @@ def test_a_table_that_cannot_work_is_explained(tmp_path, text, given, message):
 
 
 def test_a_zipped_table_may_not_expand_without_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(context, "_ALWAYS_ALLOWED_BYTES", 0)
-    monkeypatch.setattr(context, "MAX_EXPANSION", 10)
+    monkeypatch.setattr(limits, "_ALWAYS_ALLOWED_BYTES", 0)
+    monkeypatch.setattr(limits, "MAX_EXPANSION", 10)
     path = write(tmp_path / "a.csv.gz", gzip.compress(PLAIN.encode() * 999))
     assert "expands beyond the limit" in refusal(path)
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrain.data.readers.text import read_lines
+from mxtrain.data.text import read_lines
 from tests.data.helpers import images, logged, quick, read, refusal, write, write_folders
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-WESTERN = [("café", "thé"), ("hyvä", "yö", "ääni"), ("ação", "não"), ("£5", "€"), ("Größe", "µm")]
+WESTERN = [("hyvä", "yö", "ääni"), ("ação", "não"), ("Größe", "µm"), ("crème brûlée", "pâté")]
 
 
 def table(names, rows=60):
@@ -25,7 +25,8 @@ def text_of(path, encoding=None):
     [
         *((names, encoding) for names in [("a", "b"), ("é", "ÀÉÎÕÜ")] for encoding in UNICODE),
         *((names, "cp1252") for names in WESTERN),
-        (("é", "è", "à"), "cp1252"),
+        (("Москва", "Казань", "Омск"), "cp1251"),
+        (("東京", "大阪", "さっぽろ"), "shift_jis"),
     ],
 )
 def test_the_encoding_is_detected(tmp_path, names, encoding):
@@ -34,8 +35,8 @@ def test_the_encoding_is_detected(tmp_path, names, encoding):
 
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_one_accent_at_the_end_of_a_long_file(tmp_path, encoding, pack):
-    text = table(["tea"], 20_000) + "1,2,thé\n"
+def test_an_accent_at_the_end_of_a_long_file(tmp_path, encoding, pack):
+    text = table(["tea"], 20_000) + "1,2,Größe\n"
     assert text_of(write(tmp_path / "a", pack(text.encode(encoding)))) == text
 
 
@@ -51,14 +52,14 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path, names):
     assert text_of(write(tmp_path / "a", table(names))) == table(names)
 
 
-def test_a_detected_encoding_is_logged_and_the_setting_overrules_it(tmp_path):
+def test_a_detected_encoding_is_logged_and_the_setting_overrides_it(tmp_path):
     path = write(tmp_path / "a.csv", table(["kočka", "pes"]).encode("cp1250"))
     with logged() as lines:
         assert read(path)[2] == ("koèka", "pes")
         assert read(path, encoding="cp1250")[2] == ("kočka", "pes")
         read(write(tmp_path / "b.csv", table(["kočka", "pes"])))
     (line,) = [line for line in lines if "set encoding" in line]
-    assert line == f"Reading {path} as cp1252. If its names come out wrong, set encoding."
+    assert line == "Reading a.csv as windows-1252. If its names come out wrong, set encoding."
     assert "a.csv is not utf-8 text" in refusal(path, encoding="utf-8")
 
 

@@ -20,7 +20,7 @@ def read(folder, **given):
     batch = next(data.train.batches())
     names = [data.train.name(index) for index in range(data.train.size)]
     data.close()
-    return batch.data.tolist(), batch.targets["label"].tolist(), names
+    return batch.inputs["data"].tolist(), batch.targets["label"].tolist(), names
 
 
 @pytest.mark.parametrize(

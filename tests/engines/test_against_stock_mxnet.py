@@ -23,7 +23,9 @@ def samples(count):
 def batches_of(pair):
     data = open_data((pair, None), batch_size=BATCH)
     every = data.feed.batches(0, EPOCHS * data.steps_per_epoch)
-    return [(batch.data[batch.real], batch.targets["label"][batch.real]) for batch in every]
+    return [
+        (batch.inputs["data"][batch.real], batch.targets["label"][batch.real]) for batch in every
+    ]
 
 
 class FirstWeights(mxtrain.Callback):

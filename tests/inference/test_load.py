@@ -41,7 +41,7 @@ def test_paths_bytes_and_arrays_give_the_jobs_accuracy(job):
     for samples in (contents, decoded, mx.nd.array(decoded.transpose(0, 3, 1, 2)), list(decoded)):
         np.testing.assert_array_equal(model.predict(samples), expected)
     prepared = np.stack([model.prepare_image(content) for content in contents])
-    np.testing.assert_array_equal(model.run(prepared)[0], expected)
+    np.testing.assert_array_equal(model.first_output(prepared), expected)
     for one in (contents[0], decoded[0], str(root / "held" / entries[0][0])):
         np.testing.assert_allclose(model.predict(one), expected[:1], atol=1e-6)
     assert model.predict(root / "held").shape == (21, 3)
@@ -155,7 +155,7 @@ def test_bad_samples_are_refused_with_the_cause(job):
         (np.array([["a"]]), "must be numbers"),
     ):
         with pytest.raises(BadInput, match=message):
-            model.run(batch)
+            model.first_output(batch)
     with pytest.raises(BadInput, match="the limit is 100 pixels"):
         model.prepare_image(encoded(pixels(0)), max_pixels=100)
     with pytest.raises(mxtrain.JobError, match="image 1: it is not a readable image"):

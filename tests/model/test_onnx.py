@@ -32,7 +32,7 @@ def export_built_in(name, side, file):
     network.guard_shared_convolutions()
     weights = random_weights(network, network.shapes(shape)[0], settings, 0)
     about = {"algorithm": "classify", "network": name, "classes": [*"abc"], "multi_label": False}
-    card = ModelCard.of(ModelInput(shape, "uint8"), normalization=IMAGENET, **about)
+    card = ModelCard(inputs={"data": ModelInput(shape, "uint8")}, normalization=IMAGENET, **about)
     return export_onnx(file, network.symbol(data=x).tojson(), weights | constants, card)
 
 

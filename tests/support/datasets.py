@@ -1,65 +1,66 @@
 """Resolves settings and opens data as a job does, but with no network to train."""
 
+import contextlib
 import dataclasses
+from pathlib import Path
 from types import SimpleNamespace
 
-from mxtrain.data.builder import DatasetBuilder
 from mxtrain.job.channels import Channels
-from mxtrain.job.communicator import SingleHost
+from mxtrain.job.communicator import NoHeartbeat, SingleHost
 from mxtrain.job.logs import log
+from mxtrain.model.card import ModelCard
+from mxtrain.model.input import ModelInput, Normalization
 from mxtrain.settings.config import Facts
 from mxtrain.settings.resolve import resolve
-from mxtrain.tasks.classes import ClassEncoder
-from mxtrain.tasks.registry import TASKS, parse_hyperparameters
+from mxtrain.tasks.prepare import prepare_job
+from mxtrain.tasks.registry import parse_hyperparameters
+from mxtrain.training.context import FitOptions, JobContext
+
+UNLABELLED = {"algorithm": "dec", "num_clusters": 2, "recipe": "plain", "augment": False}
 
 
 def config_of(**given):
     return resolve(parse_hyperparameters(given), Facts())
 
 
-def read_for_prediction(path, columns, **given):
-    """The features that a model which was trained on these columns is given for a table."""
-    from mxtrain.inference import inputs  # it loads MXNet
+def read_for_prediction(source, schema, **given):
+    """The input that a model with this schema is given for a file, a DataFrame or rows."""
+    from mxtrain.inference.inputs import InputReader
 
-    card = SimpleNamespace(table=columns, classes=(), targets=())
-    reading = config_of(**given).data
-    model = SimpleNamespace(card=card, reading=reading, input_shape=(len(columns.features),))
-    with inputs._reader_context(model) as context:
-        ((_, samples),) = inputs._read([path], context, model, "remaining")
-    rows = samples.content[samples.positions]
-    return (samples.features(rows) if samples.features else rows).tolist()
+    card = ModelCard(
+        algorithm="classify",
+        network="any",
+        inputs={"data": ModelInput((schema.features.width,), "float32")},
+        normalization=Normalization((0,), (1,)),
+    )
+    with InputReader(card, schema, config_of(**given).data) as reader:
+        (found,) = reader.read(source)
+        return next(found.batches(len(found.samples))).inputs["data"].tolist()
 
 
 def open_data(source, comm=None, output=None, labelled=True, **given):
     """`source` is the channels, or the training and validation pairs of arrays."""
-    given = parse_hyperparameters(given)
-    settings = resolve(given, Facts()).data
-    classes = ClassEncoder(settings.multi_label, settings.num_classes, labelled)
-    is_of_classes = given.algorithm != "regress"
-    encoder = classes if is_of_classes else TASKS["regress"].target_encoder(resolve(given, Facts()))
-    builder = DatasetBuilder(settings, encoder, comm or SingleHost())
-    try:
-        from_channels = isinstance(source, Channels)
-        found = (
-            builder.read_channels(source, output) if from_channels else builder.read_arrays(*source)
-        )
-        config = resolve(given, Facts(data=found))
-        test = source.test if from_channels else None
-        data = builder.build(config.data, test, robust=config.network.is_robust)
-        if not comm or comm.rank == 0:
-            data.save_skipped()
-        for warning in data.description.warnings:
-            log.warning("%s", warning)
-    except BaseException:
-        builder.close()
-        raise
+    given = parse_hyperparameters(given if labelled else UNLABELLED | given)
+    channels, arrays = (source, None) if isinstance(source, Channels) else (None, source)
+    job = JobContext(
+        *(channels or Channels(Path(), {}), comm or SingleHost(), NoHeartbeat()),
+        *(None, None, output, None, FitOptions(arrays=arrays)),
+    )
+    stack = contextlib.ExitStack()
+    prepared = stack.enter_context(prepare_job(given, job, to_train=False))
+    data = prepared.data
+    if job.comm.rank == 0:
+        data.save_skipped()
+    for warning in data.description.warnings:
+        log.warning("%s", warning)
     return SimpleNamespace(
         **{field.name: getattr(data, field.name) for field in dataclasses.fields(data)},
-        config=config,
-        encoder=encoder,
-        classes=classes.names,
-        class_counts=classes.counts,
-        close=builder.close,
+        input=data.input,
+        config=prepared.config,
+        encoder=prepared.encoder,
+        classes=getattr(prepared.encoder, "names", ()),
+        class_counts=getattr(prepared.encoder, "counts", ()),
+        close=stack.close,
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import mxtrain
-from mxtrain.data.order import Order
+from mxtrain.data.loading.order import Order
 from mxtrain.runtime.mxnet_import import mx
 
 S, L = mx.sym, mx.gluon.loss

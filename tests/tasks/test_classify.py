@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mxtrain
-from mxtrain.data.order import Order
+from mxtrain.data.loading.order import Order
 from mxtrain.engines.mxnet import trainer
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx

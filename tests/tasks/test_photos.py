@@ -8,13 +8,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import mxtrain
-from mxtrain.model.input import ModelInput
 from mxtrain.networks.pretrained import FOLDER_VARIABLE
+from mxtrain.recipes import photos
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.settings.config import DataFacts, Facts
+from mxtrain.settings.config import Facts
 from mxtrain.settings.resolve import resolve
+from mxtrain.settings.summary import DataSummary
 from mxtrain.tasks.registry import parse_hyperparameters
-from mxtrain.tasks.supervised import photos
 from tests.support.data import make_blobs
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_identical, metrics_of, without_times
@@ -33,10 +33,7 @@ def published(monkeypatch, tmp_path):
 
 
 def choices(samples, shape=(3, 224, 224), dtype="uint8", hosts=1, gpus=0, **given):
-    def input_for(settings):
-        return ModelInput((shape[0], *(settings.image_shape or shape)[-2:]), dtype)
-
-    data = DataFacts(frozenset(), False, input_for, lambda settings: samples // 32 + 1, samples)
+    data = DataSummary(frozenset(), (samples,), False, {shape}, holds_bytes=dtype == "uint8")
     config = resolve(parse_hyperparameters(given), Facts(hosts, gpus=gpus, data=data))
     return {name: config.get(name) for name in config.reasons}
 

@@ -95,7 +95,7 @@ class LinePlanner:
             initial_weights=lambda: {"line_weight": np.zeros((1, 3), np.float32)},
             identity={},
             exported_symbol=line.tojson(),
-            card=ModelCard.of(data.input, normalization=UNSCALED, **about),
+            card=ModelCard(inputs=data.inputs, normalization=UNSCALED, **about),
             report_sections=lambda weights: [],
             selection_metric=LOSS,
         )

@@ -1,9 +1,7 @@
 """Reads the command line, on which any hyperparameter is a flag."""
 
 import argparse
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from mxtrain.cli.parser import make_parser, own_flags
 from mxtrain.job.errors import UserError, excerpt
@@ -28,12 +26,14 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     if not options.subcommand:
         parser.exit(2, parser.format_help())
     if is_local:
-        if options.command and not _is_program(options.command, options.channel):
+        if options.command:
             data, *others = options.command
             if others:
-                parser.error(f"give one DATA, and more with --channel NAME=PATH: {others[0]}")
-            options.channel, options.command = [f"train={data}", *options.channel], []
-        options.command += tail[1:]
+                parser.error(
+                    f"give one DATA, more with --channel NAME=PATH, and a program after --: {others[0]}"
+                )
+            options.channel = [f"train={data}", *options.channel]
+        options.command = tail[1:]
     options.unknown_flags = unknown
     return options
 
@@ -81,16 +81,6 @@ def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Itera
             value = "true" if stands_alone or following.startswith("--") else rest.pop()
         # The SDK's own keys, such as sagemaker_program, are looked up as they are written.
         yield f"--set={key.replace('-', '_') if key.startswith('sagemaker') else key}={value}"
-
-
-def _is_program(words: list[str], channels: list[str]) -> bool:
-    """A program may come without `--`, so it must be told from DATA."""
-    first = Path(words[0])
-    if first.is_file() and shutil.which(first.absolute()):
-        with first.open("rb") as file:  # data from a Windows disk is executable too
-            return file.read(4).startswith((b"#!", b"\x7fELF"))
-    has_train = any(each.startswith("train=") for each in channels)
-    return len(words) > 1 and not first.exists() and (has_train or bool(shutil.which(first)))
 
 
 def pairs(flag: str, form: str, texts: list[str]) -> dict[str, str]:

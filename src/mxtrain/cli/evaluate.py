@@ -4,7 +4,6 @@ import argparse
 import json
 
 from mxtrain.cli.model_options import model_of
-from mxtrain.inference.inputs import open_paths
 from mxtrain.inference.scoring import evaluate
 from mxtrain.job.errors import UserError
 
@@ -12,8 +11,8 @@ from mxtrain.job.errors import UserError
 def run(options: argparse.Namespace) -> int:
     model, results = model_of(options), []
     for path in options.inputs:
-        with open_paths([path], model, held_out="validation") as sets:
-            if not sets:
+        with model.input_reader() as reader:
+            if not (sets := reader.read_paths([path], held_out="validation")):
                 raise UserError(f"{path} holds no usable samples. Check its files.")
             results.append(evaluate(model, sets[-1]))  # the held-out set, where there are two
     print(json.dumps(results if len(results) > 1 else results[0], indent=2, allow_nan=False))

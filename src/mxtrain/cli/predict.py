@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO
 
 from mxtrain.cli.model_options import model_of
-from mxtrain.inference.inputs import open_paths
 from mxtrain.inference.predictions import PredictionWriter, check_apart
 from mxtrain.inference.scoring import Scoring, decoder_for
 from mxtrain.job.errors import UserError
@@ -22,7 +21,8 @@ def run(options: argparse.Namespace) -> int:
         check_apart(output, [options.model, *options.inputs])
     model = model_of(options)
     is_json = output and output.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    with open_paths(options.inputs, model, id_column=id_column) as sets:
+    with model.input_reader() as reader:
+        sets = reader.read_paths(options.inputs, id_column=id_column)
         for each in (each for each in sets if id_column and not each.samples.ids):
             raise UserError(f"--id-column needs tables or JSON Lines, which {each.title} is not.")
         decoder = None if options.raw else decoder_for(model, sets)

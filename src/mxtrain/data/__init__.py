@@ -1,1 +1,1 @@
-"""From channels to batches: readers, order and sharding, augmentation, feed."""
+"""From a job's channels to its batches. Start at `builder.py`."""

@@ -1,7 +1,6 @@
-"""Looks the data over before training: damaged samples, its statistics and its identity."""
+"""Looks the data over before training: damaged samples, and what tells it from other data."""
 
 import contextlib
-import dataclasses
 import hashlib
 import itertools
 import math
@@ -11,21 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.description import DataDescription
-from mxtrain.data.feed import DecodePool, Targets
-from mxtrain.data.loader import Loader
-from mxtrain.data.readers.image_files import ImageFiles
-from mxtrain.data.readers.recordio import Records
-from mxtrain.data.samples import BadSample, EncodedImages, LazySamples, Samples
+from mxtrain.data.formats.recordio import Records
+from mxtrain.data.images.files import ImageFiles
+from mxtrain.data.loading.feed import DecodePool, Targets
+from mxtrain.data.samples import EncodedImages, LazySamples, Samples
 from mxtrain.data.shapes import chunks
-from mxtrain.data.skipped import SkippedSamples
+from mxtrain.data.skipped import BadSample, SkippedSamples
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
-from mxtrain.model.input import Columns, ModelInput, Normalization
 
 _HASHED_IMAGES = 64
 _HASHED_ROWS = 1024
-_MEASURED_VALUES = 1 << 23
+_HASHED_VALUES = 1 << 23
 _CHECKED_AT_ONCE = 4096
 _PROBED_FOR_DEPTH = 16
 _LEAST_DEEP_PEAK = 1 << 12
@@ -36,7 +33,7 @@ def without_damaged(
 ) -> Samples:
     """`sharers` are the hosts that hold these same samples; each decodes a part of them."""
     content = samples.content
-    if samples.features:  # its reader has checked it, and NaN stands for a gap
+    if samples.schema:  # it has checked the rows, and NaN stands for a missing value
         return samples
     if isinstance(content, np.ndarray):
         problems = dict.fromkeys(
@@ -73,7 +70,7 @@ def _not_finite(array: NDArray[Any]) -> list[int]:
 def _undecodable(
     images: EncodedImages, positions: NDArray[Any], allowed: int, workers: DecodePool
 ) -> list[tuple[int, str]]:
-    from mxtrain.data.decoding import decode
+    from mxtrain.data.images.decoding import decode
 
     def check(some: NDArray[Any]) -> list[tuple[int, str]]:
         problems = []
@@ -99,7 +96,7 @@ def identity(samples: Samples, targets: Targets) -> dict[str, Any]:
     """Facts that do not depend on paths or times. Of what is on disk, only a spread is read."""
     content, digest = samples.content, hashlib.sha256()
     if isinstance(content, np.ndarray):
-        at_once = min(_HASHED_ROWS, _MEASURED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
+        at_once = min(_HASHED_ROWS, _HASHED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
         rows = samples.spread(at_once) if isinstance(content, np.memmap) else samples.positions
         for first in range(0, len(rows), at_once):
             with np.errstate(over="ignore"):
@@ -116,10 +113,6 @@ def identity(samples: Samples, targets: Targets) -> dict[str, Any]:
         **({"labels": hashlib.sha256(labels).hexdigest()[:16]} if targets else {}),
         "content": digest.hexdigest()[:16],
     }
-
-
-def encoding_digest(table: Columns) -> str:
-    return hashlib.sha256(ascii(dataclasses.asdict(table)["encoding"]).encode()).hexdigest()[:16]
 
 
 def file_sizes(samples: Samples, shards: Communicator) -> dict[str, Any]:
@@ -143,7 +136,7 @@ def check_bit_depth(samples: Samples, description: DataDescription) -> None:
     content, peaks = samples.content, {}
     if isinstance(content, np.ndarray | LazySamples):
         return
-    from mxtrain.data.decoding import deep_peak
+    from mxtrain.data.images.decoding import deep_peak
 
     for position in samples.spread(_PROBED_FOR_DEPTH).tolist():
         with contextlib.suppress(BadSample):  # whoever decodes it will say so
@@ -176,48 +169,3 @@ def require_same(samples: Samples, channel: str, sharers: Communicator) -> None:
             f"({leader['samples']} samples). Give every host the same files, or set the channel's "
             "distribution to ShardedByS3Key."
         )
-
-
-def measure(
-    samples: Samples,
-    model_input: ModelInput,
-    workers: DecodePool,
-    comm: Communicator,
-    sharded: bool,
-) -> Normalization:
-    """The mean and deviation of every row of features, or of a spread of the images."""
-    own = None
-    if len(samples) and (sharded or comm.rank == 0):
-        own = [len(samples), *(m.tolist() for m in _moments(samples, model_input, workers))]
-    counts, means, variances = zip(*filter(None, comm.all_gather(own)), strict=True)
-    mean, variance = _pool(counts, means, variances)
-    deviation = np.sqrt(variance)
-    deviation[deviation <= 1e-7 * np.abs(mean)] = 1  # a constant must not be divided by 0
-    return Normalization(tuple(mean.tolist()), tuple(deviation.tolist()))
-
-
-def _moments(
-    samples: Samples, model_input: ModelInput, workers: DecodePool
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    size, positions = math.prod(model_input.shape), samples.positions
-    if model_input.is_image or isinstance(samples.content, LazySamples):
-        most = 8192 if isinstance(samples.content, np.ndarray) else 1024
-        positions = samples.spread(min(most, max(32, _MEASURED_VALUES // size)))
-    loader = Loader(samples, model_input, training=True)
-    axes = (0, 2, 3) if model_input.is_image else (0,)
-
-    def of(some: NDArray[Any]) -> tuple[int, NDArray[Any], NDArray[Any]]:
-        values = loader.take(some).astype(np.float64)
-        return len(some), values.mean(axis=axes), values.var(axis=axes)
-
-    # The parts do not depend on the thread count, so neither does the rounding.
-    rows = max(1, (1 << 18) // size)
-    parts = (positions[first : first + rows] for first in range(0, len(positions), rows))
-    results = workers.map(of, parts) if loader.needs_threads else map(of, parts)
-    return _pool(*zip(*results, strict=True))
-
-
-def _pool(counts: Any, means: Any, variances: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    mean = np.average(means, axis=0, weights=counts)
-    spread = np.array(variances) + (np.array(means) - mean) ** 2
-    return mean, np.average(spread, axis=0, weights=counts)

@@ -7,23 +7,19 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from mxtrain.data.description import DataDescription
-from mxtrain.data.feed import EvalSet, Feed, Targets
-from mxtrain.data.samples import Samples
+from mxtrain.data.loading.feed import EvalSet, Feed, Targets
+from mxtrain.data.samples import LabelKind, Samples
 from mxtrain.data.skipped import SkippedSamples
+from mxtrain.data.tables.schema import TableSchema
 from mxtrain.job.communicator import Communicator
-from mxtrain.model.input import Columns, ModelInput, Normalization
+from mxtrain.model.input import ModelInput, Normalization
 
 
 class TargetEncoder(Protocol):
     """Turns labels as they were written into named arrays. All hosts make the same calls."""
 
     @property
-    def required(self) -> bool:
-        """If not, labels only score the result, and a sample may go without."""
-
-    @property
-    def continuous(self) -> bool:
-        """The labels are quantities: any numbers, and one or several for each sample."""
+    def kind(self) -> LabelKind: ...
 
     def check(self, train: Samples, shards: Communicator, description: DataDescription) -> None:
         """Refuse labels that cannot be what the task learns, and warn of those that may not be."""
@@ -53,17 +49,18 @@ class TargetEncoder(Protocol):
 class Dataset:
     """A job's samples as one host sees them. All hosts agree on every figure."""
 
-    input: ModelInput
+    inputs: Mapping[str, ModelInput]
+    """By their names in the network."""
     normalization: Normalization
-    """The training data's mean and deviation; the same for any number of hosts."""
+    """The scale of the first input in the training data; the same for any number of hosts."""
     global_batch: int
     local_batch: int
     """The rows of each of this rank's batches."""
     steps_per_epoch: int
     fingerprint: Mapping[str, Any]
     """JSON facts under readable keys that tell this training set from another, for resuming."""
-    table: Columns | None
-    """The columns of the first training table."""
+    schema: TableSchema | None
+    """None unless the data is a table of features."""
     feed: Feed
     """The shuffled and augmented training batches, each a pure function of seed and step."""
     train: EvalSet
@@ -76,3 +73,8 @@ class Dataset:
     description: DataDescription
     save_skipped: Callable[[], None]
     """Lists the skipped samples among the results, once the job is known to go ahead."""
+
+    @property
+    def input(self) -> ModelInput:
+        """The first input, which is the one that is augmented and scaled."""
+        return next(iter(self.inputs.values()))

@@ -1,10 +1,11 @@
 """What reading a job's data has found: what was used, what was not, and what was guessed."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mxtrain.data.skipped import refusal
 from mxtrain.job.errors import some_of
 from mxtrain.job.escaping import escaped
 
@@ -53,7 +54,7 @@ class Guess:
 class SetDescription:
     """The training, the validation or the test set."""
 
-    name: str
+    name: str = ""
     channel: str | None = None
     form: str = "arrays"
     files: Names = field(default_factory=Names)
@@ -61,41 +62,65 @@ class SetDescription:
     label: str | None = None
     """Where the labels come from."""
     label_values: str = ""
-    """The mean and deviation of labels that are quantities."""
+    """The mean and standard deviation of labels that are quantities."""
     features: Names = field(default_factory=Names)
     ignored_columns: Names = field(default_factory=Names)
     columns: list[tuple[str, str]] = field(default_factory=list)
     """Each feature's name and treatment, in a table that holds more than numbers."""
     unknown_cells: str = ""
-    """The columns with gaps or categories that training did not learn, and their counts."""
+    """The columns with missing values or categories that training did not learn, and their counts."""
     not_samples: dict[str, Names] = field(default_factory=dict)
     """The lines and records that hold no sample, by what they are."""
     guesses: list[Guess] = field(default_factory=list)
 
-    def pass_over(self, what: str, where: str) -> None:
-        self.not_samples.setdefault(what, Names()).add(where)
-
     def rows(self) -> Iterator[tuple[str, str]]:
-        place = f" in the channel {self.channel}" if self.channel else ""
-        yield f"{self.name.capitalize()} data", f"{self.samples:,} samples, {self.form}{place}"
+        channel = f" in the channel {self.channel}" if self.channel else ""
+        yield f"{self.name.capitalize()} data", f"{self.samples:,} samples, {self.form}{channel}"
         details = {
             "Files": self.files,
             "Label": self.label or "",
-            "Mean ± deviation": self.label_values,
+            "Mean ± standard deviation": self.label_values,
             "Features": self.features,
             "Ignored columns": self.ignored_columns,
-            "Gaps and categories not learnt": self.unknown_cells,
+            "Missing values and categories not learnt": self.unknown_cells,
         }
         yield from ((f"  {title}", str(value)) for title, value in details.items() if str(value))
         yield from ((f"  Column {name}", treatment) for name, treatment in self.columns)
-        for what, places in self.not_samples.items():
-            yield "  Not samples", f"{what} ({places.count:,}): {places}"
+        for what, lines in self.not_samples.items():
+            yield "  Not samples", f"{what} ({lines.count:,}): {lines}"
         for guess in self.guesses:
             yield "  Guessed", str(guess)
 
 
+@dataclass
+class Findings(SetDescription):
+    """All that reading one set has found beside its samples. Texts name files by their paths."""
+
+    allowed_bad: int = 0
+    bad: dict[str, str] = field(default_factory=dict)
+    """What is wrong with each bad sample, by where it is."""
+    warnings: list[str] = field(default_factory=list)
+    skipped_files: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    """By path: why a file was not used, and whether that is worth a warning."""
+    target_names: tuple[str, ...] = ()
+    """The columns or attributes that hold the labels."""
+    format_key: str | None = None
+    """The key in `FORMATS`. None for a program's own arrays."""
+
+    def add_bad(self, where: str, problem: object) -> None:
+        self.bad[where] = str(problem)
+        if len(self.bad) > self.allowed_bad:  # there is no use in reading on
+            raise refusal(where, problem, self.allowed_bad)
+
+    def add_non_sample(self, what: str, where: str) -> None:
+        self.not_samples.setdefault(what, Names()).add(where)
+
+    def skip_file(self, path: str, reason: str, *, warn: bool = True) -> None:
+        self.skipped_files[path] = reason, warn
+
+
 @dataclass(frozen=True)
-class PassedOver:
+class UnusedFiles:
     """Files of one channel that are not used, for one reason."""
 
     channel: str
@@ -107,26 +132,42 @@ class PassedOver:
 class DataDescription:
     """One value for the log, the report, metrics.json and `mxtrain inspect`."""
 
-    sets: list[SetDescription] = field(default_factory=list)
-    passed_over: list[PassedOver] = field(default_factory=list)
+    sets: list[Findings] = field(default_factory=list)
+    unused_files: list[UnusedFiles] = field(default_factory=list)
     bad_samples: int = 0
     warnings: list[str] = field(default_factory=list)
     """Doubts about what is learnt. Each names the alternative, and is safe to log."""
+
+    def add(self, findings: Findings, shortened: Callable[[str], str]) -> None:
+        """`shortened` takes the job's own folders out of a text."""
+        findings.label = findings.label and shortened(findings.label)
+        findings.guesses = [
+            dataclasses.replace(g, subject=shortened(g.subject)) for g in findings.guesses
+        ]
+        self.sets.append(findings)
+        for warning in findings.warnings:
+            self.warn(shortened(warning))
 
     def warn(self, text: str) -> None:
         if (text := escaped(text)) not in self.warnings:
             self.warnings.append(text)
 
     def rows(self) -> list[tuple[str, str]]:
-        """Titles and texts, less the warnings. They are safe to log."""
+        """Titles and texts, without the warnings. They are safe to log."""
         rows = [row for each in self.sets for row in each.rows()]
-        for each in self.passed_over:
-            rows.append((f"Passed over in {each.channel}", f"{each.files} ({each.reason})"))
+        for each in self.unused_files:
+            rows.append((f"Not used in {each.channel}", f"{each.files} ({each.reason})"))
         if self.bad_samples:
             rows.append(("Bad samples skipped", f"{self.bad_samples:,}"))
         return [(escaped(title), escaped(text)) for title, text in rows]
 
     def as_json(self) -> dict[str, Any]:
-        """The keys that it adds to metrics.json."""
-        content = dataclasses.asdict(self)
-        return {"warnings": content.pop("warnings"), "data": content}
+        """The keys that the description adds to metrics.json."""
+        content, keys = dataclasses.asdict(self), vars(SetDescription()).keys()
+        sets = [{key: each[key] for key in keys} for each in content["sets"]]
+        data = {
+            "sets": sets,
+            "passed_over": content["unused_files"],
+            "bad_samples": self.bad_samples,
+        }
+        return {"warnings": content["warnings"], "data": data}

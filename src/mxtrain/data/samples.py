@@ -3,27 +3,31 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.table_features import TableFeatures
-
-if TYPE_CHECKING:
-    from mxtrain.data.readers.cells import Texts
+from mxtrain.data.tables.schema import TableSchema
+from mxtrain.model.input import DATA
 
 ABSENT = -np.inf
 """Fills the row of a sample that has fewer labels than another."""
-MISSING_WORDS = ("na", "none", "nat", "nil", "-", "missing", "unlabeled", "unlabelled")
-"""Labels that may be classes, as NA is among continents, but mostly stand for none."""
 REGRESSION_ADVICE = (
     "a measured quantity is a regression target, not a class. Set algorithm=regress."
 )
 
 
-class BadSample(Exception):
-    """One sample cannot be used. The message says why; whoever catches it knows where."""
+@dataclass(frozen=True)
+class LabelKind:
+    """What a task wants of the labels."""
+
+    required: bool = True
+    """If not, labels only score the result, and a sample may go without."""
+    continuous: bool = False
+    """They are quantities and not classes: any numbers, one or several for each sample."""
+    several: bool = False
+    """A sample may belong to any number of classes."""
 
 
 class EncodedImages(Protocol):
@@ -44,16 +48,10 @@ class LazySamples:
 @dataclass(frozen=True)
 class Labels:
     values: NDArray[Any]
-    """(samples, most labels of one sample) floats: numbers or, with `names`, places in it."""
+    """(samples, most labels of one sample) floats: numbers or, with `names`, indices into it."""
     names: tuple[str, ...] | None = None
     titles: Mapping[int, str] = field(default_factory=dict)
     """The names that the data gives to its class numbers."""
-
-    def texts(self, positions: NDArray[Any]) -> list[str]:
-        """Each sample's first label as a person would write it; empty if it has none."""
-        values = self.values[positions, 0].tolist()
-        known = {value: self._text(value) for value in set(values)}
-        return [known.get(value, "") for value in values]
 
     def by_name(self, name_of: Callable[[float], str] | None = None) -> "Labels":
         """The same labels with names for numbers: their titles, unless `name_of` gives others."""
@@ -62,43 +60,63 @@ class Labels:
         return Labels(codes, tuple(map(name_of or self._text, numbers.tolist())))
 
     def _text(self, value: float) -> str:
-        if value == ABSENT:
-            return ""
         if self.names is not None:
             return self.names[int(value)]
         title = self.titles.get(int(value)) if value % 1 == 0 else None
         return title or f"{value:.10g}"
 
     def in_name_order(self) -> "Labels":
-        """The same labels, with places that do not depend on which name came first."""
+        """The same labels, with indices that do not depend on which name came first."""
         if not self.names:
             return self
         names = sorted(set(self.names))
-        place = {name: index for index, name in enumerate(names)}
-        table = np.array([*(place[name] for name in self.names), ABSENT])
+        indices = {name: index for index, name in enumerate(names)}
+        table = np.array([*(indices[name] for name in self.names), ABSENT])
         codes = np.where(self.values == ABSENT, -1, self.values).astype(np.int64)
         return Labels(table[codes], tuple(names))
 
 
 @dataclass(frozen=True)
 class Samples:
-    content: NDArray[Any] | EncodedImages | LazySamples
-    """An array is (samples, features) or (samples, channels, height, width)."""
+    """A position is an index into the inputs and the labels, which may hold skipped samples too."""
+
+    inputs: Mapping[str, Any]
+    """Each input's content, by its name in the network. See `content` for the first; any others
+    are arrays that the network gets as they are."""
     labels: Labels
     where: Callable[[int], str]
     """The file, and the line or record, of a position."""
     positions: NDArray[Any]
-    """The places in `content` and `labels` that make up the data set, in its order."""
-    columns: tuple[str, ...] | None = None
-    """The names of a table's features."""
+    """The positions of the samples that make up the data set, in its order."""
     ids: Sequence[str] = ()
-    """By position, the cells of `ReaderContext.id_column`."""
-    texts: "dict[int, Texts] | None" = None
-    """The other cells of a training table, until its encoding has been learnt and applied."""
-    rows_with_units: Sequence[int] = ()
-    """The positions at which it has a number such as $5 or 12%."""
-    features: TableFeatures | None = None
-    """Makes the network's input of the rows of a table that holds more than numbers."""
+    """By position, the cells of `ReadOptions.id_column`."""
+    schema: TableSchema | None = None
+    """The schema that has transformed the content, if that is a table's rows."""
+
+    @classmethod
+    def of(
+        cls,
+        content: Any,
+        labels: Labels,
+        where: Callable[[int], str],
+        positions: NDArray[Any],
+        ids: Sequence[str] = (),
+    ) -> "Samples":
+        """Samples with one input."""
+        return cls({DATA: content}, labels, where, positions, ids)
+
+    @property
+    def content(self) -> NDArray[Any] | EncodedImages | LazySamples:
+        """The first input, which is decoded, augmented and scaled.
+
+        An array is (samples, features) or (samples, channels, height, width). A reader may also
+        leave a DataFrame or `ListedImages` here, which become these before anything else sees them.
+        """
+        return next(iter(self.inputs.values()))
+
+    def with_content(self, content: Any, schema: TableSchema | None = None) -> "Samples":
+        inputs = {**self.inputs, next(iter(self.inputs)): content}
+        return dataclasses.replace(self, inputs=inputs, schema=schema)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -120,4 +138,4 @@ def spread(size: int, count: int) -> NDArray[Any]:
 
 def no_samples() -> Samples:
     """An empty channel, or an empty shard of one."""
-    return Samples(np.empty((0, 0), np.uint8), Labels(np.empty((0, 1))), str, np.arange(0))
+    return Samples.of(np.empty((0, 0), np.uint8), Labels(np.empty((0, 1))), str, np.arange(0))

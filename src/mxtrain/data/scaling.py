@@ -1,49 +1,95 @@
-"""Measures the scaling of rows whose features are on all kinds of scales."""
+"""Measures the training samples' scale, by which the network normalizes its input."""
 
-import dataclasses
-from collections.abc import Sequence
+import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mxtrain.data.quantiles import quantiles
-from mxtrain.data.samples import Samples
-from mxtrain.job.communicator import Communicator
+from mxtrain.data.loading.feed import DecodePool
+from mxtrain.data.loading.feed_builder import Split
+from mxtrain.data.loading.loader import Loader
+from mxtrain.data.quantiles import gather_rows, quantiles
+from mxtrain.data.samples import LazySamples, Samples
+from mxtrain.data.tables.schema import TableSchema
+from mxtrain.job.communicator import Communicator, SingleHost
 from mxtrain.job.errors import UserError
-from mxtrain.model.input import Normalization
+from mxtrain.model.input import ModelInput, Normalization
 
+_MEASURED_VALUES = 1 << 23
 _TAILS = (0.25, 0.125, 0.06, 0.03, 0.01, 0.003, 0.001, 0)
-_OF_AN_ID = 1e20
-"""A deviation that makes any id 0, and that JSON and float32 can hold."""
 
 
-def numeric_part(samples: Samples) -> Samples:
-    """The inputs of a mixed table that are numbers. Its flags need no scaling."""
-    if not samples.features or not isinstance(samples.content, np.ndarray):
-        return samples
-    return dataclasses.replace(
-        samples, content=samples.features.numbers(samples.content), features=None
-    )
-
-
-def with_flags(normalization: Normalization, width: int) -> Normalization:
-    flags = width - len(normalization.mean)
-    return Normalization(normalization.mean + (0.0,) * flags, normalization.std + (1.0,) * flags)
-
-
-def robust_scaling(
-    samples: Samples, width: int, ids: Sequence[int], shards: Communicator
+def measure(
+    train: Split,
+    schema: TableSchema | None,
+    model_input: ModelInput,
+    workers: DecodePool,
+    comm: Communicator,
+    robust: bool,
 ) -> Normalization:
-    """The median and the interquartile range or, where that is 0, the next wider one that is not.
+    """The mean and standard deviation or, if `robust`, the median and interquartile range."""
+    samples, schema = train.samples, None if model_input.is_image else schema
+    width = model_input.shape[0]
+    if robust:
+        centre, spread = _robust(samples, schema, width, comm if train.sharded else SingleHost())
+    else:
+        own = None
+        if len(samples) and (train.sharded or comm.rank == 0):
+            own = [len(samples), *(m.tolist() for m in _moments(samples, model_input, workers))]
+        centre, variance = _pool(*zip(*filter(None, comm.all_gather(own)), strict=True))
+        spread = np.sqrt(variance)
+        spread[spread <= 1e-7 * np.abs(centre)] = 1  # a constant must not be divided by 0
+    flags = width - len(centre)  # a table's flags need no scaling
+    return Normalization((*centre.tolist(), *[0.0] * flags), (*spread.tolist(), *[1.0] * flags))
+
+
+def _robust(
+    samples: Samples, schema: TableSchema | None, width: int, shards: Communicator
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Where the interquartile range is 0, the next wider range that is not takes its place.
 
     The whole range would leave a count that is mostly 0 with no step from 0 to 1.
     """
-    content = samples.content if len(samples) else np.empty((0, width), np.float32)
+    empty = np.empty((0, len(schema.columns) if schema else width), np.float32)
+    content = samples.content if len(samples) else empty
     if not isinstance(content, np.ndarray) or content.ndim != 2:
         raise UserError("normalization=robust is for rows in a table or an array. Use `data`.")
+    rows = gather_rows(content, samples.positions, shards)
     shares = (0.5, *_TAILS, *(1 - tail for tail in _TAILS))
-    median, *ends = quantiles(content, samples.positions, shares, shards).astype(np.float64)
+    found = quantiles(schema.features.numbers(rows) if schema else rows, shares)
+    median, *ends = found.astype(np.float64)
     ranges = np.subtract(ends[len(_TAILS) :], ends[: len(_TAILS)])
     spread = ranges[(ranges > 0).argmax(axis=0), np.arange(len(median))]
     spread[spread < 1e-30] = 1
-    spread[list(ids)] = _OF_AN_ID
-    return Normalization(tuple(median.tolist()), tuple(spread.tolist()))
+    return median, spread
+
+
+def _moments(
+    samples: Samples, model_input: ModelInput, workers: DecodePool
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The mean and variance of every row of features, or of a spread of the images."""
+    size, positions = math.prod(model_input.shape), samples.positions
+    content: Any = samples.content
+    numbers = samples.schema.features.numbers if samples.schema else None
+    if model_input.is_image or isinstance(samples.content, LazySamples):
+        most = 8192 if isinstance(samples.content, np.ndarray) else 1024
+        positions = samples.spread(min(most, max(32, _MEASURED_VALUES // size)))
+    loader = Loader(samples, model_input, training=True)
+    axes = (0, 2, 3) if model_input.is_image else (0,)
+
+    def of(some: NDArray[Any]) -> tuple[int, NDArray[Any], NDArray[Any]]:
+        values = (numbers(content[some]) if numbers else loader.take(some)).astype(np.float64)
+        return len(some), values.mean(axis=axes), values.var(axis=axes)
+
+    # The parts do not depend on the thread count, so neither does the rounding.
+    rows = max(1, (1 << 18) // size)
+    parts = (positions[first : first + rows] for first in range(0, len(positions), rows))
+    results = workers.map(of, parts) if loader.needs_threads else map(of, parts)
+    return _pool(*zip(*results, strict=True))
+
+
+def _pool(counts: Any, means: Any, variances: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    mean = np.average(means, axis=0, weights=counts)
+    spread = np.array(variances) + (np.array(means) - mean) ** 2
+    return mean, np.average(spread, axis=0, weights=counts)

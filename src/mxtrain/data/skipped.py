@@ -13,6 +13,10 @@ LIST_NAME = "skipped-samples.jsonl"
 _LOGGED = 10
 
 
+class BadSample(Exception):
+    """One sample cannot be used. The message says why; whoever catches it knows where."""
+
+
 def refusal(where: str, problem: object, allowed: int = 0) -> UserError:
     where, problem = escaped(where), escaped(str(problem))
     if not allowed:

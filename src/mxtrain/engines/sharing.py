@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.ranks import local_rank, local_size
-from mxtrain.model.input import LABEL
+from mxtrain.model.input import DATA, LABEL
 
 _DeviceState = TypeVar("_DeviceState")
 
@@ -45,4 +45,4 @@ def _padded(name: str, array: NDArray[Any], missing: int) -> NDArray[Any]:
     The labels of a user's loss are repeated too, since it may be infinite at 0.
     """
     filler = array[np.arange(missing) % len(array)]
-    return np.concatenate([array, filler if name in ("data", LABEL) else np.zeros_like(filler)])
+    return np.concatenate([array, filler if name in (DATA, LABEL) else np.zeros_like(filler)])

@@ -12,7 +12,7 @@ from mxtrain.job.communicator import SingleHost
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
 from mxtrain.model.card import CARD_NAME, ModelCard
-from mxtrain.model.input import ModelInput
+from mxtrain.model.input import DATA, ModelInput
 from mxtrain.networks.preprocessing import UNSCALED, chosen_normalization, normalized_input
 from mxtrain.networks.sources import SavedModel, read_model_channel
 from mxtrain.networks.symbols import for_inference, output_kind
@@ -24,7 +24,7 @@ from mxtrain.tasks.registry import SCHEMA, TASKS, parse_hyperparameters
 
 _OF_READING = (
     *("label_column", "ignore_columns", "image_column", "header", "decimal_mark", "encoding"),
-    *("date_order", "max_bad_samples"),
+    *("delimiter", "date_order", "missing_values", "max_bad_samples"),
 )
 _OF_DEVICES = ("engine", "gpus", "num_gpus")
 _OF_THE_INPUT = ("image_shape", "resize", "normalization", "rgb_mean", "rgb_std")
@@ -63,10 +63,10 @@ def load_model(
     rows = _BATCH_VALUES // math.prod(card.input_shape or (_BATCH_VALUES,))
     model = Model(
         symbol,
-        {name: weights[name] for name in symbol.list_inputs() if name != "data"},
+        {name: weights[name] for name in symbol.list_inputs() if name not in card.inputs},
         card,
         open_engine(_devices(config), SingleHost()),
-        reading=config.data.model_copy(update={"multi_label": card.multi_label}),
+        reading=config.data,
         batch_size=config.data.batch_size or min(max(rows, least), most),
         saved_batch_size=saved_rows,
         gives_logits=not saved.card and output_kind(saved.symbol) == "scores",
@@ -130,15 +130,14 @@ def _card_for(
             "Scaling the input needs image_shape, and rgb_mean and rgb_std or imagenet."
         )
     kind = output_kind(saved.symbol)
-    card = ModelCard.of(
-        ModelInput(tuple(shape), "float32", config.data.resize),
+    return ModelCard(
+        inputs={DATA: ModelInput(tuple(shape), "", config.data.resize)},
         algorithm=next(task.name for task in TASKS.values() if kind in task.output_kinds),
         network=path.name or str(path),
         classes=tuple(map(str, classes)),
         multi_label=kind == "sigmoid",
         normalization=normalization,
     )
-    return card.model_copy(update={"input_dtype": None})
 
 
 def _devices(config: Config) -> ClusterSettings:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from mxtrain.data.readers.listing import is_predictions_file, kind_of, list_files
+from mxtrain.data.channels.listing import is_predictions_file, kind_of, list_files
 from mxtrain.inference.scoring import ScoredBatch, Scoring
 from mxtrain.job.errors import UserError
 from mxtrain.report.spreadsheet import csv_bytes
@@ -56,10 +56,10 @@ class PredictionWriter:
                 self._file.write("".join(lines).encode())
 
     def _columns(self, scoring: Scoring, batch: ScoredBatch) -> dict[str, list[Any]]:
-        samples, context, decoder = scoring.inputs.samples, scoring.inputs.context, self._decoder
+        samples, reader, decoder = scoring.inputs.samples, scoring.inputs.opened_by, self._decoder
         positions = batch.positions.tolist()
         columns: dict[str, list[Any]] = {
-            "sample": [context.short_name(samples.where(position)) for position in positions]
+            "sample": [reader.shortened(samples.where(position)) for position in positions]
         }
         if not decoder:
             # As text, a float32 has only the digits that it holds.

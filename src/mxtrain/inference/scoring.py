@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import rows_of
+from mxtrain.data.loading.feed import rows_of
 from mxtrain.inference.inputs import InputSet
 from mxtrain.inference.model import Model
 from mxtrain.job.communicator import SingleHost
@@ -55,11 +55,11 @@ class Scoring:
         if self.evaluator:
             samples, encoder = inputs.samples, self.evaluator.target_encoder
             encoder.fit(samples, None, SingleHost())
-            self._targets = encoder.encode(samples, inputs.context.skipped)[1]
+            self._targets = encoder.encode(samples, inputs.opened_by.skipped)[1]
             self.has_labels = self.evaluator.has_labels(rows_of(self._targets, samples.positions))
 
     def batches(self) -> Iterator[ScoredBatch]:
-        for positions, outputs in self.inputs.outputs(self._model):
+        for positions, outputs in self._model.outputs_for(self.inputs):
             outputs, labels = outputs.reshape(len(outputs), -1), [None] * len(outputs)
             if self.evaluator and self._model.gives_logits:
                 outputs = np.exp(outputs - outputs.max(axis=1, keepdims=True))

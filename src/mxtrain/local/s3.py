@@ -137,7 +137,6 @@ def _list(client: Any, bucket: str, key: str) -> dict[str, Any]:
         except client.exceptions.ClientError as denied:
             objects = _exact_object(client, bucket, key, denied)
         objects = {name: entry for name, entry in objects.items() if entry["Key"] == key} or objects
-    objects.pop(MANIFEST, None)
     for name, entry in objects.items():
         if ".." in name.split("/") or "\0" in name:
             raise UserError(
@@ -158,11 +157,8 @@ def _exact_object(client: Any, bucket: str, key: str, denied: Exception) -> dict
 
 
 def _manifest_of(folder: Path) -> Path:
-    """Beside the channel, where no script sees it. Release 0.1.0 kept it inside."""
-    manifest = folder.with_name(f".{folder.name}{MANIFEST}")
-    if not manifest.exists() and (folder / MANIFEST).exists():
-        (folder / MANIFEST).rename(manifest)
-    return manifest
+    """The manifest lies beside the channel, where no script sees it."""
+    return folder.with_name(f".{folder.name}{MANIFEST}")
 
 
 def _target(folder: Path, name: str) -> Path:

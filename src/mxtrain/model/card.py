@@ -1,64 +1,75 @@
 """model.json: what a user of an exported model needs beside its symbol and weights."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from mxtrain.job.errors import UserError
 from mxtrain.job.files import read_json
-from mxtrain.model.input import Columns, ModelInput, Normalization
+from mxtrain.model.input import ModelInput, Normalization
+from mxtrain.model.migration import upgraded
 
 CARD_NAME = "model.json"
-MODEL_FORMAT = 2
-_SINCE_FORMAT_2 = ("targets", "target_scaling")
-"""A model with none of these, and no mixed table, is written in format 1, as in release 0.1.0."""
+MODEL_FORMAT = 3
 
 
 class ModelCard(BaseModel):
+    """Keys that name no input or output, such as `resize` and `classes`, are about the first."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    format_version: int = 1
+    format_version: int = MODEL_FORMAT
     algorithm: str
     network: str
+    inputs: dict[str, ModelInput] = Field(min_length=1)
+    """By their names in the symbol."""
+    outputs: tuple[str, ...] = ()
+    """The names of the symbol's outputs, in its order. They are filled in on export."""
     classes: tuple[str, ...] = ()
     multi_label: bool = False
-    input_shape: tuple[int, ...]
-    input_dtype: Literal["uint8", "float32"] | None = None
-    """`uint8` if it was trained on whole pixels from 0 to 255. The graph always takes float32."""
-    resize: int | None
-    """An image's shorter side is scaled to this..."""
-    crop: tuple[int, ...] | None
-    """...and then its centre is cut to this height and width."""
     normalization: Normalization
     """For information: the graph applies it."""
-    complete: bool
+    complete: bool = True
     """False if the job was interrupted."""
-    table: Columns | None = None
-    """The columns of the table that it was trained on."""
+    table: dict[str, Any] | None = None
+    """The `TableSchema` of the table that it was trained on."""
     targets: tuple[str, ...] = ()
     """The quantities that the outputs are, in a model that has no classes."""
     target_scaling: Normalization | None = None
     """For information: the graph undoes it."""
 
     @property
-    def output_names(self) -> tuple[str, ...]:
-        """What each column of the output stands for. Empty if that is not known."""
+    def column_names(self) -> tuple[str, ...]:
+        """What each column of the first output stands for. Empty if that is not known."""
         return self.classes or self.targets
 
-    @classmethod
-    def of(cls, model_input: ModelInput, **details: Any) -> "ModelCard":
-        is_mixed = (table := details.get("table")) and table.is_mixed
-        is_new = not details.get("classes") or any(map(details.get, _SINCE_FORMAT_2))
-        return cls(
-            format_version=2 if is_new or is_mixed else 1,
-            input_shape=model_input.shape,
-            input_dtype=model_input.dtype,
-            resize=model_input.resize,
-            crop=model_input.shape[1:] if model_input.is_image else None,
-            complete=True,
-            **details,
-        )
+    @property
+    def first_input(self) -> str:
+        return next(iter(self.inputs))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.inputs[self.first_input].shape
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def input_dtype(self) -> str | None:
+        """`uint8` if it was trained on whole pixels from 0 to 255."""
+        return self.inputs[self.first_input].dtype or None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def resize(self) -> int | None:
+        """An image's shorter side is scaled to this..."""
+        return self.inputs[self.first_input].resize
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def crop(self) -> tuple[int, ...] | None:
+        """...and then its centre is cut to this height and width."""
+        return self.input_shape[1:] if len(self.input_shape) == 3 else None
 
     @classmethod
     def read(cls, file: Path) -> "ModelCard | None":
@@ -72,9 +83,20 @@ class ModelCard(BaseModel):
                 f"to {MODEL_FORMAT}. Use the newer image that wrote it."
             )
         try:
-            return cls.model_validate(content)
+            is_current = content["format_version"] == MODEL_FORMAT
+            return cls.model_validate(content if is_current else upgraded(content))
+        except (LookupError, TypeError, AttributeError) as cause:
+            raise UserError(
+                f"{file.name} is damaged ({cause}). Restore the exported file."
+            ) from None
         except ValidationError as invalid:
             error = invalid.errors()[0]
             raise UserError(
                 f"{file.name}: {error['loc'][0]}: {error['msg']}. Restore the exported file."
             ) from None
+
+
+def output_names(symbol: Any) -> tuple[str, ...]:
+    """MXNet lets two outputs have one name; the later one then gets its index added."""
+    names = symbol.list_outputs()
+    return tuple(name + f"_{n}" * (name in names[:n]) for n, name in enumerate(names))

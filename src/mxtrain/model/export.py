@@ -12,7 +12,7 @@ from mxtrain.job.errors import UserError
 from mxtrain.job.files import json_bytes, read_json, replacing_together
 from mxtrain.job.logs import log
 from mxtrain.job.output_folder import model_files
-from mxtrain.model.card import CARD_NAME, ModelCard
+from mxtrain.model.card import CARD_NAME, ModelCard, output_names
 from mxtrain.model.onnx_export import Weights, export_onnx
 from mxtrain.runtime.mxnet_import import mx
 
@@ -33,6 +33,7 @@ def export_model(
     model.json comes last, so a folder that has it holds one whole model.
     """
     symbol, onnx_failure = mx.sym.load_json(symbol_json), None
+    card = card.model_copy(update={"outputs": output_names(symbol)})
     with replacing_together(folder, obsolete=_earlier_files(folder)) as stage:
         written: list[str] = []
 
@@ -40,11 +41,11 @@ def export_model(
             written.append(name)
             return stage(name)
 
-        _write_params(new("model-0000.params"), symbol, weights)
+        _write_params(new("model-0000.params"), symbol, weights, card)
         for number, snapshot in snapshots:
-            _write_params(new(f"model-{number:04d}.params"), symbol, snapshot)
+            _write_params(new(f"model-{number:04d}.params"), symbol, snapshot, card)
         new("model-symbol.json").write_bytes(symbol_json.encode())
-        shapes = [{"name": "data", "shape": [1, *card.input_shape]}]
+        shapes = [{"name": name, "shape": [1, *each.shape]} for name, each in card.inputs.items()]
         new("model-shapes.json").write_bytes(json_bytes(shapes))
         if with_onnx:
             try:
@@ -60,7 +61,7 @@ def export_model(
 
 
 def _earlier_files(folder: Path) -> list[Path]:
-    """Those of the last export. Release 0.1.0 does not list them, so their names decide."""
+    """The files of the last export. The oldest models do not list them, so their names decide."""
     try:
         listed = read_json(folder / CARD_NAME).get("files")
     except (UserError, AttributeError):
@@ -69,8 +70,8 @@ def _earlier_files(folder: Path) -> list[Path]:
     return [f for f in model_files(folder) if listed is None or f.name in (*listed, _ONNX)]
 
 
-def _write_params(file: Path, symbol: Any, weights: Weights) -> None:
-    names = {f"arg:{name}": name for name in symbol.list_arguments() if name != "data"}
+def _write_params(file: Path, symbol: Any, weights: Weights, card: ModelCard) -> None:
+    names = {f"arg:{name}": name for name in symbol.list_arguments() if name not in card.inputs}
     names |= {f"aux:{name}": name for name in symbol.list_auxiliary_states()}
     arrays = {key: mx.nd.array(weights[name], mx.cpu(), "float32") for key, name in names.items()}
     file.touch()  # Python's error says why a folder is closed to us; MXNet's does not

@@ -27,9 +27,9 @@ def export_onnx(file: Path, symbol_json: str, weights: Weights, card: ModelCard)
     require_extras(onnx="Exporting to ONNX")
     import onnxruntime
 
-    symbol, data = mx.sym.load_json(symbol_json), _probe(card)
-    arrays = {name: mx.nd.array(weights[name]) for name in symbol.list_inputs() if name != "data"}
-    inputs = arrays | {"data": mx.nd.array(data)}
+    symbol, probes = mx.sym.load_json(symbol_json), _probes(card)
+    arrays = {n: mx.nd.array(weights[n]) for n in symbol.list_inputs() if n not in probes}
+    inputs = arrays | {name: mx.nd.array(probe) for name, probe in probes.items()}
     expected = symbol.bind(mx.cpu(), inputs, aux_states=arrays, grad_req="null").forward()
     with replacing(file) as partial:
         try:
@@ -38,7 +38,7 @@ def export_onnx(file: Path, symbol_json: str, weights: Weights, card: ModelCard)
             gap = max(
                 float(np.abs(theirs.reshape(ours.shape) - ours).max() / max(1, np.abs(ours).max()))
                 for theirs, ours in zip(
-                    session.run(None, {"data": data}), (e.asnumpy() for e in expected), strict=True
+                    session.run(None, probes), (e.asnumpy() for e in expected), strict=True
                 )
             )
         except OSError:
@@ -65,6 +65,7 @@ def _explicitly_flattened(symbol_json: str) -> Any:
 def _convert(symbol: Any, arrays: dict[str, Any], card: ModelCard, file: Path) -> None:
     import onnx
 
+    shapes = [card.inputs[name].shape for name in symbol.list_inputs() if name in card.inputs]
     # The exporter takes no opset, and checks its graph against the installed package's newest.
     with (
         warnings.catch_warnings(),
@@ -73,27 +74,34 @@ def _convert(symbol: Any, arrays: dict[str, Any], card: ModelCard, file: Path) -
     ):
         warnings.simplefilter("ignore")
         mx.onnx.export_model(
-            *(symbol, arrays, [(1, *card.input_shape)], [np.float32], str(file)),
+            *(
+                symbol,
+                arrays,
+                [(1, *shape) for shape in shapes],
+                [np.float32] * len(shapes),
+                str(file),
+            ),
             dynamic=True,
-            dynamic_input_shapes=[(None, *card.input_shape)],
+            dynamic_input_shapes=[(None, *shape) for shape in shapes],
         )
     model = onnx.load_model_from_string(file.read_bytes())
     names = [output.name for output in symbol]  # the exporter lists them as they are computed
     model.graph.output.sort(key=lambda output: names.index(output.name))
     # It also lists every weight and constant as an input.
-    for entry in [entry for entry in model.graph.input if entry.name != "data"]:
+    for entry in [entry for entry in model.graph.input if entry.name not in card.inputs]:
         model.graph.input.remove(entry)
     described = {"classes": json.dumps(card.classes), "mxtrain": card.model_dump_json()}
     onnx.helper.set_model_props(model, described)
     file.write_bytes(model.SerializeToString())
 
 
-def _probe(card: ModelCard) -> Any:
+def _probes(card: ModelCard) -> dict[str, NDArray[Any]]:
     """Three samples on the scale of the training data."""
     shape, scaling = (-1, *(1 for _ in card.input_shape[1:])), card.normalization
     noise = np.random.default_rng(0).normal(size=(3, *card.input_shape))
     scaled = noise * np.reshape(scaling.std, shape) + np.reshape(scaling.mean, shape)
-    return scaled.astype(np.float32)
+    others = {name: np.zeros((3, *each.shape), np.float32) for name, each in card.inputs.items()}
+    return others | {card.first_input: scaled.astype(np.float32)}
 
 
 def _refusal(card: ModelCard, reason: str) -> UserError:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from mxtrain.model.input import DATA
 from mxtrain.model.operators import is_random
 from mxtrain.networks.network import Network
 from mxtrain.runtime.mxnet_import import mx
@@ -36,7 +37,7 @@ def cut_frozen(network: Network, sample: tuple[int, ...], trainable: Collection[
     if not first or not first["inputs"] or nodes[(edge := first["inputs"][0])[0]]["op"] == "null":
         return None
     backbone = Network(network.name, network.graph | {"heads": [edge]}).symbol
-    if "data" not in backbone.list_arguments():
+    if DATA not in backbone.list_arguments():
         return None
     # One that is not frozen has statistics that move, and an output that depends on the batch.
     if any(
@@ -48,12 +49,12 @@ def cut_frozen(network: Network, sample: tuple[int, ...], trainable: Collection[
     graph = copy.deepcopy(network.graph)
     graph["nodes"][edge[0]] = {"op": "null", "name": _FEATURES, "inputs": []}
     rest = Network(network.name, graph).symbol
-    if "data" in rest.list_arguments() or edge[1]:
+    if DATA in rest.list_arguments() or edge[1]:
         return None
     rows, *shape = backbone.infer_shape(data=(2, *sample))[1][0]
     if rows != 2 or not shape:
         return None
-    features, width = mx.sym.var("data"), math.prod(shape)
+    features, width = mx.sym.var(DATA), math.prod(shape)
     is_last = first is nodes[network.graph["heads"][0][0]]
     return Cut(
         backbone.flatten(),

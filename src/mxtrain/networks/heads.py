@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from mxtrain.job.errors import UserError, excerpt, some_of
-from mxtrain.model.input import LABEL
+from mxtrain.model.input import DATA, LABEL
 from mxtrain.networks.loss_kinds import LossKind, kind_of, made_from
 from mxtrain.networks.losses import PREDICTION, OwnLoss, Term, without_batch_reduction
 from mxtrain.networks.network import Network
@@ -175,7 +175,7 @@ def _name_label(whole: Network, first_term: int) -> int:
     places = [
         at
         for at in whole.ancestors(head[0] for head in whole.graph["heads"][first_term:])
-        if nodes[at]["op"] == "null" and at not in feeding and nodes[at]["name"] != "data"
+        if nodes[at]["op"] == "null" and at not in feeding and nodes[at]["name"] != DATA
         if "label" in nodes[at]["name"] or not {"__shape__", "__init__"} & nodes[at]["attrs"].keys()
     ]
     if len(places) > 1:
@@ -193,7 +193,7 @@ def _compared_with_label(whole: Network, label: int) -> int:
     """The place of the prediction in a symbol whose only outputs are losses."""
     nodes = whole.nodes
     if label < 0:  # an autoencoder's is its input
-        label = next((at for at, node in enumerate(nodes) if node["name"] == "data"), label)
+        label = next((at for at, node in enumerate(nodes) if node["name"] == DATA), label)
     layers = [at for at, node in enumerate(nodes) if node["op"] in _LAYERS]
     sources, chains = made_from(nodes, [label, *layers]), []
     for node in nodes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mxtrain.job.errors import UserError
-from mxtrain.model.input import LABEL
+from mxtrain.model.input import DATA, LABEL
 from mxtrain.networks.loss_kinds import LossKind
 from mxtrain.networks.network import Network, Shape, last_line
 from mxtrain.networks.symbols import first_head, is_true, tidy
@@ -82,7 +82,7 @@ class OwnLoss:
         scores = network.shapes(sample)[1]
         symbol, given = self.symbol, {PREDICTION: scores}
         if self.includes_network:
-            symbol, given = self._on(network), {"data": sample}
+            symbol, given = self._on(network), {DATA: sample}
         problem, tried = None, list(dict.fromkeys(forms))
         for form in tried:
             inputs = given | ({LABEL: form} if self.takes_label else {})

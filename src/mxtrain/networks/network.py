@@ -10,6 +10,7 @@ from typing import Any
 
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
+from mxtrain.model.input import DATA
 from mxtrain.runtime.mxnet_import import mx
 
 Node = dict[str, Any]
@@ -56,7 +57,7 @@ class Network:
 
     def shapes(self, sample_shape: tuple[int, ...]) -> tuple[Shapes, tuple[int, ...]]:
         """The shape of each weight and statistic, and of one sample's output."""
-        symbol, inputs = self.symbol, {"data": sample_shape, **self.other_inputs}
+        symbol, inputs = self.symbol, {DATA: sample_shape, **self.other_inputs}
         try:
             batches = {name: (2, *shape) for name, shape in inputs.items()}
             arguments, outputs, aux_states = symbol.infer_shape_partial(**batches)
@@ -98,7 +99,7 @@ class Network:
     @property
     def takes_ids(self) -> bool:
         """Whether values of its input say which rows to look up, as an Embedding's do."""
-        raw = [node["name"] == "data" for node in self.nodes]
+        raw = [node["name"] == DATA for node in self.nodes]
         for at, node in enumerate(self.nodes):
             inputs = [raw[edge[0]] for edge in node["inputs"]]
             if node["op"] in INDEX_INPUT and inputs[INDEX_INPUT[node["op"]]]:
@@ -108,7 +109,7 @@ class Network:
 
     def drop_channel_axis(self) -> None:
         """Undoes the reading of a sample with two axes as an image of one channel."""
-        plain = mx.sym.Reshape(mx.sym.var("data"), shape=(0, -3, -2), name="input_axes")
+        plain = mx.sym.Reshape(mx.sym.var(DATA), shape=(0, -3, -2), name="input_axes")
         self.graph = Network.of(self.name, self.symbol(data=plain)).graph
         self.drops_channel_axis = True
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.job.errors import UserError, excerpt
-from mxtrain.model.input import CENTERED, CONSTANTS, FLOATS, NORMALIZED, Normalization
+from mxtrain.model.input import CENTERED, CONSTANTS, DATA, FLOATS, NORMALIZED, Normalization
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.network import NetworkSettings
 
@@ -37,7 +37,7 @@ def normalized_input(
 ) -> tuple[Any, dict[str, NDArray[Any]]]:
     """The scaled `data`, and the constants that it needs among the weights."""
     _check_fits(normalization, sample_shape)
-    x = mx.sym.cast(mx.sym.var("data"), dtype="float32", name=FLOATS)
+    x = mx.sym.cast(mx.sym.var(DATA), dtype="float32", name=FLOATS)
     mean, scale = np.broadcast_arrays(normalization.mean, np.reciprocal(normalization.std))
     if len(mean) == 1:  # MXNet's scalar operators are much faster than its broadcasts
         x = mx.sym._internal._minus_scalar(x, scalar=float(mean[0]), name=CENTERED)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mxtrain.model.input import DATA
 from mxtrain.networks.small import batch_norm, convolution, convolution_unit, relu
 from mxtrain.runtime.mxnet_import import mx
 
@@ -16,7 +17,7 @@ _BLOCKS = {
 
 def resnet_v1b(depth: int, classes: int) -> Any:
     """A bottleneck strides on its 3x3 convolution, where v1 strides on the first 1x1."""
-    x = convolution_unit(mx.sym.var("data"), "conv1", "bn1", 64, 7, 2)
+    x = convolution_unit(mx.sym.var(DATA), "conv1", "bn1", 64, 7, 2)
     x = mx.sym.Pooling(x, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type="max", name="maxpool")
     bottleneck = depth >= 50
     for stage, blocks in enumerate(_BLOCKS[depth]):
@@ -29,7 +30,7 @@ def resnet_v1b(depth: int, classes: int) -> Any:
 
 def small_resnet(depth: int, version: int, classes: int) -> Any:
     """For images of about 32 pixels: 6n + 2 layers. Version 2 activates before each convolution."""
-    x = convolution(mx.sym.var("data"), "conv1", 16)
+    x = convolution(mx.sym.var(DATA), "conv1", 16)
     if version == 1:
         x = relu(batch_norm(x, "bn1"), "bn1")
     for stage in range(3):

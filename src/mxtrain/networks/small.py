@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxtrain.model.input import DATA
 from mxtrain.runtime.mxnet_import import mx
 
 
 def mlp(classes: int, hidden_units: Sequence[int], dropout: float) -> Any:
-    x = mx.sym.var("data")
+    x = mx.sym.var(DATA)
     for number, units in enumerate(hidden_units, 1):
         x = dense(x, f"fc{number}", units, dropout)
     return mx.sym.FullyConnected(x, num_hidden=classes, name="head")
@@ -15,7 +16,7 @@ def mlp(classes: int, hidden_units: Sequence[int], dropout: float) -> Any:
 
 def cnn(classes: int, side: int, dropout: float) -> Any:
     """Four convolutions for 28 pixels, and one more for each doubling of the side."""
-    x = _pool(convolution_unit(mx.sym.var("data"), "conv1", "bn1", 16), "pool1")
+    x = _pool(convolution_unit(mx.sym.var(DATA), "conv1", "bn1", 16), "pool1")
     x = convolution_unit(x, "conv2", "bn2", 32)
     x = _pool(convolution_unit(x, "conv3", "bn3", 64), "pool3")
     x = convolution_unit(x, "conv4", "bn4", 64)

@@ -8,7 +8,7 @@ from typing import Any
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.files import read_json
 from mxtrain.job.logs import log
-from mxtrain.model.input import NORMALIZED, RESCALED
+from mxtrain.model.input import DATA, NORMALIZED, RESCALED
 from mxtrain.networks.network import ONE_LOGIT, UNSTATED_ROUNDING, Network, Node, last_line
 from mxtrain.runtime.mxnet_import import mx
 
@@ -86,7 +86,7 @@ def is_true(attrs: Mapping[str, str], name: str) -> bool:
 
 
 def symbol_of(block: Any) -> Any:
-    outputs = block(mx.sym.var("data"))
+    outputs = block(mx.sym.var(DATA))
     is_one = isinstance(outputs, mx.sym.Symbol)
     return with_multipliers(outputs if is_one else mx.sym.Group(list(outputs)), block)
 
@@ -124,7 +124,7 @@ def from_symbol(name: str, symbol: Any, *, multi_label: bool | None) -> Network:
         heads[0] = last["inputs"][0]
     for node in nodes:
         if node["name"] == NORMALIZED:  # one of our models: its scaling is put back later
-            node.update(op="null", name="data", inputs=[], attrs={})
+            node.update(op="null", name=DATA, inputs=[], attrs={})
         elif node["name"] == RESCALED:
             heads[0] = node["inputs"][0]
         elif node["name"] == ONE_LOGIT:
@@ -159,8 +159,8 @@ def tidy(network: Network) -> None:
             del node["attrs"]["sparse_grad"]
         _to_float32(node)
     variables = [node for node in network.nodes if node["op"] == "null"]
-    data = next((node for node in variables if node["name"] == "data"), variables[0])
-    data.update(name="data", attrs={})
+    data = next((node for node in variables if node["name"] == DATA), variables[0])
+    data.update(name=DATA, attrs={})
 
 
 def several_outputs(name: str, outputs: list[Any]) -> UserError:
@@ -206,7 +206,7 @@ def for_inference(name: str, symbol: Any, weights: Collection[str]) -> Network:
             f"{some_of([node['name'] for node in inputs]) or '(none)'}. Copy the whole model again "
             "or, for a model with several inputs, load it in a model_fn of your own."
         )
-    inputs[0].update(name="data", attrs={})
+    inputs[0].update(name=DATA, attrs={})
     return network
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mxtrain.model.input import DATA
 from mxtrain.networks.ensemble import mean_of_members
 from mxtrain.networks.small import dense
 from mxtrain.runtime.mxnet_import import mx
@@ -25,7 +26,7 @@ def table_mlp(
     dropout: float,
 ) -> Any:
     """The first `embedded` of the `features` get an embedding beside their own value."""
-    x = mx.sym.clip(mx.sym.var("data"), -100, 100)  # so that float16 holds its square
+    x = mx.sym.clip(mx.sym.var(DATA), -100, 100)  # so that float16 holds its square
     x = x / mx.sym.sqrt(mx.sym.square(x) * (1 / 9) + 1)  # clips smoothly to ±3
     scales = [_scale("number", embedded or features, _NUMBER_DECAY)]
     if 0 < embedded < features:

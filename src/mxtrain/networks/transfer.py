@@ -76,7 +76,7 @@ def plan_transfer(
             )
 
     whole = {n: arrays[n] for n in shapes if n in arrays and arrays[n].shape == shapes[n]}
-    known = list(source.card.output_names) if source.card else None
+    known = list(source.card.column_names) if source.card else None
     if numbered and known and known == list(map(str, range(len(known)))):
         known[: len(classes)] = classes[: len(known)]  # it was trained on the same numbers
     if all(name in whole for name in head) and (not known or known == list(classes)):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
-from mxtrain.model.input import Normalization
+from mxtrain.model.input import DATA, Normalization
 from mxtrain.networks.preprocessing import IMAGENET
 from mxtrain.runtime.mxnet_import import mx
 
@@ -32,7 +32,7 @@ class Transformer:
     """The one that its published weights expect."""
 
     def classifier(self, classes: int, shape: tuple[int, ...]) -> Any:
-        features = self.features(mx.sym.var("data"), shape)
+        features = self.features(mx.sym.var(DATA), shape)
         return mx.sym.FullyConnected(features, num_hidden=classes, name="head")
 
     def features(self, images: Any, shape: tuple[int, ...]) -> Any:

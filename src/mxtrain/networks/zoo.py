@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from mxtrain.job.errors import UserError
+from mxtrain.model.input import DATA
 from mxtrain.networks import resnets, small
 from mxtrain.networks.network import Network
 from mxtrain.networks.table_mlp import table_mlp
@@ -56,7 +57,7 @@ def _from_gluon(name: str, classes: int) -> Network:
         block = vision.ResNetV2(vision.BottleneckV2, [3, 24, 36, 3], widths, classes, prefix="")
     else:
         block = vision.get_model(name, classes=classes, prefix="")
-    symbol = block(mx.sym.var("data"))
+    symbol = block(mx.sym.var(DATA))
     network = Network.of(name, symbol, other_names=gluon_names(block), is_built_in=True)
     for node in network.nodes:
         # Gluon stamps these on every weight, which would overrule the hyperparameters.

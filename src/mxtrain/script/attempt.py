@@ -5,27 +5,38 @@ import json
 import sys
 import time
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mxtrain.job.logs import log
+from mxtrain.job.paths import Paths
 from mxtrain.launch.builtin import base_variables, kvstore_variables, start_servers
 from mxtrain.script import model_files
 from mxtrain.script.deadlock import DeadlockDetector, RankStatus
 from mxtrain.script.mpi import OpenMpi
 from mxtrain.script.process import ScriptProcess
-from mxtrain.script.spec import SPEC_VARIABLE
+from mxtrain.script.settings import ScriptSettings
+from mxtrain.script.spec import SPEC_VARIABLE, ScriptSpec
 from mxtrain.script.status_dir import STATUS_DIR_VARIABLE, SyncCounts
+from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.supervisor.children import Child
 from mxtrain.supervisor.launcher import Attempt, AttemptContext
 from mxtrain.supervisor.outcome import COMPLETED, STOPPED_EARLY, Outcome, OutcomeArbiter
 from mxtrain.supervisor.wire import Message
 
-if TYPE_CHECKING:
-    from mxtrain.script.launcher import ScriptLauncher
-
 _PREPARE = (sys.executable, "-P", "-m", "mxtrain.script.prepare")
 _EXECUTE = (sys.executable, "-P", "-m", "mxtrain.script.execute")
 _SERVER = (sys.executable, "-P", "-m", "mxtrain.script.inside.server")
+
+
+class ScriptJob(Protocol):
+    """What all attempts of a script's job share."""
+
+    paths: Paths
+    spec: ScriptSpec
+    options: ScriptSettings
+    settings: ClusterSettings
+    mpi_options: list[str]
+    default_variables: dict[str, str]
 
 
 class ScriptAttempt(Attempt):
@@ -36,19 +47,19 @@ class ScriptAttempt(Attempt):
         "Use kvstore='dist_sync', or one host."
     )
 
-    def __init__(self, launcher: "ScriptLauncher", context: AttemptContext) -> None:
-        self._launcher = launcher
+    def __init__(self, job: ScriptJob, context: AttemptContext) -> None:
+        self._job = job
         self._context = context
         self._ranks = context.rendezvous.ranks_on(context.hosts.current)
-        self._variables = launcher.default_variables | base_variables(context)
-        self._variables[SPEC_VARIABLE] = json.dumps(asdict(launcher.spec))
-        if launcher.options.verbose is not None:
-            self._variables["PS_VERBOSE"] = str(launcher.options.verbose)
+        self._variables = job.default_variables | base_variables(context)
+        self._variables[SPEC_VARIABLE] = json.dumps(asdict(job.spec))
+        if job.options.verbose is not None:
+            self._variables["PS_VERBOSE"] = str(job.options.verbose)
         self._processes: list[ScriptProcess] = []
         self._servers: list[Child] = []
         self._sent: dict[int, RankStatus] = {}
         self._arbiter = OutcomeArbiter(max(1, len(self._ranks)))
-        self._deadlocks = DeadlockDetector(launcher.settings.heartbeat_timeout)
+        self._deadlocks = DeadlockDetector(job.settings.heartbeat_timeout)
         self._has_model = False
         self._model_files: dict[str, dict[str, str]] = {}
         self._started_at = time.time() - 0.1  # a file's times come from a coarser clock
@@ -61,7 +72,7 @@ class ScriptAttempt(Attempt):
     def _start(
         self, rank: int | None, command: tuple[str, ...], variables: dict[str, str]
     ) -> ScriptProcess:
-        spec, failure_file = self._launcher.spec, self._launcher.paths.failure
+        spec, failure_file = self._job.spec, self._job.paths.failure
         return ScriptProcess(self._context, spec, failure_file, rank, command, variables)
 
     def stop(self) -> None:
@@ -74,7 +85,7 @@ class ScriptAttempt(Attempt):
                 variables = self._variables | kvstore_variables(self._context)
                 variables[STATUS_DIR_VARIABLE] = str(process.status_dir.folder)
                 self._servers = start_servers(self._context, variables, _SERVER)
-            if not process.outcome and (outcome := process.poll(self._launcher.settings)):
+            if not process.outcome and (outcome := process.poll(self._job.settings)):
                 self._on_ended(process, outcome)
             self._send_status(process)  # after an outcome, the counts are final
         for server in self._servers:
@@ -83,14 +94,14 @@ class ScriptAttempt(Attempt):
                 return Outcome.failure(host, server.describe_exit(), retryable=server.crashed)
         outcome = self._arbiter.decide()
         if outcome == COMPLETED and len(self._context.hosts.all) > 1:
-            files = model_files.digests(self._launcher.paths.model, self._started_at)
+            files = model_files.digests(self._job.paths.model, self._started_at)
             self._context.send({"kind": "model_files", "files": files})
         return outcome
 
     def _on_ended(self, process: ScriptProcess, outcome: Outcome) -> None:
         self._arbiter.record(process.label, outcome)
         with contextlib.suppress(OSError):
-            if any(self._launcher.paths.model.iterdir()):
+            if any(self._job.paths.model.iterdir()):
                 self._context.send({"kind": "has_model"})
 
     def _send_status(self, process: ScriptProcess) -> None:
@@ -145,9 +156,9 @@ class MpiAttempt(ScriptAttempt):
         self._stopping = False
         if self._ranks:
             self._preparation = self._start(None, _PREPARE, self._variables)
-            self._mpi = OpenMpi(self._context, self._variables, self._launcher.mpi_options)
+            self._mpi = OpenMpi(self._context, self._variables, self._job.mpi_options)
             self._requested: dict[int, dict[str, str]] = {}
-            self._deadline = time.monotonic() + self._launcher.settings.startup_timeout
+            self._deadline = time.monotonic() + self._job.settings.startup_timeout
 
     def stop(self) -> None:
         self._stopping = True
@@ -172,7 +183,7 @@ class MpiAttempt(ScriptAttempt):
         for request in self._mpi.daemon_requests():
             self._context.send({"kind": "start_daemon", **request})
         self._requested.update(self._mpi.new_ranks())
-        prepared = self._preparation.poll(self._launcher.settings)
+        prepared = self._preparation.poll(self._job.settings)
         if prepared and prepared != COMPLETED:
             return prepared
         if len(self._requested) < len(self._ranks):
@@ -204,7 +215,7 @@ class MpiAttempt(ScriptAttempt):
             return next(iter(stuck.values()))
         # After SIGTERM, the job waits for every rank that can still save its work.
         if stuck and all(each.has_left or each.rank in stuck for each in ranks):
-            program = self._launcher.spec.program
+            program = self._job.spec.program
             return Outcome("interrupted", f"Interrupted: {program} was stopped by SIGTERM.")
         stall = None if self._stopping else self._deadlocks.find_horovod_stall()
         return stall or super().find_deadlock()

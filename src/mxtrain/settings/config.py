@@ -1,11 +1,11 @@
 """A job's resolved configuration, and the facts that it is resolved from."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mxtrain.model.input import Columns, ModelInput
+from mxtrain.model.card import ModelCard
 from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.declare import Group
@@ -13,6 +13,7 @@ from mxtrain.settings.network import NetworkSettings
 from mxtrain.settings.optimizer import OptimizerSettings
 from mxtrain.settings.run import RunSettings
 from mxtrain.settings.schedule import ScheduleSettings
+from mxtrain.settings.summary import DataSummary, steps_in_epoch
 
 Source = Literal["user", "AWS's defaults", "preset", "recipe", "initial model", "data", "default"]
 
@@ -28,26 +29,6 @@ _PER_HOST = ("gpus", "num_gpus", "cpu_contexts", "checkpoint_dir", "log_file")
 
 
 @dataclass(frozen=True)
-class DataFacts:
-    """What reading the data has shown."""
-
-    forms: frozenset[str]
-    """Those of its files, as the readers name them. Empty for a program's own arrays."""
-    came_with_validation: bool
-    input_for: Callable[[DataSettings], ModelInput]
-    """The network's input under these settings."""
-    steps_per_epoch: Callable[[DataSettings], int]
-    """Before a validation split that a rule asks for, as is `samples`."""
-    samples: int
-    """The training samples of all hosts."""
-    table: Columns | None = None
-    numeric_inputs: int | None = None
-    """In a mixed table, how many inputs are numbers. Flags of gaps and categories follow them."""
-    is_repeatable: bool = True
-    """A sample is the same whenever it is read. One from a program's Dataset may not be."""
-
-
-@dataclass(frozen=True)
 class ResumedRecipe:
     """The recipe of the checkpoint that a job resumes from, and what it chose."""
 
@@ -55,7 +36,9 @@ class ResumedRecipe:
     choices: Mapping[str, Any]
     reasons: Mapping[str, str]
     kind_of_job: list[Any] | None = None
-    """`Config.kind_of_job` of the job that wrote it."""
+    """`kind_of_job` of the job that wrote it."""
+    has_old_columns: bool = False
+    """It began in release 0.1.0, which read some of a table's columns differently."""
 
 
 @dataclass(frozen=True)
@@ -71,9 +54,9 @@ class Facts:
     has_own_loss: bool = False
     implied_settings: Mapping[str, Any] = field(default_factory=dict)
     """The settings that the starting weights expect."""
-    initial_table: Columns | None = None
-    """The table that they were trained on."""
-    data: DataFacts | None = None
+    initial_card: ModelCard | None = None
+    """The model.json that came with them."""
+    data: DataSummary | None = None
     resumed: ResumedRecipe | None = None
     weights_unavailable: str = ""
     """Why the starting weights that the recipe chose cannot be had."""
@@ -103,10 +86,15 @@ class Config:
         return {key: getattr(self, key) for key in (*SHARED_GROUPS, "task")}
 
     @property
-    def kind_of_job(self) -> list[Any] | None:
-        """As JSON, what two jobs must have alike for one's choices to make sense in the other."""
-        data = self.facts.data
-        return [self.algorithm, *data.input_for(DataSettings()).shape] if data else None
+    def summary(self) -> DataSummary:
+        """The summary of the data, for code that runs only once that is read."""
+        assert self.facts.data
+        return self.facts.data
+
+    @property
+    def steps_per_epoch(self) -> int:
+        hosts = self.facts.hosts
+        return steps_in_epoch(self.summary.shard_sizes, self.data.global_batch(hosts), hosts)
 
     @property
     def fine_tuning(self) -> bool:

@@ -14,22 +14,12 @@ MAX_INPUT_SIDE = 4096
 DEFAULT_BATCH = 64
 _MAX_BATCH = 1 << 20
 
-_CROP = {"random_crop": True, "random_flip": True}
-_COLOUR = {"hue_shift": 36, "saturation_shift": 50, "lightness_shift": 50}
-_AFFINE = {"max_rotation": 10.0, "max_shear": 0.1, "max_stretch": 0.25}
-AUGMENTATION_PRESETS: dict[str | None, dict[str, Any]] = {
-    None: {},
-    "crop": _CROP,
-    "crop_color": _CROP | _COLOUR,
-    "crop_color_transform": _CROP | _COLOUR | _AFFINE,
-}
+
+def _reading(text: str, *formats: str) -> Condition:
+    return Condition(text, lambda config: config.facts.data.formats.intersection(formats))
 
 
-def _reading(text: str, *forms: str) -> Condition:
-    return Condition(text, lambda config: config.facts.data.forms.intersection(forms))
-
-
-ON_IMAGES = Condition("to images", lambda config: config.facts.data.input_for(config.data).is_image)
+ON_IMAGES = Condition("to images", lambda config: config.summary.is_image)
 _TABLES = ("table", "image table")
 _OF_FEATURES = _reading("to tables of features", "table")
 _NO_OWN_VALIDATION = Condition(
@@ -80,7 +70,6 @@ class DataSettings(Group):
     num_training_samples: int | None = setting(
         None, "The number of training samples. Default: found from the data.", "num_examples", gt=0
     )
-    multi_label: bool = setting(False, "A sample may belong to any number of classes.")
     label_column: str | None = setting(
         None,
         "The label's column in a table (a name, or a position from 0), or its attribute in a "
@@ -95,13 +84,18 @@ class DataSettings(Group):
     )
     image_column: str | None = setting(
         None,
-        "A table's column that names images, with or without their file endings. "
+        "A table's column that names images, with or without their file extensions. "
         "Default: found from the data.",
         only=_reading("to tables of images", "image table"),
     )
     header: bool | None = setting(
         None,
         "Whether a table's first full row names its columns. Default: found from the data.",
+        only=_reading("to tables", *_TABLES),
+    )
+    delimiter: str | None = setting(
+        None,
+        "The character between a table's cells, or `tab` or `space`. Default: found from the data.",
         only=_reading("to tables", *_TABLES),
     )
     decimal_mark: Literal["point", "comma"] | None = setting(
@@ -112,12 +106,18 @@ class DataSettings(Group):
     categorical_columns: str | None = setting(
         None,
         "A table's columns that are categories whatever they hold, such as postal codes: names or "
-        "positions, with commas between. Default: those that hold text.",
+        "positions, with commas between. Default: text, and numbers named as codes.",
+        only=_OF_FEATURES,
+    )
+    numeric_columns: str | None = setting(
+        None,
+        "A table's columns that are numbers to learn from, though they look like ids, codes or "
+        "dates: names or positions, with commas between.",
         only=_OF_FEATURES,
     )
     missing_values: str | None = setting(
         None,
-        "Further texts or numbers that mark a gap among a table's features, with commas between.",
+        "Further texts or numbers that mark a missing value among a table's features, with commas between.",
         only=_OF_FEATURES,
     )
     date_order: Literal["day_first", "month_first"] | None = setting(
@@ -220,6 +220,7 @@ class DataSettings(Group):
         "ignore_columns",
         "image_column",
         "categorical_columns",
+        "numeric_columns",
         "missing_values",
         mode="before",
     )
@@ -240,6 +241,14 @@ class DataSettings(Group):
         if len(shape) == 3 and shape[0] > MAX_CHANNELS:
             raise ValueError(f"should start with 1 to {MAX_CHANNELS} channels, as in 3,224,224")
         return shape * 2 if len(shape) == 1 else shape
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, text: str | None) -> str | None:
+        text = {"tab": "\t", "\\t": "\t", "space": " "}.get((text or "").lower(), text)
+        if text and (len(text) > 1 or not text.isascii() or text in '"\r\n'):
+            raise ValueError("should be one ASCII character, or tab or space")
+        return text
 
     @field_validator("encoding")
     @classmethod

@@ -119,8 +119,3 @@ class OptimizerSettings(Group):
         "counts, and 0 freezes.",
         "lr_mults",
     )
-
-    def default_lr(self, *, fine_tuning: bool) -> float:
-        if self.optimizer in ("sgd", "nag", "dcasgd"):
-            return 0.005 if fine_tuning else 0.05
-        return {"ftrl": 0.1, "lars": 1.0, "adagrad": 0.01}.get(self.optimizer, 0.001)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from mxtrain.settings.config import SHARED_GROUPS, Config, Facts
-from mxtrain.settings.data import AUGMENTATION_PRESETS, DEFAULT_BATCH
 from mxtrain.settings.declare import Declaration, Group
 
 Rule = Callable[[Config], Config]
@@ -20,7 +19,7 @@ class UserSettings:
     algorithm: str
     values: Mapping[str, Any]
     task_group: type[Group]
-    task_rules: Sequence[Rule]
+    rules: Sequence[Rule]
     implied_by_symbol: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What the user's symbol or loss implies."""
 
@@ -36,28 +35,9 @@ def resolve(given: UserSettings, facts: Facts) -> Config:
     config = config.with_values("user", given.values).with_defaults(
         "initial model", given.implied_by_symbol
     )
-    for rule in (*given.task_rules, augmentation_preset, _remaining_defaults):
+    for rule in given.rules:
         config = rule(config)
     return config
-
-
-def augmentation_preset(config: Config) -> Config:
-    return config.with_defaults("preset", AUGMENTATION_PRESETS[config.data.augmentation_type])
-
-
-def _remaining_defaults(config: Config) -> Config:
-    if not config.facts.data:
-        return config
-    if (found := config.facts.data.input_for(config.data)).is_image:
-        config = config.with_defaults("data", {"image_shape": found.shape, "resize": found.resize})
-    if config.schedule.lr_schedule == "step":  # it stands for either of two shapes
-        config = config.with_values("user", {"lr_schedule": config.schedule.schedule_shape})
-    defaults = {
-        "batch_size": None if config.data.global_batch_size else DEFAULT_BATCH,
-        "learning_rate": config.optimizer.default_lr(fine_tuning=config.fine_tuning),
-        "lr_schedule": config.schedule.schedule_shape,
-    }
-    return config.with_defaults("default", defaults)
 
 
 def without_effect(given: UserSettings, config: Config) -> Iterator[str]:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mxtrain.data import splits
 from mxtrain.data.description import DataDescription
-from mxtrain.data.readers import splits
-from mxtrain.data.readers.numbers import parse_number
-from mxtrain.data.samples import MISSING_WORDS, REGRESSION_ADVICE, Samples
+from mxtrain.data.formats.registry import FORMATS
+from mxtrain.data.samples import REGRESSION_ADVICE, Samples
+from mxtrain.data.tables.cells import MISSING_WORDS
+from mxtrain.data.tables.numbers import parse_number
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.settings.data import MAX_CLASSES
@@ -16,8 +18,6 @@ from mxtrain.settings.data import MAX_CLASSES
 _SAMPLES_TO_JUDGE = 10
 _VALUES_OF_A_QUANTITY = 20
 _FEWEST_OF_A_CLASS = 5
-# No column was guessed to be the label in these, so a rare class in them is meant.
-_FORMS_OF_CLASSES = ("class folders", "RecordIO", "a list of images", "IDX", "arrays")
 
 
 def check_classes(
@@ -41,7 +41,9 @@ def check_classes(
     if num_classes:
         return
     problem, is_certain = _too_many(counts, numbers)
-    if problem and is_certain and training.form not in _FORMS_OF_CLASSES:
+    # Where no column was chosen as the label, a rare class is meant.
+    is_chosen = training.format_key and not FORMATS[training.format_key].holds_only_labels
+    if problem and is_certain and is_chosen:
         raise UserError(f"{source} {problem} If they are classes, set num_classes.")
     if problem:
         description.warn(f"{source} {problem} If they are classes, num_classes ends this warning.")
@@ -64,17 +66,10 @@ def _label_counts(
 def _check_names(counts: Mapping[str, int], source: str, description: DataDescription) -> None:
     names = sorted(counts)
     if splits.are_splits(names):
-        tables = [
-            name
-            for each in description.passed_over
-            for name in each.files.first
-            if name.lower().endswith((".csv", ".tsv")) and "template" not in each.reason
-        ]
-        hint = f"; to join {some_of(tables, 2)} to the images, set image_column" if tables else ""
         raise UserError(
             f"{source} are {some_of(list(map(excerpt, names)))}, which name sets and not classes. "
             "Put the images of each set in one folder for each class, add a table of their names "
-            f"and labels, or set label_column{hint}."
+            "and labels, or set label_column; to join a table to the images, set image_column."
         )
     sets = [name for name in names if splits.split_of(name)]
     if {"train"} < set(map(splits.split_of, sets)):
@@ -107,7 +102,7 @@ def _too_many(counts: collections.Counter[str], numbers: Mapping[float, int]) ->
         return "", False
     quantity = f"If they are the labels: {REGRESSION_ADVICE}"
     if single >= 0.9 * samples:
-        are_numbers = all(parse_number(text, None) is not None for text in counts)
+        are_numbers = all(parse_number(text) is not None for text in counts)
         return (
             f"{'never' if single == samples else 'hardly ever'} repeat, as ids do: {samples:,} "
             f"samples make {len(counts):,} classes. Set label_column to the real label. "

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.description import DataDescription
-from mxtrain.data.feed import Targets
-from mxtrain.data.samples import ABSENT, Labels, Samples
+from mxtrain.data.loading.feed import Targets
+from mxtrain.data.samples import ABSENT, LabelKind, Labels, Samples
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
@@ -42,7 +42,9 @@ class ClassEncoder:
     numbered: bool = False
     """The training labels are class indices, even if the data also gives them names."""
 
-    continuous = False
+    @property
+    def kind(self) -> LabelKind:
+        return LabelKind(self.required, several=self.multi_label)
 
     def check(self, train: Samples, shards: Communicator, description: DataDescription) -> None:
         if self.required:
@@ -96,7 +98,7 @@ class ClassEncoder:
             for position in samples.positions[~good].tolist():
                 skipped.add(samples.where(position), self._problem(samples.labels, position, hot))
             return samples.select(good), {"label": targets}
-        # Labels that only score a result cost no sample: one that is of no use is UNLABELLED.
+        # Where labels only score the result, a sample with an unusable one is still used.
         given = (samples.labels.values[samples.positions] != ABSENT).any(axis=1)
         if len(unusable := samples.positions[given & ~good]):
             first = int(unusable[0])
@@ -245,7 +247,7 @@ class ClassEncoder:
 
 
 def classes_to_learn(config: Config) -> ClassEncoder:
-    return ClassEncoder(config.data.multi_label, config.data.num_classes)
+    return ClassEncoder(config.task.multi_label, config.data.num_classes)
 
 
 def classes_to_score_by(config: Config) -> ClassEncoder:

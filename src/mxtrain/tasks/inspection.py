@@ -1,19 +1,20 @@
-"""Reads a job's data and resolves its settings as the job would, but trains and writes nothing."""
+"""Describes a job's data and settings without training or writing anything."""
 
-import dataclasses
-import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from mxtrain.data.builder import DatasetBuilder
+import numpy as np
+
 from mxtrain.data.description import DataDescription
+from mxtrain.data.loading.feed import rows_of
+from mxtrain.data.samples import spread
 from mxtrain.job.channels import Channels
 from mxtrain.job.communicator import NoHeartbeat, SingleHost
-from mxtrain.settings.config import Facts
-from mxtrain.settings.network import is_symbol_file
-from mxtrain.settings.resolve import UserSettings, resolve, without_effect
+from mxtrain.settings.resolve import UserSettings
+from mxtrain.tasks.prepare import PreparedJob, prepare_job
 from mxtrain.tasks.registry import TASKS
-from mxtrain.tasks.selection import chosen_metric
+from mxtrain.training.context import FitOptions, JobContext
 
 _SHOWN_SAMPLES = 5
 _SHOWN_FEATURES = 8
@@ -22,44 +23,33 @@ _ALWAYS_SHOWN = ("algorithm", "epochs", "optimizer")
 
 def inspect_job(given: UserSettings, channels: Channels) -> tuple[DataDescription, dict[str, Any]]:
     """Return the data's description and, as JSON, its balance, some samples and the settings."""
-    given, facts = _before_data(given, channels)
-    task, before_data = TASKS[given.algorithm], resolve(given, facts)
-    chosen_metric(task, before_data.run)
-    encoder = task.target_encoder(before_data)
-    with DatasetBuilder(before_data.data, encoder, SingleHost()) as builder:
-        found = builder.read_channels(channels, None, facts.initial_table)
-        config = resolve(given, dataclasses.replace(facts, data=found))
-        data = builder.build(config.data, channels.test, robust=config.network.is_robust)
-        for reason in without_effect(given, config):
-            data.description.warn(reason)
-        for name in channels.unused:
-            data.description.warn(f"The channel {name} is not used.")
-        shown = [name for name in _ALWAYS_SHOWN if name not in (*config.sources, *task.refuses)]
-        entries = [
-            *((name, config.values()[name], "default") for name in shown),
-            *config.with_sources(),
-        ]
-        return data.description, {
-            "input": {"shape": data.input.shape, "steps_per_epoch": data.steps_per_epoch},
-            "balance": encoder.balance(),
-            "samples": builder.examples(_SHOWN_SAMPLES, _SHOWN_FEATURES),
-            "settings": {name: {"value": v, "source": s} for name, v, s in sorted(entries)},
-            "recipe": config.choices(),
-        }
+    with tempfile.TemporaryDirectory() as scratch:  # fetched weights are put with the checkpoints
+        folders = (Path(scratch),) * 4
+        job = JobContext(channels, SingleHost(), NoHeartbeat(), *folders, FitOptions())
+        with prepare_job(given, job, to_train=False) as prepared:
+            config, data, examples = prepared.config, prepared.data, _examples(prepared)
+    unused_channels = (f"The channel {name} is not used." for name in channels.unused)
+    for warning in (*prepared.without_effect, *unused_channels):
+        data.description.warn(warning)
+    hidden = (*config.sources, *TASKS[config.algorithm].refuses)
+    entries = [(n, config.values()[n], "default") for n in _ALWAYS_SHOWN if n not in hidden]
+    entries += config.with_sources()
+    return data.description, {
+        "input": {"shape": data.input.shape, "steps_per_epoch": data.steps_per_epoch},
+        "balance": prepared.encoder.balance(),
+        "samples": examples,
+        "settings": {name: {"value": v, "source": s} for name, v, s in sorted(entries)},
+        "recipe": config.choices(),
+    }
 
 
-def _before_data(given: UserSettings, channels: Channels) -> tuple[UserSettings, Facts]:
-    """Only starting weights and symbol files need the planner, and with it MXNet."""
-    config = resolve(given, Facts())
-    network = config.network
-    has_symbol = is_symbol_file(network.network_name or "")
-    if not (channels.get("model") or network.use_pretrained_model or has_symbol):
-        return given, Facts()
-    from mxtrain.tasks.supervised.implied import with_implied
-    from mxtrain.training.context import FitOptions, JobContext
-
-    nowhere = Path(os.devnull)
-    folders = (nowhere, nowhere, nowhere, nowhere)
-    job = JobContext(channels, SingleHost(), NoHeartbeat(), *folders, FitOptions())
-    given = with_implied(given, job)
-    return given, TASKS[given.algorithm].planner(resolve(given, Facts()), job).add_facts(Facts())
+def _examples(prepared: PreparedJob) -> list[dict[str, Any]]:
+    """A few training samples from all over the set, each with its first features."""
+    train = prepared.data.train
+    indices = spread(train.size, _SHOWN_SAMPLES)
+    labels = prepared.encoder.labels_of(rows_of(train.feed.targets, train.feed.positions[indices]))
+    rows = [np.empty(0) if prepared.data.input.is_image else train.sample(i) for i in indices]
+    return [
+        {"sample": train.name(index), "label": label, "features": row[:_SHOWN_FEATURES].tolist()}
+        for index, label, row in zip(indices.tolist(), labels, rows, strict=True)
+    ]

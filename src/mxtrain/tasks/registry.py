@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.metrics import OBJECTIVE, SPEED_REGEXES
+from mxtrain.recipes.defaults import augmentation_preset, remaining_defaults
 from mxtrain.settings.config import SHARED_GROUPS, Facts
 from mxtrain.settings.declare import Group, setting
 from mxtrain.settings.parse import Schema
@@ -52,7 +53,8 @@ def parse_hyperparameters(raw: Mapping[str, Any]) -> UserSettings:
     values, mistakes = SCHEMA.parse(raw)
     task = task_of(raw)
     mistakes += _remove_foreign(task, values)
-    given = UserSettings(task.name, values, task.settings, task.rules)
+    rules = (*task.rules, augmentation_preset, remaining_defaults)
+    given = UserSettings(task.name, values, task.settings, rules)
     for group in resolve(given, Facts()).groups.values():
         mistakes += group.conflicts()
     if mistakes:

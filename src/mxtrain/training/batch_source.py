@@ -5,10 +5,14 @@ import itertools
 from collections.abc import Callable, Generator
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.data.feed import Batch
+from mxtrain.data.loading.feed import Batch
 from mxtrain.engines.protocol import Input
 from mxtrain.job.logs import log
 from mxtrain.training.plan import StepInput
+
+
+def graph_inputs(data: Dataset) -> dict[str, Input]:
+    return {name: Input(each.shape, each.dtype) for name, each in data.inputs.items()}
 
 
 class BatchSource:
@@ -17,7 +21,10 @@ class BatchSource:
         samples = loader.all_samples(resident_bytes) if resident_bytes else None
         self._is_resident = samples is not None
         is_augmented = self._is_resident and loader.augmentation is not None
-        self.input = Input(data.input.shape, data.input.dtype, samples, is_augmented)
+        self.inputs = graph_inputs(data)
+        self.inputs[next(iter(data.inputs))] = Input(
+            data.input.shape, data.input.dtype, samples, is_augmented
+        )
         if samples is not None:
             log.info("The training samples stay on the device (%.1f MB)", samples.nbytes / 1e6)
 

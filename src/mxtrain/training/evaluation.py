@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from mxtrain.data.feed import Batch, EvalSet, rows_of
+from mxtrain.data.loading.feed import Batch, EvalSet, rows_of
 from mxtrain.engines.protocol import Arrays, Engine, OutputFuture
 from mxtrain.job.communicator import Communicator, Heartbeat, stop_if_requested
 from mxtrain.job.metrics import Metrics, MetricSums, add_sums, means
@@ -25,7 +25,7 @@ def predict_batches(
         for batch in batches:
             if heartbeat.stop_requested:
                 break
-            started.append((batch, predict(inputs(batch) if inputs else {"data": batch.data})))
+            started.append((batch, predict(inputs(batch) if inputs else batch.inputs)))
             if len(started) > LAG:
                 oldest, pending = started.popleft()
                 yield oldest, pending()
@@ -64,4 +64,4 @@ def try_one_batch(validation: Validation, weights: Arrays, engine: Engine) -> No
     """Validation runs in float32 beside the training's memory, and may not fit there."""
     with contextlib.closing(validation.samples.batches()) as batches:
         for batch in itertools.islice(batches, 1):
-            engine.predictor(validation.graph, weights)({"data": batch.data})()
+            engine.predictor(validation.graph, weights)(batch.inputs)()

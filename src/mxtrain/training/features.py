@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.data.feed import Batch, EvalSet
-from mxtrain.engines.protocol import Arrays, Engine, Graph, Input
+from mxtrain.data.loading.feed import Batch, EvalSet
+from mxtrain.engines.protocol import Arrays, Engine, Graph
 from mxtrain.job.communicator import Interrupted
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.job.progress import ProgressReporter
 from mxtrain.job.ranks import local_size
+from mxtrain.training.batch_source import graph_inputs
 from mxtrain.training.checkpoint_format import digest
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.context import JobContext
@@ -73,9 +74,9 @@ class FeatureCache:
         The training samples' features need be `exact` only if the job's figures come from them.
         """
         self._exact = exact
-        self._names = [name for name in symbol.list_inputs() if name != "data"]
+        self._names = [name for name in symbol.list_inputs() if name not in data.inputs]
         rows = data.local_batch if engine.choice.gpus else min(data.local_batch, _CPU_ROWS)
-        inputs = {"data": Input(data.input.shape, data.input.dtype)}
+        inputs = graph_inputs(data)
         self._graph, self._engine, self._job = Graph(symbol.tojson(), inputs, rows), engine, job
         self._fingerprint, self._checkpoint_seconds = data.fingerprint, checkpoint_seconds
         self._folder = CheckpointFolder(job.checkpoint_dir, keep=0)
@@ -96,7 +97,7 @@ class FeatureCache:
         )
         feed = data.feed.over(self._rows["training"])
         self.data = replace(
-            data, input=feed.loader.input, feed=feed, train=train, validation=validation, test=None
+            data, inputs=feed.inputs, feed=feed, train=train, validation=validation, test=None
         )
 
     def use(self, weights: Arrays) -> None:
@@ -165,7 +166,10 @@ class FeatureCache:
                     raise Interrupted
                 count = int(batch.real.sum())
                 pieces = (np.arange(first, first + size) for first in range(0, count, size))
-                started = [predict({"data": batch.data.take(at, 0, mode="clip")}) for at in pieces]
+                started = [
+                    predict({n: a.take(at, 0, mode="clip") for n, a in batch.inputs.items()})
+                    for at in pieces
+                ]
                 rows = np.concatenate([nothing, *(wait()[0] for wait in started)])
                 heartbeat.beat()
                 yield {"indices": batch.indices[:count], "rows": rows[:count]}

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Targets
+from mxtrain.data.loading.feed import Targets
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.communicator import Communicator, all_gather_bytes
 from mxtrain.job.metrics import Metrics

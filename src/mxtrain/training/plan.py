@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Batch, EvalSet, Targets
+from mxtrain.data.loading.feed import Batch, EvalSet, Targets
 from mxtrain.engines.protocol import Arrays, Graph, Trainer, UpdateRule
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.metrics import Metric, Metrics, MetricSums

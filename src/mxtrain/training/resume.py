@@ -34,13 +34,14 @@ def record_fresh_start(job: JobContext) -> None:
 
 
 def resumed_recipe(job: JobContext) -> ResumedRecipe | None:
-    """That of the leader's newest checkpoint, on every host. Release 0.1.0 had only `plain`."""
+    """The recipe of the leader's newest checkpoint, on every host. The oldest name none."""
     found = None
     resumes = job.comm.rank == 0 and not starts_afresh(job)
     if resumes and (saved := CheckpointFolder(job.checkpoint_dir, keep=0).peek()):
         chosen = (name for name, source in (saved.sources or {}).items() if source == "recipe")
         choices = {name: saved.settings[name] for name in chosen}
         found = [saved.settings.get("recipe") or "plain", choices, saved.reasons, saved.kind_of_job]
+        found.append(saved.identity.get("data old columns", True))
     leaders = job.comm.all_gather(found)[0]
     return ResumedRecipe(*leaders) if leaders else None
 

@@ -15,6 +15,7 @@ from mxtrain.job.output_folder import output_files
 from mxtrain.model.card import CARD_NAME
 from mxtrain.model.export import export_model
 from mxtrain.model.onnx_export import export_onnx
+from mxtrain.recipes.auto import kind_of_job
 from mxtrain.report.page import REPORT_NAME, paragraph, write_report
 from mxtrain.report.tensorboard import EventFile
 from mxtrain.settings.config import Config
@@ -263,7 +264,7 @@ class Session:
             dict(config.sources),
             self._changes,
             config.reasons,
-            config.kind_of_job,
+            kind_of_job(config),
         )
 
     def _save_checkpoint(self, state: State) -> None:

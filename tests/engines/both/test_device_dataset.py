@@ -45,7 +45,7 @@ def test_batches_equal_the_hosts(shape, given, levels):
     for references, batch in zip(
         source.batches(as_it_is, 2, 7), data.feed.batches(2, 7), strict=True
     ):
-        assert np.abs(predict({"data": references.data})()[0] - batch.data).max() <= levels
+        assert np.abs(predict(references.inputs)()[0] - batch.inputs["data"]).max() <= levels
         assert references.targets["label"].tolist() == batch.targets["label"].tolist()
 
 
@@ -53,7 +53,7 @@ def test_batches_equal_the_hosts(shape, given, levels):
 def test_other_data_travels_by_the_batch(given, room):
     source = BatchSource(data_of(make_blobs(30), **given), room)
     assert (source.input, source.input.resident) == (Input((1, 8, 8), "uint8"), None)
-    assert next(source.batches(as_it_is, 0, 1)).data.shape == (7, 1, 8, 8)
+    assert next(source.batches(as_it_is, 0, 1)).inputs["data"].shape == (7, 1, 8, 8)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mxtrain.engines.protocol import Arrays, Graph, Input
-from mxtrain.model.input import CENTERED, CONSTANTS, FLOATS, NORMALIZED
+from mxtrain.model.input import CENTERED, CONSTANTS, DATA, FLOATS, NORMALIZED
 from mxtrain.runtime.mxnet_import import mx
 
 
@@ -20,22 +20,22 @@ def normalize_on_host(graph: Graph, weights: Arrays) -> tuple[Graph, Callable[[A
     while chain and chain[-1]["inputs"]:
         chain.append(nodes[chain[-1]["inputs"][0][0]])
     # A user may have built a network of their own around one of our models.
-    if [node["name"] for node in chain] != [NORMALIZED, CENTERED, FLOATS, "data"]:
+    if [node["name"] for node in chain] != [NORMALIZED, CENTERED, FLOATS, DATA]:
         return graph, dict
     mean, scale = (
         weights[name] if len(node["inputs"]) > 1 else np.float32(node["attrs"]["scalar"])
         for name, node in zip(CONSTANTS, chain[1::-1], strict=True)
     )
-    chain[0].update(op="null", name="data", inputs=[], attrs={})
+    chain[0].update(op="null", name=DATA, inputs=[], attrs={})
     symbol = mx.sym.load_json(json.dumps(parsed))
-    if symbol.list_arguments().count("data") > 1:  # other layers read the unscaled input
+    if symbol.list_arguments().count(DATA) > 1:  # other layers read the unscaled input
         return graph, dict
 
     def normalize(inputs: Arrays) -> Arrays:
-        data = inputs["data"].astype(np.float32)
+        data = inputs[DATA].astype(np.float32)
         data -= mean
         data *= scale
-        return inputs | {"data": data}
+        return inputs | {DATA: data}
 
-    floats = {**graph.inputs, "data": Input(graph.inputs["data"].shape, "float32")}
+    floats = {**graph.inputs, DATA: Input(graph.inputs[DATA].shape, "float32")}
     return dataclasses.replace(graph, symbol=symbol.tojson(), inputs=floats), normalize

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.inference.errors import BadInput
 from mxtrain.inference.loading import load_model
-from mxtrain.inference.model import BadInput, Model
+from mxtrain.inference.model import Model
 from mxtrain.job.logs import log
 from mxtrain.serving.config import HandlerConfig
 from mxtrain.serving.handlers.decoding import NPY_MAGIC, Decoder, Samples
@@ -48,8 +49,8 @@ class BuiltInHandler:
         self._decode_body: Callable[[bytes, str], Samples] = Decoder(
             model.input_shape, config
         ).decode
-        if (table := model.table) and model.input_shape:
-            self._decode_body = table_decoder(model.input_shape, table, config)
+        if schema := model.table:
+            self._decode_body = table_decoder(schema, config)
         self._map = ThreadPoolExecutor(decoding_threads).map if decoding_threads > 1 else map
         self._outputs_per_row = self._run_blank_sample()
         self.summary = f"samples of the shape {model.input_shape or 'that requests give'}"
@@ -118,7 +119,7 @@ class BuiltInHandler:
         arrays = [each.samples.array for each in group]
         batch = np.concatenate(arrays) if len(group) > 1 else arrays[0]
         try:
-            scores = self._model.run(batch)[0] if len(batch) else np.empty((0, 1))
+            scores = self._model.first_output(batch) if len(batch) else np.empty((0, 1))
         except Exception as error:
             if len(group) > 1:  # so that only the request at fault fails
                 return [reply for each in group for reply in self._predict([each])]
@@ -154,7 +155,7 @@ class BuiltInHandler:
         if self._model.input_shape is None:
             return 1
         blank = np.zeros((1, *self._model.input_shape), np.float32)
-        return math.prod(self._model.run(blank)[0].shape)
+        return math.prod(self._model.first_output(blank).shape)
 
 
 def _largest_useful_batch(model: Model) -> int:

@@ -6,42 +6,40 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mxtrain.inference.rows import encode_rows, places_in_header, rows_in
-from mxtrain.model.input import Columns
+from mxtrain.data.tables.schema import TableSchema
+from mxtrain.inference.rows import indices_in_header, rows_in, transform_rows
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import Decoder, Samples, Shape, load_json, split_csv_line
+from mxtrain.serving.handlers.decoding import Decoder, Samples, load_json, split_csv_line
 from mxtrain.serving.messages import HttpError
+from mxtrain.settings.data import DataSettings
 
 MAX_INPUT_NUMBERS = 50_000_000
 
 
-def table_decoder(
-    shape: Shape, table: Columns, config: HandlerConfig
-) -> Callable[[bytes, str], Samples]:
-    if table.is_mixed:
-        import pandas  # noqa: F401  (now, and not during the first request)
-    numbers, rows = Decoder(shape, config), _RowDecoder(shape, table, config)
+def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes, str], Samples]:
+    numbers, rows = Decoder((len(schema.columns),), config), _RowDecoder(schema, config)
 
     def numbers_first(body: bytes, content_type: str) -> Samples:
-        """A body of nothing but numbers is read several times faster."""
+        """A body of nothing but numbers is read several times faster, to the same values."""
         with contextlib.suppress(HttpError):
             return numbers.decode(body, content_type)
         return rows.decode(body, content_type)
 
-    return rows.decode if table.is_mixed else numbers_first
+    has_commas = any(getattr(column, "decimal_mark", None) == "comma" for column in schema.columns)
+    return numbers_first if schema.is_plain and not has_commas else rows.decode
 
 
 class _RowDecoder(Decoder):
-    def __init__(self, shape: Shape, table: Columns, config: HandlerConfig) -> None:
-        super().__init__(shape, config)
-        self._table, self._width = table, shape[0]
+    def __init__(self, schema: TableSchema, config: HandlerConfig) -> None:
+        super().__init__((schema.features.width,), config)
+        self._schema, self._width, self._settings = schema, schema.features.width, DataSettings()
 
     def _of_array(self, array: NDArray[Any]) -> NDArray[Any]:
         self._check_rows(len(array) if array.ndim > 1 else 1)
         return self._of_json(array.tolist())
 
     def _of_json(self, content: Any) -> NDArray[Any]:
-        rows = rows_in(self._unwrapped(content), self._table)
+        rows = rows_in(self._unwrapped(content))
         if rows is None:
             raise HttpError(
                 400, "The body must be a row, as a list or an object, or a list of them."
@@ -58,10 +56,10 @@ class _RowDecoder(Decoder):
     def _read_csv_text(self, text: str) -> Samples:
         first, newline, _ = text.lstrip("\r\n").partition("\n")
         header = split_csv_line(first, 1) if first.strip() else []
-        places = places_in_header(header, self._table) if header else None
-        if places is None:
+        indices = indices_in_header(header, self._schema) if header else None
+        if indices is None:
             return self.read_lines(text, self._read_csv)
-        if self._config.batch_transform and places != list(range(len(header))):
+        if self._config.batch_transform and indices != list(range(len(header))):
             raise HttpError(
                 400,
                 "Batch transform cuts a file into requests, of which only the first has the "
@@ -69,19 +67,19 @@ class _RowDecoder(Decoder):
             )
         # The header's line stays, empty, so that each line of the reply is still its own line's.
         blanked = text.replace(first + newline, "\n", 1)
-        return self.read_lines(blanked, lambda lines: self._read_csv(lines, places, len(header)))
+        return self.read_lines(blanked, lambda lines: self._read_csv(lines, indices, len(header)))
 
     def _read_csv(
-        self, lines: list[str], places: Sequence[int] = (), width: int = 0
+        self, lines: list[str], indices: Sequence[int] = (), width: int = 0
     ) -> NDArray[Any]:
         numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
         rows = [split_csv_line(lines[number - 1], number) for number in numbers]
-        for number, row in zip(numbers, rows if places else (), strict=False):
+        for number, row in zip(numbers, rows if indices else (), strict=False):
             if len(row) != width:
                 raise HttpError(
                     400, f"Line {number} has {len(row)} values, but the header has {width}."
                 )
-            row[:] = [row[place] for place in places]
+            row[:] = [row[index] for index in indices]
         return self._encoded(rows, lambda index: f"Line {numbers[index]}")
 
     def _unwrapped(self, content: Any) -> Any:
@@ -94,8 +92,7 @@ class _RowDecoder(Decoder):
         self._check_rows(len(rows))
         if len(rows) > (most := max(1, MAX_INPUT_NUMBERS // self._width)):
             raise HttpError(413, f"This model takes at most {most:,} rows at a time. Send fewer.")
-        content, features = encode_rows(rows, self._table, where)
-        return features(content) if features else content
+        return self._schema.features(transform_rows(rows, self._schema, self._settings, where))
 
 
 def _features_of(row: Any) -> Any:

@@ -1,9 +1,9 @@
 """`algorithm=classify`: one stage that trains a network on labelled samples."""
 
 from mxtrain.job.metrics import HELD_OUT, LOSS, Metric
+from mxtrain.recipes.aws import aws_defaults
+from mxtrain.recipes.supervised import supervised_rules
 from mxtrain.tasks.classify import settings
-from mxtrain.tasks.supervised.settings import supervised_rules
-from mxtrain.tasks.supervised.tables import keep_released_meaning
 from mxtrain.tasks.task import Task, lazily
 
 ACCURACY = Metric("accuracy", "Accuracy", higher_is_better=True)
@@ -22,12 +22,7 @@ TASK = Task(
     name="classify",
     title="Classification",
     settings=settings.ClassifySettings,
-    rules=(
-        settings.aws_defaults,
-        settings.selected_top_k,
-        keep_released_meaning,
-        *supervised_rules(classes=True),
-    ),
+    rules=(aws_defaults, settings.selected_top_k, *supervised_rules(classes=True)),
     metrics=(ACCURACY, LOSS, TOP_K, *BY_COUNTS, *BY_RANKS),
     target_encoder=lazily("mxtrain.tasks.classes:classes_to_learn"),
     planner=lazily(f"{__name__}.plan:ClassifyPlanner"),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Targets
+from mxtrain.data.loading.feed import Targets
 from mxtrain.data.samples import ABSENT, Labels, Samples
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.communicator import Communicator, SingleHost

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Batch, EvalSet, Targets
+from mxtrain.data.loading.feed import Batch, EvalSet, Targets
 from mxtrain.engines.protocol import Graph, Input
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import Metrics, MetricSums
@@ -70,7 +70,7 @@ class ClassificationLoss:
         return mx.sym.Group([loss, self.prediction(logits)]), inputs
 
     def step_input(self, batch: Batch, step: int) -> StepInput:
-        inputs = {"data": batch.data, "target": self._targets(self._labels(batch.targets))}
+        inputs = {**batch.inputs, "target": self._targets(self._labels(batch.targets))}
         weight = (batch.real * np.float32(-1 / batch.global_count))[:, None]
         if alpha := self._settings.mixup_alpha:
             drawn = np.random.default_rng([self._seed, step]).beta(alpha, alpha)

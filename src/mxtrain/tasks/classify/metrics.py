@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Targets
+from mxtrain.data.loading.feed import Targets
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.metrics import Metrics
 from mxtrain.training.gathering import all_gather_arrays

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mxtrain.data.feed import EvalSet
+from mxtrain.data.loading.feed import EvalSet
 from mxtrain.report.pictures import Example
 from mxtrain.tasks.classify.report import ConfusionCounts, Mistake, class_sections
 from mxtrain.tasks.supervised.error_analysis import PredictedBatches

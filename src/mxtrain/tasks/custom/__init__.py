@@ -3,8 +3,9 @@
 from typing import ClassVar
 
 from mxtrain.job.metrics import LOSS
+from mxtrain.recipes.defaults import default_optimizer
+from mxtrain.recipes.supervised import supervised_rules
 from mxtrain.settings.declare import Group
-from mxtrain.tasks.supervised.settings import default_optimizer, supervised_rules
 from mxtrain.tasks.task import Task, lazily
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.data.feed import Batch, EvalSet, Targets
+from mxtrain.data.loading.feed import Batch, EvalSet, Targets
 from mxtrain.engines.protocol import Graph, Input
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import LOSS, Metrics, MetricSums

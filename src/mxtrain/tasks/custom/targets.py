@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.description import DataDescription
-from mxtrain.data.feed import Targets
-from mxtrain.data.samples import Samples
+from mxtrain.data.loading.feed import Targets
+from mxtrain.data.samples import LabelKind, Samples
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
@@ -22,7 +22,9 @@ class RawEncoder:
     required: bool
     width: int = 0
 
-    continuous = True
+    @property
+    def kind(self) -> LabelKind:
+        return LabelKind(self.required, continuous=True)
 
     def check(self, train: Samples, shards: Communicator, description: DataDescription) -> None:
         names = max(shards.all_gather(list(train.labels.names or ())[:3]), key=len)

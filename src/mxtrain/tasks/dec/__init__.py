@@ -1,9 +1,9 @@
 """`algorithm=dec`: deep embedded clustering (Xie, Girshick and Farhadi, 2016)."""
 
 from mxtrain.job.metrics import LOSS, Metric
-from mxtrain.settings.recipe import choose_recipe
+from mxtrain.recipes import clustering
+from mxtrain.recipes.auto import choose_recipe
 from mxtrain.tasks.dec import settings
-from mxtrain.tasks.dec.recipe import automatic_features
 from mxtrain.tasks.task import Task, lazily
 
 TASK = Task(
@@ -12,10 +12,10 @@ TASK = Task(
     settings=settings.DecSettings,
     rules=(
         choose_recipe,
-        automatic_features,
-        settings.preset,
-        settings.image_defaults,
-        settings.step_counts,
+        clustering.automatic_features,
+        clustering.preset,
+        clustering.image_defaults,
+        clustering.step_counts,
     ),
     metrics=(
         LOSS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import EvalSet
+from mxtrain.data.loading.feed import EvalSet
 from mxtrain.engines.protocol import Arrays, Engine, Graph
 from mxtrain.job.communicator import Communicator, all_gather_bytes, stop_if_requested
 from mxtrain.job.errors import UserError

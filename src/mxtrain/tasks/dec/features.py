@@ -7,7 +7,7 @@ import numpy as np
 
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.errors import UserError
-from mxtrain.model.input import ModelInput
+from mxtrain.model.input import DATA, ModelInput
 from mxtrain.networks import gradient_histograms
 from mxtrain.networks.network import Network
 from mxtrain.networks.sources import SavedModel
@@ -43,7 +43,7 @@ class Features:
                 f"features={name} takes images of 3 pixels or more, but the samples have the shape "
                 f"{images.shape}. Remove it, or set image_shape if they are rows of pixels."
             )
-        data = mx.sym.var("data")
+        data = mx.sym.var(DATA)
         if saved:
             rows = TRANSFORMERS[name].features(data, images.shape)
             weights = backbone_weights(saved, Network.of(name, rows), images.shape)

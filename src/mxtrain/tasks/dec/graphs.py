@@ -5,13 +5,13 @@ from typing import Any
 
 from mxtrain.data.dataset import Dataset
 from mxtrain.engines.protocol import Graph, Input
-from mxtrain.model.input import Normalization
+from mxtrain.model.input import DATA, Normalization
 from mxtrain.networks.autoencoder import Autoencoder
 from mxtrain.networks.preprocessing import normalized_input
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.config import Config
 from mxtrain.tasks.dec.features import centred
-from mxtrain.training.batch_source import BatchSource
+from mxtrain.training.batch_source import BatchSource, graph_inputs
 
 CENTRES = "cluster_centres"
 
@@ -28,11 +28,11 @@ class Graphs:
         self.source = source
         settings, self._dropout, self._rows = config.task, config.network.dropout, data.local_batch
         self._alpha = settings.alpha
-        self._data = Input(data.input.shape, data.input.dtype)
+        self._inputs = graph_inputs(data)
         if normalization:
             x, _ = normalized_input(normalization, data.input.shape)
         else:
-            x = centred(mx.sym.var("data"), data.input.shape[0])
+            x = centred(mx.sym.var(DATA), data.input.shape[0])
         self._x = mx.sym.flatten(x, name="input_flat")
         self.autoencoder = Autoencoder((math.prod(data.input.shape), *settings.encoder_units))
         self.centres_shape = (settings.num_clusters or 0, settings.encoder_units[-1])
@@ -54,7 +54,7 @@ class Graphs:
         log_q = mx.sym.log_softmax(self._closeness(), name="log_probabilities")
         loss = mx.sym.elemwise_mul(log_q, mx.sym.var("target"), name="loss")
         return self._graph(
-            [loss, log_q], data=self.source.input, target=Input(self.centres_shape[:1], "float32")
+            [loss, log_q], **self.source.inputs, target=Input(self.centres_shape[:1], "float32")
         )
 
     def encoder_input(self) -> Graph:
@@ -79,7 +79,7 @@ class Graphs:
     def _reconstruction(self, restored: Any, clean: Any) -> Graph:
         error = mx.sym.mean(mx.sym.square(restored - clean), axis=1, name="error")
         loss = mx.sym.elemwise_mul(error, mx.sym.var("row_weight"), name="loss")
-        return self._graph([loss, error], data=self.source.input, row_weight=Input((), "float32"))
+        return self._graph([loss, error], **self.source.inputs, row_weight=Input((), "float32"))
 
     def _graph(self, outputs: list[Any], **inputs: Input) -> Graph:
-        return Graph(mx.sym.Group(outputs).tojson(), {"data": self._data, **inputs}, self._rows)
+        return Graph(mx.sym.Group(outputs).tojson(), self._inputs | inputs, self._rows)

@@ -10,7 +10,7 @@ from mxtrain.engines.protocol import Arrays, Engine
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.model.card import ModelCard
-from mxtrain.model.input import Normalization
+from mxtrain.model.input import DATA, Normalization
 from mxtrain.networks.initialization import random_weights
 from mxtrain.networks.network import Network
 from mxtrain.networks.preprocessing import chosen_normalization, normalized_input
@@ -77,7 +77,7 @@ class DecPlanner:
         graphs = Graphs(config, data, None if features else normalization, source)
         exported = graphs.exported()(data=rows) if features else graphs.exported()
         net = graphs.autoencoder
-        network = Network.of("autoencoder", net.decode(net.encode(mx.sym.var("data"))))
+        network = Network.of("autoencoder", net.decode(net.encode(mx.sym.var(DATA))))
         shapes, _ = network.shapes(net.widths[:1])
         rule = update_rule(config.optimizer, dict.fromkeys([*shapes, CENTRES], 1.0), {})
         embedder = Embedder(graphs.embedding(), net.widths[-1], engine, self._job)
@@ -111,14 +111,13 @@ class DecPlanner:
                 "update_interval": settings.update_interval,
             },
             exported_symbol=exported.tojson(),
-            card=ModelCard.of(
-                model_input,
+            card=ModelCard(
+                inputs={DATA: model_input},
                 algorithm=config.algorithm,
                 network=name,
                 classes=tuple(map(str, range(clusters))),
-                multi_label=False,
                 normalization=normalization,
-                table=data.table,
+                table=data.schema.as_json() if data.schema else None,
             ),
             report_sections=results.report_sections,
             state_type=DecState,

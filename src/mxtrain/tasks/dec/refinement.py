@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Batch, EvalSet
+from mxtrain.data.loading.feed import Batch, EvalSet
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metrics, MetricSums
@@ -119,7 +119,7 @@ class Refinement:
 
 def _towards(target: NDArray[Any], batch: Batch) -> StepInput:
     target = target * batch.real[:, None]
-    inputs = {"data": batch.data, "target": (target / -batch.global_count).astype(np.float32)}
+    inputs = {**batch.inputs, "target": (target / -batch.global_count).astype(np.float32)}
     return StepInput(inputs, functools.partial(_divergence, target, int(batch.real.sum())))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.data.feed import EvalSet
+from mxtrain.data.loading.feed import EvalSet
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.communicator import all_gather_bytes
 from mxtrain.job.errors import some_of

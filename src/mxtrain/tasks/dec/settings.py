@@ -1,46 +1,18 @@
-"""The hyperparameters of clustering, and its defaults."""
+"""The hyperparameters of clustering."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mxtrain.settings.config import Config
+from mxtrain.recipes.clustering import MAX_SPECTRAL_CLUSTERS
 from mxtrain.settings.data import ON_IMAGES
 from mxtrain.settings.declare import Group, setting, with_setting
 from mxtrain.settings.network import TRANSFORMER_MODELS
-from mxtrain.settings.resolve import augmentation_preset
 
-MAX_CLUSTERS, MAX_SPECTRAL_CLUSTERS = 10_000, 200
+MAX_CLUSTERS = 10_000
 _Width = Annotated[int, Field(gt=0, le=100_000)]
 _REFINING = with_setting("refine_steps")
-_GLOBAL_BATCH = 256
-# A dense layer on a whole photo would have a hundred million weights.
-LARGEST_SIDE, _SHRUNK_SIDE = 64, 32
-_PAPER_STEPS_BETWEEN_DROPS = 20_000
-_WARPS = {"max_rotation": 10.0, "max_shear": 0.3, "min_scale": 0.9, "max_scale": 1.1}
-_SHARED = {"weight_decay": 0.0, "dropout": 0.2}
-_PRESETS: dict[str, dict[str, Any]] = {
-    "default": {
-        **_SHARED,
-        "optimizer": "adam",
-        "layerwise_steps": 0,
-        "xavier_type": "uniform",
-        "xavier_magnitude": 1.0,
-    },
-    "paper": {
-        **_SHARED,
-        "optimizer": "sgd",
-        "learning_rate": 0.1,
-        "refine_learning_rate": 0.01,
-        "initializer": "normal",
-        "augment": False,
-        "kmeans_restarts": 20,
-        "layerwise_steps": 50_000,
-        "autoencoder_steps": 100_000,
-        "refine_steps": 20_000,
-    },
-}
 
 
 class DecSettings(Group):
@@ -113,43 +85,3 @@ class DecSettings(Group):
             yield "algorithm=dec needs num_clusters, from 2 up."
         elif self.spectral_steps and self.num_clusters > MAX_SPECTRAL_CLUSTERS:
             yield f"spectral_steps takes at most {MAX_SPECTRAL_CLUSTERS} clusters; set it to 0."
-
-
-def preset(config: Config) -> Config:
-    batch = {"global_batch_size": None if config.data.batch_size else _GLOBAL_BATCH}
-    return config.with_defaults("preset", _PRESETS[config.task.preset] | batch)
-
-
-def image_defaults(config: Config) -> Config:
-    if not config.facts.data or not (found := config.facts.data.input_for(config.data)).is_image:
-        return config
-    if config.task.features in TRANSFORMER_MODELS:  # they were trained on colour
-        shape = config.data.image_shape or found.shape
-        if found.shape[0] != 3 and len(config.data.image_shape or ()) < 3:
-            config = config.with_values("data", {"image_shape": (3, *shape[-2:])})
-    if config.task.features != "input":
-        return config
-    side = min(found.shape[1:])
-    if not config.data.image_shape and max(found.shape[1:]) > LARGEST_SIDE:
-        side = _SHRUNK_SIDE
-        config = config.with_defaults("data", {"image_shape": (found.shape[0], side, side)})
-    by_default = not augmentation_preset(config).data.augments
-    if not (by_default if config.task.augment is None else config.task.augment):
-        return config
-    # An image under 10 pixels wide has no small shift: a whole pixel spoils it.
-    shift = round(side / 10) if side >= 10 else 0
-    return config.with_defaults("preset", {"random_crop": True, "crop_padding": shift, **_WARPS})
-
-
-def step_counts(config: Config) -> Config:
-    if not config.facts.data:
-        return config
-    steps = config.facts.data.steps_per_epoch(config.data)
-    defaults: dict[str, Any] = {
-        "autoencoder_steps": min(max(250 * steps, 1000), 30_000),
-        "refine_steps": min(max(50 * steps, 200), 10_000),
-        "update_interval": min(max(4 * steps, 50), 2000),
-    }
-    if config.task.preset == "paper" and not config.schedule.chooses_schedule:
-        defaults["lr_factor_epoch"] = _PAPER_STEPS_BETWEEN_DROPS / steps
-    return config.with_defaults("data", defaults)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.data.feed import Batch
+from mxtrain.data.loading.feed import Batch
 from mxtrain.engines.protocol import Graph, UpdateRule
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import MetricSums
@@ -91,9 +91,7 @@ def _rule_for(stage: str, rule: UpdateRule, graph: Graph, only: str = "") -> Upd
 def _reconstruction_input(batch: Batch, step: int) -> StepInput:
     """The gradient is that of half the mean squared error; the logged loss is the whole."""
     weight = batch.real * np.float32(0.5 / batch.global_count)
-    return StepInput(
-        {"data": batch.data, "row_weight": weight}, functools.partial(_error, batch.real)
-    )
+    return StepInput({**batch.inputs, "row_weight": weight}, functools.partial(_error, batch.real))
 
 
 def _error(real: NDArray[Any], outputs: list[NDArray[Any]]) -> MetricSums:

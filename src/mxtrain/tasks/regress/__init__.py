@@ -1,8 +1,9 @@
 """`algorithm=regress`: one stage that trains a network to give one or several quantities."""
 
 from mxtrain.job.metrics import LOSS, Metric
+from mxtrain.recipes.defaults import default_optimizer
+from mxtrain.recipes.supervised import supervised_rules
 from mxtrain.tasks.regress import settings
-from mxtrain.tasks.supervised.settings import default_optimizer, supervised_rules
 from mxtrain.tasks.task import Task, lazily
 
 RMSE = Metric("rmse", "RMSE", higher_is_better=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Targets, rows_of
+from mxtrain.data.loading.feed import Targets, rows_of
 from mxtrain.job.communicator import SingleHost
 from mxtrain.model.card import ModelCard
 from mxtrain.tasks.regress.metrics import QuantityScorer
@@ -17,7 +17,7 @@ class QuantityDecoder:
     field, gives_probabilities = "prediction", False
 
     def __init__(self, card: ModelCard) -> None:
-        self.names = card.output_names
+        self.names = card.column_names
 
     def decode(self, outputs: NDArray[Any]) -> tuple[list[Any], None]:
         # As text, a float32 has only the digits that it holds.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Batch, EvalSet, Targets
+from mxtrain.data.loading.feed import Batch, EvalSet, Targets
 from mxtrain.engines.protocol import Arrays, Graph, Input
 from mxtrain.job.metrics import Metrics, MetricSums
 from mxtrain.model.input import OUTPUT_CONSTANTS, RESCALED, Normalization
@@ -68,7 +68,7 @@ class RegressionLoss:
 
     def step_input(self, batch: Batch, step: int) -> StepInput:
         inputs = {
-            "data": batch.data,
+            **batch.inputs,
             "target": ((batch.targets["label"] - self._mean) / self._std).astype(np.float32),
             "row_weight": (batch.real * np.float32(1 / batch.global_count / self._width))[:, None],
         }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import EvalSet
+from mxtrain.data.loading.feed import EvalSet
 from mxtrain.report.charts import colour, draw
 from mxtrain.report.page import render
 from mxtrain.report.pictures import Example

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.description import DataDescription
-from mxtrain.data.feed import Targets
-from mxtrain.data.readers.numbers import parse_number
-from mxtrain.data.samples import ABSENT, Labels, Samples
+from mxtrain.data.loading.feed import Targets
+from mxtrain.data.samples import ABSENT, LabelKind, Labels, Samples
 from mxtrain.data.skipped import SkippedSamples
+from mxtrain.data.tables.numbers import parse_number
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.job.logs import log
@@ -35,10 +35,12 @@ class QuantityEncoder:
     moments: Normalization | None = None
     """Each target's mean and deviation on all hosts, once `summarize` has found them."""
 
-    continuous = True
+    @property
+    def kind(self) -> LabelKind:
+        return LabelKind(self.required, continuous=True)
 
     def check(self, train: Samples, shards: Communicator, description: DataDescription) -> None:
-        words = [name for name in train.labels.names or () if parse_number(name, None) is None]
+        words = [name for name in train.labels.names or () if parse_number(name) is None]
         values = _numbers(train.labels)[train.positions]
         own = [words[:3], int(np.isnan(values).sum()), int((values != ABSENT).sum())]
         shown, texts, labels = zip(*shards.all_gather(own), strict=True)
@@ -134,7 +136,7 @@ class QuantityEncoder:
         row = labels.values[position][present]
         if labels.names is not None:
             texts = (labels.names[int(code)] for code in row)
-            wrong = [text for text in texts if parse_number(text, None) is None]
+            wrong = [text for text in texts if parse_number(text) is None]
             return f"its label {excerpt(wrong[0])} is not a number" if wrong else "it is too large"
         wrong = row[~(np.abs(row) <= _LARGEST)][0]
         return f"its label {wrong:.10g} is not a number between -{_LARGEST:g} and {_LARGEST:g}"
@@ -152,6 +154,6 @@ def _numbers(labels: Labels) -> NDArray[Any]:
     """Names that are numbers count, as those of folders named by age do. Others give NaN."""
     if labels.names is None:
         return labels.values.astype(np.float64, copy=False)
-    numbers = (parse_number(name, None) for name in labels.names)
+    numbers = (parse_number(name) for name in labels.names)
     table = np.array([*(np.nan if each is None else each for each in numbers), ABSENT])
     return table[np.where(labels.values == ABSENT, -1, labels.values).astype(np.int64)]

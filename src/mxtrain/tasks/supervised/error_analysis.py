@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import EvalSet, Targets, rows_of
+from mxtrain.data.loading.feed import EvalSet, Targets, rows_of
 from mxtrain.engines.protocol import Arrays, Engine
 from mxtrain.job.communicator import all_gather_bytes
 from mxtrain.job.logs import log

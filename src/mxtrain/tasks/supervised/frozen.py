@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.engines.protocol import Arrays, Engine, Graph, Input, UpdateRule
+from mxtrain.engines.protocol import Arrays, Engine, Graph, UpdateRule
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metrics
+from mxtrain.model.input import DATA
 from mxtrain.networks.backbone import Cut, cut_frozen
 from mxtrain.networks.network import Network
+from mxtrain.recipes import photos
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.config import Config
 from mxtrain.settings.optimizer import OptimizerSettings
 from mxtrain.settings.schedule import ScheduleSettings
-from mxtrain.tasks.supervised import photos
-from mxtrain.training.batch_source import BatchSource
+from mxtrain.training.batch_source import BatchSource, graph_inputs
 from mxtrain.training.context import JobContext
 from mxtrain.training.features import FeatureCache
 from mxtrain.training.plan import Stage, Validation
@@ -88,8 +89,8 @@ class FrozenStages:
         if not errors < photos.LEAST_ERRORS_TO_FINE_TUNE:
             return None
         return (
-            f"Fine-tuning is left out. At its rate in validation the head gets about {errors:.0f} "
-            f"of {self.data.train.size:,} photos wrong, too few to repay it. Set epochs to "
+            f"Fine-tuning is left out. Going by validation, the head gets about {errors:.0f} "
+            f"of {self.data.train.size:,} photos wrong, too few to be worth it. Set epochs to "
             "fine-tune all the same."
         )
 
@@ -108,9 +109,8 @@ class FrozenStages:
         cache = FeatureCache(
             backbone, cut.width, self.data, engine, self.job, run.checkpoint_seconds, exact=False
         )
-        data, x = cache.data, mx.sym.var("data")
-        inputs = {"data": Input((cut.width,), "float32")}
-        predicting = Graph(loss.prediction(cut.rest).tojson(), inputs, data.local_batch)
+        data, x = cache.data, mx.sym.var(DATA)
+        predicting = Graph(loss.prediction(cut.rest).tojson(), graph_inputs(data), data.local_batch)
         validation = stage.validation and loss.validation(
             predicting, data.validation, run.selection_metric
         )
@@ -129,7 +129,7 @@ class FrozenStages:
 
         return replace(
             stage,
-            graph=Graph(symbol.tojson(), {"data": source.input, **other_inputs}, data.local_batch),
+            graph=Graph(symbol.tojson(), source.inputs | other_inputs, data.local_batch),
             batches=functools.partial(source.batches, loss.step_input),
             validation=validation,
             on_start=on_start,

@@ -57,7 +57,7 @@ class InitialModel:
     @classmethod
     def find(cls, config: Config, job: JobContext, *, classes: bool) -> "InitialModel":
         settings, shape, function = config.network, config.data.image_shape, job.options.loss
-        name, multi_label = settings.network_name, config.data.multi_label
+        name, multi_label = settings.network_name, bool(config.get("multi_label"))
         network, is_block = None, isinstance(job.options.network, mx.gluon.Block)
         own_loss = None
         if given := own_symbol(settings, job):
@@ -217,7 +217,7 @@ def _network_and_loss(
     name: str, symbol: Any, config: Config, function: Any, classes: bool
 ) -> tuple[Network, OwnLoss | None]:
     scores, own = heads.split_loss(name, symbol, function, config.network.network_output)
-    multi_label = config.data.multi_label
+    multi_label = bool(config.get("multi_label"))
     # One logit's is the built-in loss. So is that of multi_label=true, which sums over the classes.
     is_built_in = classes and not (multi_label and config.sources["multi_label"] != "user")
     if own and own.is_plain_logistic and is_built_in:

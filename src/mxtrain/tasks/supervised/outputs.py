@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from mxtrain.data.feed import Batch, EvalSet
+from mxtrain.data.loading.feed import Batch, EvalSet
 from mxtrain.engines.protocol import Arrays, Graph, Input
 from mxtrain.job.metrics import Metrics, MetricSums
 from mxtrain.tasks.supervised.error_analysis import ErrorAnalysis

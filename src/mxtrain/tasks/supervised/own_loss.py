@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.feed import Batch, EvalSet
+from mxtrain.data.loading.feed import Batch, EvalSet
 from mxtrain.engines.protocol import Arrays, Graph, Input
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import Metrics, MetricSums
@@ -81,12 +81,12 @@ class OwnLossTraining:
 
     def _inputs(self, batch: Batch) -> Arrays:
         if not self._takes_label:
-            return {"data": batch.data}
+            return batch.inputs
         labels: NDArray[Any] = batch.targets["label"]
         if labels.ndim == 1 and (classes := math.prod(self._shape)) > 1:
             labels = labels[:, None] == np.arange(classes)
         labels = labels.astype(np.float32).reshape(-1, *self._shape)
-        return {"data": batch.data, LABEL: 2 * labels - 1 if self._is_signed else labels}
+        return {**batch.inputs, LABEL: 2 * labels - 1 if self._is_signed else labels}
 
 
 def _with_loss(

@@ -6,11 +6,12 @@ import functools
 from dataclasses import replace
 
 from mxtrain.data.dataset import Dataset
-from mxtrain.engines.protocol import Arrays, Engine, Graph, Input, UpdateRule
+from mxtrain.engines.protocol import Arrays, Engine, Graph, UpdateRule
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metric, Metrics
 from mxtrain.model.card import ModelCard
+from mxtrain.model.input import DATA
 from mxtrain.networks.ensemble import for_each_member, members_apart
 from mxtrain.networks.initialization import random_weights
 from mxtrain.networks.network import Network, Shape
@@ -22,7 +23,7 @@ from mxtrain.tasks.supervised.frozen import FrozenStages
 from mxtrain.tasks.supervised.initial_model import InitialModel
 from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.own_loss import OwnLossTraining
-from mxtrain.training.batch_source import BatchSource
+from mxtrain.training.batch_source import BatchSource, graph_inputs
 from mxtrain.training.context import JobContext
 from mxtrain.training.plan import Stage, TrainingPlan
 from mxtrain.training.resume import BUILT_IN_LOSS
@@ -55,9 +56,7 @@ class SupervisedPlanner(abc.ABC):
             has_graph=self._initial.network is not None,
             has_own_loss=self._initial.own_loss is not None,
             implied_settings=self._initial.implied_settings,
-            initial_table=saved.card.table
-            if (saved := self._initial.saved) and saved.card
-            else None,
+            initial_card=saved.card if (saved := self._initial.saved) else None,
         )
 
     def plan(self, config: Config, data: Dataset, engine: Engine) -> TrainingPlan:
@@ -83,7 +82,7 @@ class SupervisedPlanner(abc.ABC):
         }
 
         exported = loss.prediction(network.symbol(data=x)).tojson()
-        predicting = Graph(exported, {"data": Input(shape, data.input.dtype)}, data.local_batch)
+        predicting = Graph(exported, graph_inputs(data), data.local_batch)
         validation = loss.validation(predicting, data.validation, config.run.selection_metric)
         trained = copy.deepcopy(whole)  # the exported graph must stay trainable
         if config.network.freeze_backbone:
@@ -96,7 +95,7 @@ class SupervisedPlanner(abc.ABC):
         symbol = for_each_member(symbol, inputs, members)
         lr, steps = config.optimizer.learning_rate or 0.0, config.run.epochs * data.steps_per_epoch
         stage = Stage(
-            graph=Graph(symbol.tojson(), {"data": source.input, **inputs}, data.local_batch),
+            graph=Graph(symbol.tojson(), source.inputs | inputs, data.local_batch),
             rule=_update_rule(config, network, whole, transfer),
             steps=steps,
             steps_per_epoch=data.steps_per_epoch,
@@ -138,12 +137,12 @@ class SupervisedPlanner(abc.ABC):
                 "shape of": shapes,
             },
             exported_symbol=exported,
-            card=ModelCard.of(
-                data.input,
+            card=ModelCard(
+                inputs=dict(data.inputs),
                 algorithm=config.algorithm,
                 network=network.name,
                 normalization=normalization,
-                table=data.table,
+                table=data.schema.as_json() if data.schema else None,
                 **spec.card,
             ),
             report_sections=lambda weights: (
@@ -180,7 +179,7 @@ def _update_rule(
 ) -> UpdateRule:
     """`whole` is the network with any weights that its loss has."""
     head, stated = network.head_weights(), whole.multipliers("lr_mult")
-    inputs, of_network = ("data", *whole.other_inputs), network.symbol.list_arguments()
+    inputs, of_network = (DATA, *whole.other_inputs), network.symbol.list_arguments()
     lr_mults = {n: stated.get(n, 1.0) for n in whole.symbol.list_arguments() if n not in inputs}
     transformer = TRANSFORMERS.get(network.name)
     for name in lr_mults:

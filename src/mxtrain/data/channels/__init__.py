@@ -1,0 +1,1 @@
+"""Lists the files of a channel, finds their format, and hands them to its reader."""

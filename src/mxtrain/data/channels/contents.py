@@ -1,0 +1,190 @@
+"""Finds a channel's files, in archives and pipes too, and the format of each."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mxtrain.data import splits
+from mxtrain.data.channels import image_tables, listing, pipes
+from mxtrain.data.formats.manifests import is_manifest
+from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.formats.recordio import OnBad
+from mxtrain.data.formats.registry import FORMATS
+from mxtrain.data.formats.table.files import file_type, peek
+from mxtrain.data.images.files import image_id, is_image_content, is_image_name
+from mxtrain.data.limits import check_plain_file
+from mxtrain.job.archives import unpack_archive
+from mxtrain.job.channels import Channel
+from mxtrain.job.errors import UserError
+from mxtrain.job.escaping import escaped
+from mxtrain.job.logs import log
+
+LISTS = [key for key, each in FORMATS.items() if each.lists_images]
+OTHER_TYPE = "the tables beside it are files of another type"
+_NOT_DATA = re.compile(r"(?i)(^|/)(readme|license|licence|_success)[^/]*$|\.(md|idx|ipynb|py)$")
+_MAY_BE_IDX = re.compile(r"(?i)(images?|labels?)(\.idx|\.bin)?(\.gz)?$")
+_OUTLINE_NAMES = 2000
+
+
+@dataclass(frozen=True)
+class ChannelFiles:
+    files: Mapping[str, str]
+    """Each file's path, by its name in the channel."""
+    kinds: Mapping[str, str]
+    """A key of `FORMATS`, or "archive", for each name that may be data."""
+    not_data: Mapping[str, str] = field(default_factory=dict)
+    """By path, why a file that looks like data is none."""
+    pipe: str | None = None
+    """What messages call the one file, if it is a copy of a pipe."""
+
+    @functools.cached_property
+    def image_ids(self) -> frozenset[str]:
+        return frozenset(map(image_id, self.named("image")))
+
+    def named(self, kind: str) -> dict[str, str]:
+        return {name: self.files[name] for name, found in self.kinds.items() if found == kind}
+
+    def outline(self) -> dict[str, list[str]]:
+        """Enough names of each kind to show the layout: of images, one for each folder."""
+        outline = {}
+        for kind in set(self.kinds.values()):
+            names = list(self.named(kind))
+            if kind == "image":
+                names = list({name.rpartition("/")[0]: name for name in names}.values())
+            outline[kind] = [*names[: -1 : len(names) // _OUTLINE_NAMES + 1], names[-1]]
+        return outline
+
+
+def find_files(
+    channel: Channel,
+    options: ReadOptions,
+    folders: listing.Folders,
+    on_bad: OnBad,
+    *,
+    holds_lists: bool = False,
+) -> ChannelFiles:
+    """A channel that `holds_lists` names the images of another."""
+    classify = functools.partial(_classified, options, channel.sharded or holds_lists)
+    if channel.mode == "Pipe":
+        copy, kind = pipes.receive(channel, folders.new_scratch(), on_bad)
+        kind = "manifest" if kind == "table" and is_manifest(str(copy), None) else kind
+        files, kinds = ({"pipe": str(copy)}, {"pipe": kind}) if kind else ({}, {})
+        found = ChannelFiles(files, kinds, pipe=str(pipes.fifo_of(channel)))
+    else:
+        found = classify(listing.list_files(channel.path))
+    packed, tables = found.named("archive"), found.named("table").values()
+    loose = {name: path for name, path in found.files.items() if name not in packed}
+    # An archive beside what came out of it is left alone; one beside its labels is not.
+    if packed and set(found.kinds.values()) <= {"archive", *LISTS}:
+        found = classify(loose | _unpack(packed, folders))
+    elif packed and not found.named("image"):
+        heads = (peek(path, options) for path in tables)
+        if any(image_tables.may_label_images(rows, options) for rows in heads):
+            with contextlib.suppress(UserError):  # the archives may be about something else
+                images = {n: p for n, p in _unpack(packed, folders).items() if is_image_name(n)}
+                with_images = classify(loose | images)
+                found = with_images if with_images.named("image table") else found
+    if holds_lists and set(LISTS).isdisjoint(found.kinds.values()):
+        kinds = {n: "image table" if kind == "table" else kind for n, kind in found.kinds.items()}
+        return ChannelFiles(found.files, kinds, found.not_data, found.pipe)
+    return found
+
+
+def choose_format(outline: Mapping[str, list[str]], content_type: str) -> str | None:
+    keys = [key for key in FORMATS if key in outline]
+    if "image" in keys and re.match(r"application/x-image|image/", content_type):
+        keys = [key for key in keys if key != "recordio"]
+    if len({name.rpartition("/")[0] for name in outline.get("image", ())} - {""}) < 2:
+        keys.sort(key="image".__eq__)  # a picture or two beside a table is just a preview
+    return next(iter(keys), None)
+
+
+def is_submission(name: str, tables: Collection[str]) -> bool:
+    """Whether a table is a competition's template, whose labels are placeholders."""
+
+    def is_named(name: str, pattern: str) -> bool:
+        words = splits.words_of(name.rpartition("/")[2])
+        return (
+            bool(re.search(pattern, "".join(words))) and splits.split_of(" ".join(words)) != "train"
+        )
+
+    pattern = "submission|template|samplesub"
+    is_alone = all(is_named(other, pattern) for other in tables)
+    return is_named(name, pattern) and (is_named(name, "sample") or not is_alone)
+
+
+def _unpack(packed: Mapping[str, str], folders: listing.Folders) -> dict[str, str]:
+    """The files of all archives, as if they had been unpacked into one folder."""
+    files: dict[str, str] = {}
+    for name, path in packed.items():
+        # The folder has the archive's name, so that messages about its files do too.
+        folder = folders.new_scratch() / Path(path).name
+        folder.mkdir()
+        log.info("Unpacking %s.", escaped(path))
+        check_plain_file(path, path)
+        unpack_archive(Path(path), folder)
+        inside, stem = listing.list_files(folder), listing.ARCHIVE.sub("", name)
+        if all("/" not in member and is_image_name(member) for member in inside):
+            prefix = f"{stem}/"  # one archive for each class, as ImageNet comes
+        else:
+            prefix = f"{split}/" if (split := splits.split_of(stem)) else ""
+        for member, real in inside.items():
+            listing.add_file(files, prefix + member, real)
+    return files
+
+
+def _classified(options: ReadOptions, has_images: bool, files: dict[str, str]) -> ChannelFiles:
+    """With `has_images`, the job has images whether or not they are among these files."""
+    kinds = {name: kind for name in files if (kind := listing.kind_of(name))}
+    if not kinds:  # JSON counts only here, since beside other data it mostly describes that
+        unknown = [name for name in files if not _NOT_DATA.search(name)]
+        unknown = [name for name in unknown if not name.lower().endswith(".json")] or unknown
+        kinds = {name: kind for name in unknown if (kind := _sniff(Path(files[name])))}
+    for name in (name for name in files if name not in kinds and _MAY_BE_IDX.search(name)):
+        kinds |= {name: "idx"} if _sniff(Path(files[name])) == "idx" else {}
+    for name in [name for name, kind in kinds.items() if kind == "table"]:
+        if is_manifest(files[name], options.settings.encoding):
+            kinds[name] = "manifest"
+    not_data = _not_data(files, kinds, options) if len(kinds) > 1 else {}
+    kinds = {name: kind for name, kind in kinds.items() if files[name] not in not_data}
+    if has_images or {"image", "archive"} & set(kinds.values()):
+        tables = [name for name, kind in kinds.items() if kind == "table"]
+        images = [name for name, kind in kinds.items() if kind == "image"]
+        ids = frozenset(map(image_id, images) if tables else ())
+        for name in tables:
+            rows = peek(files[name], options)
+            if image_tables.has_image_names(rows) or (
+                images and image_tables.labels_images_by_id(rows, images, ids, options)
+            ):
+                kinds[name] = "image table"
+    return ChannelFiles(files, kinds, not_data)
+
+
+def _not_data(
+    files: Mapping[str, str], kinds: Mapping[str, str], options: ReadOptions
+) -> dict[str, str]:
+    """The tables and manifests that must not be read in place of the samples, and why."""
+    tables, found = [name for name, kind in kinds.items() if kind == "table"], {}
+    for name in (name for name, kind in kinds.items() if kind in ("table", "manifest")):
+        if not options.settings.label_column and listing.is_predictions_file(files[name]):
+            found[files[name]] = "it holds mxtrain's predictions"
+        elif name in tables and is_submission(name, tables):
+            found[files[name]] = "it is a competition's template, whose labels are placeholders"
+        elif re.search(r"(^|/)manifests/intermediate/", name):
+            found[files[name]] = "it is a labelling job's unfinished output"
+    types = {n: file_type(n) for n in tables if files[n] not in found}
+    for name in (name for name, own in types.items() if own > min(types.values())):
+        found[files[name]] = OTHER_TYPE
+    return found
+
+
+def _sniff(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(4096)
+            return "image" if is_image_content(start) else listing.kind_of_content(start)
+    return None

@@ -1,0 +1,80 @@
+"""Keeps count of every file in a job's channels, and says which were not used and why."""
+
+import collections
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from mxtrain.data.channels.contents import OTHER_TYPE, ChannelFiles
+from mxtrain.data.description import Names, UnusedFiles
+from mxtrain.data.formats.registry import FORMATS
+from mxtrain.job.errors import some_of
+
+_MAY_HOLD_LABELS = re.compile(r"(?i)(label|annotation)[^/]*$|\.(feather|arrow)$")
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self._channels: dict[str, tuple[ChannelFiles, str | None]] = {}
+        self._used: set[str] = set()
+        self._reasons: dict[str, tuple[str, bool]] = {}
+
+    def add_channel(self, name: str, contents: ChannelFiles, format_key: str | None) -> None:
+        self._channels[name] = contents, format_key
+        self._reasons |= {
+            path: (reason, reason == OTHER_TYPE) for path, reason in contents.not_data.items()
+        }
+
+    def add_reading(self, used: Iterable[str], skipped: Mapping[str, tuple[str, bool]]) -> None:
+        self._used.update(path for path in used if path not in skipped)
+        self._reasons |= skipped
+
+    def unused(self) -> tuple[list[UnusedFiles], list[str]]:
+        """The files that no set has used, and warnings of those whose samples may be missed."""
+        unused, warnings = [], []
+        for channel, (contents, format_key) in self._channels.items():
+            groups = collections.defaultdict(list)
+            for name, path in contents.files.items():
+                if path not in self._used and not self._is_used_elsewhere(name, path):
+                    kind = contents.kinds.get(name)
+                    reason, warn = self._reasons.get(path) or _usual_reason(name, kind, format_key)
+                    groups[reason, warn, kind == "image"].append(name)
+            for (reason, warn, are_images), names in groups.items():
+                unused.append(UnusedFiles(channel, reason, Names.of(names)))
+                what = _images(names) if are_images else some_of(names, 4)
+                warnings += [f"Not used in the channel {channel}: {what}, since {reason}."] * warn
+        return unused, warnings
+
+    def _is_used_elsewhere(self, name: str, path: str) -> bool:
+        """One folder is often given as two channels, and SageMaker then copies it twice."""
+        for contents, _ in self._channels.values():
+            if (other := contents.files.get(name)) in self._used:
+                with contextlib.suppress(OSError):
+                    return os.stat(path).st_size == os.stat(other).st_size  # noqa: PTH116
+        return False
+
+
+def _usual_reason(name: str, kind: str | None, format_key: str | None) -> tuple[str, bool]:
+    """Why a file of this kind is not used in a channel of that format, and whether to warn."""
+    if kind is None or format_key is None:
+        return "mxtrain reads no such format", bool(_MAY_HOLD_LABELS.search(name))
+    read_as = FORMATS[format_key]
+    if kind == "archive":
+        return "an archive beside other data is not unpacked", False
+    if kind == "image" and read_as.lists_images:
+        return f"the labels come from {read_as.title} that does not name them", True
+    if kind == format_key == "image":
+        return "they are not in the class folders of a set that this job reads", True
+    if kind == format_key:
+        return "the name gives a set that this job does not read", True
+    remedy = " (to label the images by the table, set image_column and label_column)"
+    return f"the channel is read as {read_as.title}" + remedy * (
+        {kind, format_key} == {"image", "table"}
+    ), True
+
+
+def _images(names: list[str]) -> str:
+    folders = collections.Counter(name.rpartition("/")[0] or "." for name in names)
+    places = some_of([f"{count:,} in {folder}/" for folder, count in folders.items()], 4)
+    return f"{len(names):,} image{'s' * (len(names) > 1)} ({places})"

@@ -1,0 +1,157 @@
+"""Finds the images that a list names among the channel's own files, and nowhere else."""
+
+import base64
+import collections
+import dataclasses
+import itertools
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data import splits
+from mxtrain.data.description import Findings
+from mxtrain.data.formats.locations import ListedImages
+from mxtrain.data.images.files import ImageFiles, is_image_name, without_extension, without_zeros
+from mxtrain.data.samples import Samples
+from mxtrain.data.splits import Role
+from mxtrain.data.text import composed
+from mxtrain.job.communicator import Communicator
+from mxtrain.job.errors import UserError, excerpt
+
+_VOTING_REFERENCES = 200
+_MAX_PATH = 4096
+
+
+def with_image_files(
+    samples: Samples,
+    listed: ListedImages,
+    files: Mapping[str, str],
+    role: Role,
+    comm: Communicator,
+    findings: Findings,
+) -> Samples:
+    """`comm` joins the hosts that have this same list and a shard of its images."""
+    names = [posixpath.normpath(composed(n.strip()).replace("\\", "/")) for n in listed.names]
+    own_names = {path: name for name, path in files.items() if not is_image_name(name)}
+    first = names[:_VOTING_REFERENCES]
+    if not any(is_image_name(name) or name in files for name in first) and (by_id := _by_id(files)):
+        names, files = list(map(without_zeros, names)), by_id
+    folded = {name.casefold(): path for name, path in files.items()}
+    by_base = collections.defaultdict(list)
+    for name in files:
+        by_base[name.rpartition("/")[2].casefold()].append(name)
+    paths: list[str] = []
+    for origin, part in listed.locations.by_file():
+        if scattered := _scattered(names[part], by_base, role):
+            paths.extend(files.get(name, "") for name in scattered)
+            continue
+        dropped, added = _path_rewrite(
+            origin, own_names.get(origin, ""), names[part], by_base, role
+        )
+        for name in (added + name[dropped:] for name in names[part]):
+            paths.append(files.get(name) or folded.get(name.casefold(), ""))
+    here, positions, listed_at = (
+        np.array(list(map(bool, paths)), bool),
+        samples.positions,
+        samples.where,
+    )
+    missing = positions[~_on_any_host(here, comm)[positions]]
+    for position in missing.tolist() if comm.rank == 0 else ():
+        problem = f"the image {excerpt(names[position], 150)} is not in the channel"
+        findings.add_bad(listed_at(position), problem)
+    samples = samples.with_content(ImageFiles(paths)).select(here[positions])
+    _check_repeats(samples, paths, findings)
+    return dataclasses.replace(samples, where=lambda at: f"{listed_at(at)} ({paths[at]})")
+
+
+def _check_repeats(samples: Samples, paths: Sequence[str], findings: Findings) -> None:
+    values = samples.labels.values[samples.positions, 0].tolist()
+    pairs = list(zip((paths[position] for position in samples.positions), values, strict=True))
+    last = dict(pairs)
+    if twice := sorted({path for path, label in pairs if last[path] != label}):
+        findings.warnings.append(
+            f"{len(twice):,} images are listed more than once with different labels, such as "
+            f"{twice[0]}. Each line is a sample. Correct them, or give an image's labels on one "
+            "line and set multi_label=true."
+        )
+
+
+def _by_id(files: Mapping[str, str]) -> dict[str, str]:
+    """The paths of images by their names without the extension. An id of two files has none."""
+    found: dict[str, str] = {}
+    for name in filter(is_image_name, files):
+        key = without_extension(name)
+        found[key] = "" if key in found else files[name]
+    return found
+
+
+def _may_serve(folder: str, role: Role) -> bool:
+    split = splits.split_of(folder)
+    return split is None or (split == "train") == (role == "train")
+
+
+def _scattered(names: Sequence[str], by_base: Mapping[str, list[str]], role: Role) -> list[str]:
+    """The file of each bare name, if they lie in several folders and none in two."""
+    if any("/" in name for name in names):
+        return []
+    found = [by_base.get(name.casefold(), []) for name in names]
+    if any(len(files) > 1 for files in found):
+        found = [[f for f in files if _may_serve(f.rpartition("/")[0], role)] for files in found]
+    folders = collections.Counter(files[0].rpartition("/")[0] for files in found if files)
+    is_in_one = max(folders.values(), default=0) >= 0.9 * folders.total()
+    if is_in_one or any(len(files) > 1 for files in found):
+        return []
+    return ["".join(files) for files in found]
+
+
+def _on_any_host(here: NDArray[Any], comm: Communicator) -> NDArray[Any]:
+    packed = base64.b64encode(np.packbits(here).tobytes()).decode()
+    masks = [np.frombuffer(base64.b64decode(mask), np.uint8) for mask in comm.all_gather(packed)]
+    if len(set(map(len, masks))) > 1:
+        raise UserError("The hosts have different lists of images. Replicate the list's channel.")
+    return np.unpackbits(np.bitwise_or.reduce(masks), count=len(here)).astype(bool)
+
+
+def _path_rewrite(
+    origin: str,
+    own_name: str,
+    names: Sequence[str],
+    by_base: Mapping[str, list[str]],
+    role: Role,
+) -> tuple[int, str]:
+    """How many characters to drop from the start of a list's names, and what to put there.
+
+    A list may have been made above or below the channel's folder, or name s3:// addresses. One
+    rule serves the whole list, so a missing cat/1.jpg can never turn into dog/1.jpg.
+    """
+    lowest, highest = min(names), max(names)
+    ends = (index + 1 for index, letter in enumerate(lowest[:_MAX_PATH]) if letter == "/")
+    drops = [0, *(end for end in ends if lowest[:end] == highest[:end])]
+    known = (name for name in names if name.rpartition("/")[2].casefold() in by_base)
+    votes: collections.Counter[tuple[int, str]] = collections.Counter()
+    for name in itertools.islice(known, _VOTING_REFERENCES):
+        for file, drop in itertools.product(by_base[name.rpartition("/")[2].casefold()], drops):
+            added = file[: max(0, len(file) - len(name) + drop)]
+            if added[-1:] in ("", "/") and file[len(added) :].casefold() == name[drop:].casefold():
+                votes[drop, added] += 1
+    if not votes:
+        return 0, ""
+    beside = own_name[: own_name.rfind("/") + 1]
+
+    def score(rule: tuple[int, str]) -> tuple[Any, ...]:
+        drop, added = rule
+        suits_role = splits.split_of(added) is not None and _may_serve(added, role)
+        return -drop, rule == (0, beside), rule == (0, ""), suits_role, votes[rule]
+
+    # A few missing files must not hand the whole list to a folder with files of the same names.
+    likely = [rule for rule, count in votes.items() if count * 2 >= max(votes.values())]
+    best, *others = sorted(likely, key=score, reverse=True)
+    if others and score(others[0]) == score(best):
+        raise UserError(
+            f"The images of {origin} could be those in {excerpt(best[1])} or in "
+            f"{excerpt(others[0][1])}. Give their paths from the top of the channel."
+        )
+    return best

@@ -1,0 +1,1 @@
+"""One reader for each data format. `registry.py` lists them, and `reader.py` is their contract."""

@@ -1,0 +1,124 @@
+"""Makes samples of arrays, whatever their layout."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.limits import MAX_FEATURES, half_the_memory
+from mxtrain.data.samples import ABSENT, Labels, LazySamples, Samples, no_samples
+from mxtrain.data.text import composed
+from mxtrain.job.errors import UserError
+from mxtrain.settings.data import MAX_CHANNELS
+
+
+def array_samples(
+    origin: str, data: Any, labels: Any = None, *, continuous: bool = False
+) -> Samples:
+    """A `continuous` label, unlike a class, may have any shape."""
+    try:
+        data = data if isinstance(data, np.memmap | LazySamples) else np.asarray(data)
+        labels = np.full(data.shape[:1], ABSENT) if labels is None else np.asarray(labels)
+    except ValueError:
+        raise UserError(f"{origin} has rows of different lengths. Give them one shape.") from None
+    if data.dtype.kind not in "buif" or not 1 <= len(data.shape) <= 4 or 0 in data.shape[1:]:
+        raise UserError(
+            f"{origin} holds {data.dtype} of shape {data.shape}. Samples must be numbers, shaped "
+            "(N, features), (N, H, W), (N, H, W, C) or (N, C, H, W)."
+        )
+    if continuous and labels.ndim > 2:
+        labels = labels.reshape(len(labels), -1)
+    if labels.ndim not in (1, 2) or len(labels) != data.shape[0] or 0 in labels.shape[1:]:
+        raise UserError(
+            f"{origin} has {data.shape[0]} samples, but labels of shape {labels.shape}. "
+            "Give each sample one label, or one row of them."
+        )
+    return Samples.of(
+        _content(origin, data),
+        _labels(origin, labels if labels.ndim == 2 else labels[:, None]),
+        lambda position: f"{origin}, sample {position}",
+        np.arange(len(labels)),
+    )
+
+
+def _content(origin: str, data: NDArray[Any] | LazySamples) -> NDArray[Any] | LazySamples:
+    if isinstance(data, LazySamples):
+        like = _channels_first(origin, np.broadcast_to(0, data.shape))
+        return LazySamples(
+            like.shape, data.dtype, lambda *which: _channels_first(origin, data.compute(*which))
+        )
+    content = _channels_first(origin, data.view(np.uint8) if data.dtype == bool else data)
+    return content if isinstance(content, np.memmap) else np.ascontiguousarray(content)
+
+
+def _channels_first(origin: str, data: NDArray[Any]) -> NDArray[Any]:
+    if data.ndim == 2 and data.shape[1] > MAX_FEATURES:
+        raise UserError(
+            f"{origin} has {data.shape[1]:,} features; the limit is {MAX_FEATURES:,}. "
+            "If they are pixels, save them as (N, H, W, C)."
+        )
+    if data.ndim in (1, 3):
+        return data[:, None]
+    if data.ndim == 2:
+        return data
+    first, last = data.shape[1], data.shape[3]
+    if first == last or min(first, last) > MAX_CHANNELS:
+        raise UserError(
+            f"{origin} has the shape {data.shape}, in which the channels cannot be told. Images "
+            f"need 1 to {MAX_CHANNELS} channels, and sides longer than that."
+        )
+    return data if first < last else data.transpose(0, 3, 1, 2)
+
+
+def _labels(origin: str, labels: NDArray[Any]) -> Labels:
+    if labels.dtype.kind in "buif":
+        return Labels(np.asarray(labels, np.float64))
+    if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels.flat):
+        labels = labels.astype(str)
+    if labels.dtype.kind not in "US":
+        raise UserError(f"{origin} has labels of type {labels.dtype}. Use numbers or text.")
+    found, codes = np.unique(labels, return_inverse=True)
+    names = (n.decode(errors="replace") if isinstance(n, bytes) else n for n in found.tolist())
+    return Labels(codes.reshape(labels.shape).astype(np.float64), tuple(map(composed, names)))
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    """Concatenate the arrays of several files into one data set."""
+    parts = [part for part in parts if len(part)]
+    if len(parts) < 2:
+        return parts[0] if parts else no_samples()
+    arrays: list[Any] = [part.content for part in parts]
+    for part, array in zip(parts, arrays, strict=True):
+        if array.shape[1:] != arrays[0].shape[1:] or (
+            (part.labels.names is None) != (parts[0].labels.names is None)
+        ):
+            raise UserError(
+                f"{part.where(0)} (shape {array.shape[1:]}) differs from {parts[0].where(0)} "
+                f"(shape {arrays[0].shape[1:]}) in its shape or its kind of label. Give all "
+                "files of a channel one form."
+            )
+    if sum(array.nbytes for array in arrays) > half_the_memory():
+        raise UserError(
+            f"{parts[0].where(0)} and the other files of its channel are joined in memory, and "
+            "need over half of it. Save them as one pair of NPY files, which are read from disk."
+        )
+    starts = [0, *itertools.accumulate(map(len, arrays))]
+    wheres = [part.where for part in parts]
+    values = np.full((starts[-1], max(part.labels.values.shape[1] for part in parts)), ABSENT)
+    names: list[str] = []
+    for part, start in zip(parts, starts, strict=False):
+        rows, columns = part.labels.values.shape
+        values[start : start + rows, :columns] = part.labels.values + len(names)
+        names.extend(part.labels.names or ())
+
+    def where(position: int) -> str:
+        file = bisect.bisect_right(starts, position) - 1
+        return wheres[file](position - starts[file])
+
+    positions = np.concatenate([p.positions + at for p, at in zip(parts, starts, strict=False)])
+    return Samples.of(
+        np.concatenate(arrays), Labels(values, tuple(names) or None), where, positions
+    )

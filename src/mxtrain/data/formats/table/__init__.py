@@ -1,0 +1,1 @@
+"""Reads table files into DataFrames, and finds their header, labels and features."""

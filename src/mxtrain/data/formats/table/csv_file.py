@@ -1,0 +1,186 @@
+"""Delimited text. Rows are checked line by line, and Arrow splits the good ones in bulk."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.formats.table.rows import Body, RowFilter, head_of
+from mxtrain.data.tables.numbers import DecimalMark, is_number, shown_mark
+from mxtrain.data.text import read_lines
+from mxtrain.job.errors import UserError, excerpt
+
+_NO_DELIMITER = "\x1f"
+_SNIFFED_CHARACTERS = 1 << 13
+_BLOCK_CHARACTERS = 16 << 20
+_USUAL_BLANKS = ["", "NA", "N/A", "NULL", "null", "?"]
+_EXCELS_HINT = re.compile(r"sep=(.)\n?")
+
+
+class CsvFile:
+    unit, names, other_parts = "line", None, ()
+
+    def __init__(
+        self, path: str, origin: str, options: ReadOptions, is_one_cell: Callable[[str], bool]
+    ) -> None:
+        """The table has one column if `is_one_cell` holds for each line after the first."""
+        self._path, self._origin, self._settings = path, origin, options.settings
+        lines = head_of((n.strip("\n ") for n in self._lines() if n.strip('\t;,| "\n')), len)
+        usual = "\t;," if options.labels.several else "\t;,|"  # there, a cell may hold cat|dog
+        self._delimiter = options.settings.delimiter or _find_delimiter(
+            lines, origin, usual, is_one_cell
+        )
+        rows = self._rows(is_plain=lambda line: False)
+        self.head = head_of(RowFilter.filled(rows), lambda numbered: len(numbered[1]) * 8)
+
+    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
+        """Columns of plain numbers become floats, unless they are in `as_text`."""
+        import pandas as pd
+        import pyarrow as pa
+
+        numbers, columns, marks = self._read(rows, as_text)
+        if mixed := {n for n, parts in enumerate(columns) if len({p.type for p in parts}) > 1}:
+            del columns  # some blocks of these were numbers, and their text is gone
+            numbers, columns, marks = self._read(rows, {*as_text, *mixed})
+        series = {}
+        for index, parts in enumerate(columns):
+            whole = pa.chunked_array(parts, None if parts else pa.string())
+            is_text = whole.type == pa.string()
+            series[index] = pd.arrays.ArrowExtensionArray(whole) if is_text else _floats(whole)
+            parts.clear()
+        return Body(pd.DataFrame(series, copy=False), np.array(numbers, np.uint32), marks)
+
+    def _read(
+        self, rows: RowFilter, as_text: Collection[int]
+    ) -> tuple[list[int], list[list[Any]], dict[int, DecimalMark]]:
+        import pyarrow as pa
+        from pyarrow import csv as arrow_csv
+
+        names, numbers, marks = (
+            list(map(str, range(rows.width))),
+            list[int](),
+            dict[int, DecimalMark](),
+        )
+        columns: list[list[Any]] = [[] for _ in names]
+        for block in self._blocks(rows, numbers):
+            table = arrow_csv.read_csv(
+                pa.py_buffer(block),
+                arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1),
+                arrow_csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+            for index, (parts, cells) in enumerate(zip(columns, table.columns, strict=True)):
+                cells = cells.combine_chunks()
+                if index not in as_text and not (parts and parts[-1].type == pa.string()):
+                    cells, mark = _as_numbers(cells, marks.get(index), self._settings.decimal_mark)
+                    marks |= {index: mark} if mark else {}
+                parts.append(cells)
+        return numbers, columns, marks
+
+    def _blocks(self, rows: RowFilter, numbers: list[int]) -> Iterator[bytes]:
+        """Yield the samples as plain CSV, and add their line numbers to `numbers`."""
+        delimiter, block = self._delimiter, io.StringIO()
+        writer = csv.writer(block, delimiter=delimiter, lineterminator="\n")
+        odd_starts = ("#", " ", "\t", "\n", "sep=", delimiter, *filter(None, rows.header[:1]))
+
+        def is_plain(line: str) -> bool:
+            fits = line.count(delimiter) == rows.width - 1 and delimiter != " "
+            return fits and '"' not in line and not line.startswith(odd_starts)
+
+        for number, row in self._rows(is_plain):
+            if isinstance(row, str) and number >= rows.first:
+                block.write(row)
+            elif cells := rows.sample(
+                number, row.rstrip("\n").split(delimiter) if isinstance(row, str) else row
+            ):
+                writer.writerow(cells)
+            else:
+                continue
+            numbers.append(number)
+            if block.tell() > _BLOCK_CHARACTERS:
+                yield block.getvalue().encode(errors="backslashreplace")
+                block.truncate(block.seek(0))
+        if block.tell():
+            yield block.getvalue().encode(errors="backslashreplace")
+
+    def _rows(self, is_plain: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
+        """Yield each row's line number, and its cells or, if it `is_plain`, its line."""
+        lines = enumerate(self._lines(), 1)
+        for number, line in lines:
+            if is_plain(line):
+                yield number, line
+                continue
+            line = "" if _EXCELS_HINT.fullmatch(line) else line
+            # A quoted cell may go on in the next lines.
+            text = itertools.chain(
+                [line.strip() if self._delimiter == " " else line], (text for _, text in lines)
+            )
+            rows = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+            try:
+                yield number, next(rows)
+            except csv.Error as error:
+                raise UserError(
+                    f"{self._origin}, line {number} cannot be split into cells ({error}). Look for "
+                    "a quotation mark that is not closed."
+                ) from None
+
+    def _lines(self) -> Iterator[str]:
+        return read_lines(self._path, self._settings.encoding, self._origin)
+
+
+def _find_delimiter(
+    lines: list[str], origin: str, usual: str, is_one_cell: Callable[[str], bool]
+) -> str:
+    if lines and (hint := _EXCELS_HINT.fullmatch(lines[0])):
+        return hint[1]
+    lines = [line for line in lines if not line.startswith("#")]
+    later = lines[len(lines) // 2 :]  # these are no titles
+    if all(map(is_one_cell, lines[1:] or lines)):
+        return _NO_DELIMITER
+    candidates = [each for each in usual if 2 * sum(each in line for line in later) >= len(later)]
+    if len(candidates) < 2:
+        has_numbers = any(is_number(word) for word in later[-1].split() if " " in later[-1])
+        return "".join(candidates) or (" " if has_numbers else _NO_DELIMITER)
+    import clevercsv
+
+    sizes = itertools.accumulate(map(len, lines), initial=0)
+    sample = [line for line, size in zip(lines, sizes, strict=False) if size < _SNIFFED_CHARACTERS]
+    sample += later[-1:] * (len(sample) < len(lines))
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample) + "\n", candidates)
+    if not dialect or dialect.delimiter not in candidates:
+        choices = " or ".join(map(excerpt, candidates))
+        raise UserError(f"The cells of {origin} could be separated by {choices}. Set delimiter.")
+    return dialect.delimiter
+
+
+def _as_numbers(
+    cells: Any, mark: DecimalMark | None, stated: DecimalMark | None
+) -> tuple[Any, DecimalMark | None]:
+    """An Arrow array as floats, and its decimal mark, if all its cells are plainly numbers."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    mark = (
+        stated or mark or shown_mark(cells[:20].to_pylist()) or shown_mark(cells[:500].to_pylist())
+    )
+    text = pc.ascii_trim_whitespace(cells)
+    if mark != "point" and pc.any(pc.match_substring(text, ".")).as_py():
+        return cells, None
+    text = pc.replace_substring(text, ",", ".") if mark == "comma" else text
+    try:
+        values = pc.if_else(pc.is_in(text, pa.array(_USUAL_BLANKS)), None, text).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return cells, None
+    is_exact = (pc.max(pc.abs(values)).as_py() or 0) < 2**53  # else it is a long code, or too large
+    return (values, mark) if is_exact else (cells, None)
+
+
+def _floats(column: Any) -> Any:
+    """float32 is what a network gets, but it would merge long ids."""
+    values = column.to_numpy()
+    return values if (np.abs(values) >= 2**24).any() else values.astype(np.float32)

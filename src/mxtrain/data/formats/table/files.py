@@ -1,0 +1,199 @@
+"""Opens a table file of any type: delimited text, a workbook, Parquet or JSON."""
+
+import contextlib
+import io
+import itertools
+import json
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.formats.table.csv_file import CsvFile
+from mxtrain.data.formats.table.rows import Body, NumberedRow, RowFilter, head_of
+from mxtrain.data.limits import check_fits_memory, check_plain_file, memory_limit
+from mxtrain.data.tables.cells import Row, as_text, filled_width, usual_width
+from mxtrain.data.text import COMPRESSED, decompressed, read_lines
+from mxtrain.job.errors import UserError, excerpt, first_line
+
+_TYPES = (r"\.(csv|tsv|tab)", r"\.(parquet|pq)", r"\.(jsonl|ndjson)", r"\.(xls[xmb]?|ods)")
+"""Of several types in one channel the first is read: the others are mostly copies or notes."""
+EXTENSIONS = f"({'|'.join(_TYPES)}){COMPRESSED}"
+_WORKBOOK_STARTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
+_RECORDS_AT_ONCE = 50_000
+
+
+class TableFile(Protocol):
+    @property
+    def unit(self) -> str:
+        """What messages call a row: "line" or "row"."""
+
+    @property
+    def head(self) -> list[NumberedRow]:
+        """The first rows that have cells, as text."""
+
+    @property
+    def names(self) -> Row | None:
+        """The columns' names, if the file's type keeps them apart from the rows."""
+
+    @property
+    def other_parts(self) -> Sequence[str]:
+        """The sheets that are not read."""
+
+    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body: ...
+
+
+def file_type(name: str) -> int:
+    """The rank of a file's type among those of tables."""
+    return next(
+        (n for n, each in enumerate(_TYPES) if re.search(f"(?i){each}{COMPRESSED}$", name)), 0
+    )
+
+
+def open_table(
+    path: str,
+    origin: str,
+    options: ReadOptions,
+    is_one_cell: Callable[[str], bool] = lambda line: False,
+) -> TableFile:
+    """The content decides the type, since a pipe has no name and exports often have a wrong one."""
+    check_plain_file(path, origin)
+    with _errors_named(origin), decompressed(Path(path)) as file:
+        start = file.read(4)
+        if start == b"PAR1" or start in _WORKBOOK_STARTS:
+            content = start + file.read(memory_limit(Path(path)))
+            kind = _parquet_file if start == b"PAR1" else _Workbook
+            return kind(io.BytesIO(content), Path(path))
+    if _JSON_START.match(
+        "".join(itertools.islice(read_lines(path, options.settings.encoding, origin), 9))
+    ):
+        return _json_file(read_lines(path, options.settings.encoding, origin), origin)
+    return CsvFile(path, origin, options, is_one_cell)
+
+
+def peek(path: str, options: ReadOptions) -> list[Row]:
+    """A table's header and first rows. One that cannot be read is left for its reader to refuse."""
+    try:
+        file = open_table(path, path, options)
+    except UserError:
+        return []
+    rows = [row for _, row in file.head]
+    width = usual_width(rows)
+    return [file.names, *rows] if file.names else [r for r in rows if filled_width(r) >= width]
+
+
+@contextlib.contextmanager
+def _errors_named(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # the parsers raise all kinds on damaged files
+        raise UserError(
+            f"{origin} cannot be read ({first_line(error)[:100]}). Save it again, with no password."
+        ) from None
+
+
+class _Workbook:
+    """The largest sheet of an Excel or OpenDocument file."""
+
+    unit, names = "row", None
+
+    def __init__(self, content: io.BytesIO, path: Path) -> None:
+        from python_calamine import CalamineWorkbook
+
+        if zipfile.is_zipfile(content):
+            check_fits_memory(path, sum(e.file_size for e in zipfile.ZipFile(content).infolist()))
+        content.seek(0)
+        book = CalamineWorkbook.from_filelike(content)
+        sheets = map(book.get_sheet_by_name, book.sheet_names)
+        main, *others = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)
+        for other in (o for o in others if o.width == main.width and 10 * o.height > main.height):
+            raise UserError(
+                f"{path} has tables of one width on the sheets {excerpt(main.name)} and "
+                f"{excerpt(other.name)}. Save each that should be used as a file of its own."
+            )
+        self.other_parts = [other.name for other in others if other.height]
+        self._rows = list(enumerate(main.to_python(), (main.start or (0,))[0] + 1))
+        texts = ((number, list(map(as_text, cells))) for number, cells in self._rows)
+        self.head = head_of(RowFilter.filled(texts), lambda numbered: len(numbered[1]))
+
+    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
+        import pandas as pd
+
+        found = {n: cells for n, row in self._rows if (cells := rows.sample(n, row))}
+        frame = pd.DataFrame(found.values(), columns=range(rows.width), dtype=object)
+        return Body(frame, np.array(list(found), np.uint32), {})
+
+
+class _NamedColumns:
+    """A file that a library has read whole, with the names of its columns."""
+
+    other_parts = ()
+
+    def __init__(self, frame: Any, unit: str, numbers: Sequence[int], bad: dict[int, str]) -> None:
+        self.unit, self._numbers, self._bad = unit, numbers, bad
+        self.names = list(map(str, frame.columns))
+        self._frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
+        head = self._frame.head(200).astype(object)
+        rows = head.where(head.notna(), None).to_numpy().tolist()
+        self.head = [(n, list(map(as_text, row))) for n, row in zip(numbers, rows, strict=False)]
+
+    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
+        rows.bad |= self._bad
+        return Body(self._frame, np.array(self._numbers, np.uint32), {})
+
+
+def _parquet_file(content: io.BytesIO, path: Path) -> _NamedColumns:
+    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    file = parquet.ParquetFile(content)
+    check_fits_memory(path, 4 * file.metadata.num_rows * file.metadata.num_columns)
+    texts = {kind: pd.ArrowDtype(kind) for kind in (pa.string(), pa.large_string())}
+    frame = file.read().to_pandas(types_mapper=texts.get)
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    return _NamedColumns(_flat(frame), "row", range(1, len(frame) + 1), {})
+
+
+def _json_file(lines: Iterator[str], origin: str) -> _NamedColumns:
+    """JSON Lines with an object on each line, or one document in a form that pandas writes."""
+    import pandas as pd
+
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    first = list(itertools.islice(numbered, 2))
+    entry = _object_on(first[0][1]) or {}
+    is_document = len(first) == 1 and all(isinstance(v, list | dict) for v in entry.values())
+    if is_document or not (entry or _object_on(first[-1][1])):
+        with _errors_named(origin):
+            content = json.loads("".join(line for _, line in itertools.chain(first, numbered)))
+            keys = content if isinstance(content, dict) else {}
+            content = content["data"] if isinstance(keys.get("data"), list) else content
+            frame = pd.DataFrame(content, columns=keys.get("columns") if "data" in keys else None)
+        return _NamedColumns(_flat(frame), "row", range(1, len(frame) + 1), {})
+    rest, frames, numbers, bad = itertools.chain(first, numbered), [], list[int](), dict[int, str]()
+    while block := {n: _object_on(line) for n, line in itertools.islice(rest, _RECORDS_AT_ONCE)}:
+        bad |= {n: "it is not one whole JSON object" for n, entry in block.items() if entry is None}
+        frames.append(_flat(pd.DataFrame([entry or {} for entry in block.values()])))
+        numbers += block
+    return _NamedColumns(pd.concat(frames), "line", numbers, bad)
+
+
+def _object_on(line: str) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        return entry if isinstance(entry := json.loads(line), dict) else None
+    return None
+
+
+def _flat(frame: Any) -> Any:
+    """Lists and objects in cells become text, such as `['a', 'b']`, which can be counted."""
+    for name in frame.columns[frame.dtypes.eq(object)]:
+        frame[name] = frame[name].map(lambda c: c.tolist() if isinstance(c, np.ndarray) else c)
+        frame[name] = frame[name].map(lambda c: str(c) if isinstance(c, list | dict) else c)
+    return frame

@@ -1,0 +1,250 @@
+"""Tells a table's titles and header from its first sample."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mxtrain.data.formats.labels import LABEL_NAMES, LESSER_LABEL_NAMES
+from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.images.files import image_id, is_image_name
+from mxtrain.data.tables.cells import (
+    Row,
+    by_column,
+    filled_width,
+    folded,
+    is_missing,
+    mostly,
+    never_repeats,
+    usual_width,
+)
+from mxtrain.data.tables.columns import Category
+from mxtrain.data.tables.numbers import is_number, is_text, parse_number
+
+_COLUMN_WORDS = (*LESSER_LABEL_NAMES, "species", "type", "kind", "group", "name", "id", "sample")
+_MOST_TITLE_ROWS = 20
+_LONGEST_CHANCE_COUNT = 8
+"""A longer row of 0, 1, 2... is no sample."""
+_ROWS_FOR_A_RANGE = 10
+
+Pairs = list[tuple[str, Row]]
+"""The filled cells of one row, each with the cells below it."""
+
+
+@dataclass(frozen=True)
+class Header:
+    written: Row | None
+    """The columns' names as the file has them."""
+    start: int
+    """How many of the first rows are titles or the header."""
+    width: int
+    doubtful: int | None = None
+    """The index of a row that could be a sample as well as a title or a header."""
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(map(folded, self.written)) if self.written else None
+
+
+class HeaderFinder:
+    """A header is the first row that fills the table's width, if it is unlike the rows below."""
+
+    def __init__(
+        self, rows: Sequence[Row], options: ReadOptions, image_ids: Collection[str]
+    ) -> None:
+        self._rows, self._options, self._image_ids = rows, options, image_ids
+        self._is_mixed = bool(options.schema and not options.schema.is_plain)
+        self._width = self._find_width()
+        stated = map(folded, (options.settings.label_column or "").split(","))
+        self._stated_labels = {name for name in stated if name and not is_number(name)}
+        self._label_names = {*LABEL_NAMES, *self._stated_labels}
+
+    def find(self) -> Header:
+        stated, rows = self._options.settings.header, self._rows
+        if not stated and self._starts_with_known_categories():
+            return Header(None, 0, self._width)
+        index = 0
+        while index < min(len(rows) - 1, _MOST_TITLE_ROWS) and self._is_title(index):
+            index += 1
+        is_header, in_doubt = self._judge(index) if stated is None else (stated, False)
+        if not (is_header and self._is_full(index)):
+            return self._without_header(index, in_doubt)
+        # A title may be as wide as the table.
+        while self._label_names.isdisjoint(map(folded, rows[index])) and self._is_header_too(
+            index + 1
+        ):
+            index += 1
+        names = rows[index][: filled_width(rows[index])]
+        return Header(names, index + 1, len(names), index if in_doubt else None)
+
+    def _without_header(self, start: int, in_doubt: bool) -> Header:
+        """The short rows before `start` are titles, samples with cells missing, or R's header."""
+        rows, width, doubtful = self._rows, self._width, start if in_doubt else None
+        columns = by_column(rows[start:], width)
+        for index, row in enumerate(rows[:start]):
+            pairs = [pair for pair in zip(row, columns, strict=False) if pair[0].strip()]
+            are_values = [self._is_value(cell) for cell, _ in pairs]
+            fits = any(are_values) and are_values == [mostly(self._is_value, c) for _, c in pairs]
+            if self._has_class_name(pairs) or (fits and len(row) >= width):
+                return Header(None, index, width)
+            doubtful = index if fits else doubtful
+        may_be_header = start and self._options.settings.header is not False
+        if may_be_header and self._leaves_out_row_names(rows[start - 1], columns[0]):
+            return Header(["", *rows[start - 1]], start, width)
+        return Header(None, start, width, doubtful)
+
+    def _find_width(self) -> int:
+        """Empty cells at the ends of rows are missing values if all rows have them, or training did."""
+        rows, known = self._rows, self._options.layout
+        width, lengths = usual_width(rows), {len(row) for row in rows}
+        if len(lengths) > 1:
+            return width
+        if known and self._options.schema:
+            fitting = {known.width, known.width - len(known.labels), len(known.features)}
+            is_meant = lengths <= fitting and (self._is_mixed or width not in fitting)
+            return len(rows[0]) if is_meant else width
+        widest, second, *_ = [*sorted(map(filled_width, rows), reverse=True), 0]
+        return widest if widest == second and any(map(is_number, rows[0])) else width
+
+    def _starts_with_known_categories(self) -> bool:
+        """A row to predict that has only categories and missing values would pass for a header."""
+        schema, row = self._options.schema, self._rows[0]
+        if not schema or len(row) != self._width:
+            return False
+        cells, names = set(map(folded, row)), {*(schema.layout.header or ())} - {""}
+        if 2 * len(cells & names) > min(len(names), len(row)):
+            return False
+        known = (
+            n for column in schema.columns if isinstance(column, Category) for n in column.names
+        )
+        return not cells.isdisjoint(map(folded, filter(None, known)))
+
+    def _is_title(self, index: int) -> bool:
+        return not self._is_full(index) and not self._is_value(self._rows[index][0])
+
+    def _is_full(self, index: int) -> bool:
+        """In a header, only a column of row numbers or row names goes without a name."""
+        cells = [cell.strip() for cell in self._rows[index][: filled_width(self._rows[index])]]
+        if len(cells) == self._width == 2 and not cells[0]:
+            return _are_row_names(by_column(self._rows[index + 1 :], 1)[0])
+        return len(cells) >= self._width and sum(map(bool, cells)) >= self._width - 1
+
+    def _pairs(self, index: int) -> Pairs:
+        row = self._rows[index]
+        below = by_column([other for other in self._rows[index:] if other != row], self._width)
+        # The last cells come first, since they are the furthest from any title.
+        return [
+            (cell, cells[::-1]) for cell, cells in zip(row, below, strict=False) if cell.strip()
+        ]
+
+    def _has_class_name(self, pairs: Pairs) -> bool:
+        """A word that recurs in its column is a value, and not the column's name."""
+        return any(not self._is_value(cell) and cell in column for cell, column in pairs)
+
+    def _is_header_too(self, index: int) -> bool:
+        if index >= min(len(self._rows), _MOST_TITLE_ROWS) or not self._is_full(index):
+            return False
+        pairs = [pair for pair in self._pairs(index) if not is_missing(pair[0])]
+        above_values = [cell for cell, column in pairs if mostly(self._is_value, column)]
+        is_text_only = bool(above_values) and not any(map(self._is_value, above_values))
+        return is_text_only and not self._has_class_name(pairs)
+
+    def _judge(self, index: int) -> tuple[bool, bool]:
+        """Whether a row is a header, and whether that is in doubt."""
+        pairs, schema = self._pairs(index), self._options.schema
+        names = {folded(cell) for cell, _ in pairs}
+        needed = schema.needed_names if schema and self._is_mixed else ()
+        if names & self._stated_labels or (needed and names.issuperset(needed)):
+            return True, False
+        if self._has_class_name(pairs):
+            return False, False
+        if not any(map(self._is_value, names)) or names & self._label_names:
+            return True, False
+        pairs = [pair for pair in pairs if not is_missing(pair[0])]
+        above_values = [cell for cell, column in pairs if mostly(self._is_value, column)]
+        if 2 * sum(map(self._is_value, above_values)) < len(above_values):
+            return True, False
+        return self._judge_numbers(self._rows[index], pairs)
+
+    def _judge_numbers(self, row: Row, pairs: Pairs) -> tuple[bool, bool]:
+        """A header may name its columns by numbers: years, wavelengths, or pandas' 0, 1, 2."""
+        known, names = self._options.layout, tuple(folded(cell) for cell, _ in pairs)
+        words = [(cell, column) for cell, column in pairs if not self._is_value(cell)]
+        numbers = [(cell, column) for cell, column in pairs if parse_number(cell) is not None]
+        if known and known.header and (features := known.feature_names):
+            is_same = names in (tuple(filter(None, known.header)), features)
+            if is_same or (words and {*names}.issuperset(features)):
+                return True, not words and names[0] in ("0", "1")
+        is_sample_likely = known and (not known.header or self._is_mixed)
+        if is_sample_likely and (words or self._options.purpose == "prediction"):
+            return False, False
+        if not words:
+            return self._judge_count(row, numbers)
+        if not all(is_text(column) for _, column in words):
+            return False, False
+        is_named = any(folded(cell) in _COLUMN_WORDS for cell, _ in words)
+        if _are_column_numbers(numbers):
+            return True, not is_named
+        if is_named and any(not never_repeats(column) for _, column in words):
+            return True, True
+        # A class that only the first row has may be the name of its column.
+        return False, any(0 < 5 * len(set(cells)) <= len(cells) for _, cells in words)
+
+    def _judge_count(self, row: Row, numbers: Pairs) -> tuple[bool, bool]:
+        """pandas writes 0, 1, 2... for columns without names, and a sample can hold the same."""
+        cells = [cell.strip() for cell in row[: filled_width(row)]]
+        if not cells[0] and cells[1:] == list(map(str, range(len(cells) - 1))):
+            return _are_row_names(by_column(self._rows[1:], 1)[0]), False
+        if len(cells) < 3 or cells != list(map(str, range(len(cells)))):
+            return False, False
+        if len(cells) > _LONGEST_CHANCE_COUNT:
+            return True, False
+        return len(cells) > 3 and any(itertools.starmap(_stands_out, numbers)), True
+
+    def _leaves_out_row_names(self, row: Row, first_column: Row) -> bool:
+        """R's write.table gives the header one cell less than the rows."""
+        if len(row) != self._width - 1 or len(first_column) < 3 or not all(map(str.strip, row)):
+            return False
+        if any(cell[0].isdigit() for cell in row):  # R's names never start so, but a date does
+            return False
+        if len(row) == 1:  # else it is far more often a title
+            return row == ["x"] and first_column == [str(n + 1) for n in range(len(first_column))]
+        return _are_row_names(first_column)
+
+    def _is_value(self, cell: str) -> bool:
+        ids = self._image_ids
+        return is_number(cell) or is_image_name(cell) or bool(ids and image_id(cell) in ids)
+
+
+def _are_row_names(cells: Row) -> bool:
+    are_numbers = all(cell.strip().isdecimal() for cell in cells)
+    return bool(cells) and never_repeats(cells) and (are_numbers or is_text(cells))
+
+
+def _are_column_numbers(pairs: Pairs) -> bool:
+    """Whether cells are wavelengths, years or the like: in order, and unlike the cells below."""
+    steps = _steps([cell for cell, _ in pairs])
+    if not steps or not (min(steps) > 0 or max(steps) < 0):
+        return False
+    if sum(itertools.starmap(_stands_out, pairs)) * 2 > len(pairs):
+        return True
+    rows = list(zip(*(column for _, column in pairs), strict=False))
+    is_even = len(steps) > 1 and len(set(steps)) == 1 and len(rows) >= _ROWS_FOR_A_RANGE
+    return is_even and all(len(set(_steps(row))) > 1 for row in rows)
+
+
+def _steps(cells: Sequence[str]) -> list[float]:
+    values = (parse_number(cell) or 0.0 for cell in cells)
+    return [round(after - before, 9) for before, after in itertools.pairwise(values)]
+
+
+def _stands_out(cell: str, column: Row) -> bool:
+    """Whether a number is written unlike those below it, or lies far from them."""
+    value, values = parse_number(cell), [v for v in map(parse_number, column) if v is not None]
+    if value is None or not values:
+        return False
+    if cell.strip().isdecimal() and mostly(lambda other: "." in other or "," in other, column):
+        return True
+    low, high = min(values), max(values)
+    if len(values) < _ROWS_FOR_A_RANGE:
+        return abs(value) > 10 * max(1, -low, high)
+    return abs(value - (low + high) / 2) > high - low

@@ -1,0 +1,131 @@
+"""Chooses a table's label where `label_column` does not, and says how sure that choice is."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mxtrain.data.description import Findings, Guess
+from mxtrain.data.formats.labels import LABEL_NAMES, LESSER_LABEL_NAMES
+from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.samples import REGRESSION_ADVICE, spread
+from mxtrain.data.tables.cells import Row, as_text, is_missing, mostly
+from mxtrain.data.tables.column_types import are_values
+from mxtrain.data.tables.layout import Layout, Names, NoLabels
+from mxtrain.data.tables.numbers import is_fraction, is_text
+from mxtrain.job.errors import UserError, excerpt, some_of
+
+_JUDGED_ROWS, _JUDGED_COLUMNS = 1024, 100
+_MOST_CANDIDATE_CLASSES = 20
+_OUTCOME = re.compile(
+    r"(.*[ _])?(labels?|class|target|outcome|surviv(ed|al)|churn(ed)?|diagnosis|result|response"
+    r"|species|default|fraud|quality|y)"
+)
+
+
+def is_words(cells: Row) -> bool:
+    """Whether a column is text, other than dates or quantities such as 12 kg."""
+    distinct = {cell for cell in cells if not is_missing(cell)}
+    return is_text(cells) and not (2 * len(distinct) > len(cells) and are_values(distinct))
+
+
+def guess_labels(
+    origin: str,
+    names: Names,
+    cells: list[Row],
+    free: list[int],
+    options: ReadOptions,
+    of_images: bool,
+) -> tuple[int, ...]:
+    """`cells` holds the first cells of each column, and the labels are among the `free` ones."""
+
+    def called(wanted: Sequence[str]) -> list[int]:
+        return [column for name in wanted for column in free if names and names[column] == name]
+
+    kind, targets = options.labels, options.target_names
+    if kind.continuous and names and targets and set(targets) <= set(names):
+        return tuple(map(names.index, targets))
+    if named := called(LABEL_NAMES):
+        if names and names.count(names[named[0]]) > 1:
+            raise UserError(
+                f"{origin} has two columns named {names[named[0]]}. Set label_column to the "
+                "position of one."
+            )
+        return (named[0],)
+    if kind.required and kind.continuous:  # any column could be a quantity, so only a name tells
+        if not names or (of_images and len(free) == 1):
+            return tuple(free if of_images else free[:1])
+        if named := called(LESSER_LABEL_NAMES):
+            return (named[0],)
+        raise NoLabels(
+            f"{origin} has no column named label or target. Set label_column to the one or ones to "
+            f"predict, among {some_of([excerpt(names[column]) for column in free], 10)}."
+        )
+    if kind.required and of_images and kind.several:
+        return tuple(free)
+    texts = [column for column in free if is_words(cells[column])]
+    if not kind.required:
+        return tuple(texts) if len(texts) == 1 else ()
+    if len(texts) > 1 and names and not called(("y",)):
+        raise UserError(
+            f"{origin} has no column named label, class or target, and text in the columns "
+            f"{some_of([excerpt(names[column]) for column in texts])}. Set label_column to the "
+            "one to predict."
+        )
+    label = (texts * (len(texts) == 1) + called(LESSER_LABEL_NAMES) + free)[0]
+    if mostly(is_fraction, cells[label]):
+        raise UserError(
+            f"{origin}: column {excerpt(names[label]) if names else label} was taken for the "
+            f"label, but holds fractions such as {excerpt(next(filter(is_fraction, cells[label])))}"
+            f". Set label_column; -1 is the last column. If it is the label: {REGRESSION_ADVICE}"
+        )
+    return (label,)
+
+
+def describe_guess(
+    origin: str, layout: Layout, frame: Any, rivals: list[int], findings: Findings, warn: bool
+) -> None:
+    """Name the `rivals` that could also be the label. The rows may be sorted, so all are sampled."""
+    (label,), header = layout.labels, layout.header
+    rows = frame.iloc[spread(len(frame), _JUDGED_ROWS)]
+
+    def is_named(column: int) -> bool:
+        return bool(header and _OUTCOME.fullmatch(header[column]))
+
+    judged = {*rivals[:_JUDGED_COLUMNS], *rivals[-1:], *filter(is_named, rivals)}
+    cells = {c: [*filter(None, map(as_text, rows[c].dropna().tolist()))] for c in (label, *judged)}
+    classes = {column: _class_count(cells[column]) for column in judged}
+    last = rivals[-1] if rivals and rivals[-1] > label else None
+    candidates = sorted(
+        (column for column in judged if classes[column]),
+        key=lambda column: (not is_named(column), column != last, column),
+    )
+    if header and header[label] in LABEL_NAMES:
+        reason, doubtful = "by its name", any(map(is_named, candidates))
+    elif is_words(cells[label]) and not any(is_words(cells[column]) for column in judged):
+        reason, doubtful = "as the only column of text", bool(candidates)
+    elif header and header[label] in LESSER_LABEL_NAMES:
+        reason, doubtful = "by its name", last in candidates or any(map(is_named, candidates))
+    elif header:
+        reason = "as the first column"
+        candidates += [last] if last is not None and last not in candidates else []
+        doubtful = any(map(is_named, candidates)) or (bool(candidates) and not is_named(label))
+    else:  # SageMaker's own layout, unless the last column is clearly more like a label
+        reason = "as the first column"
+        candidates = [column for column in candidates if column == last]
+        doubtful = any(classes[column] < len(set(cells[label])) for column in candidates)
+    names = list(map(layout.name, candidates))
+    choice = f"column {layout.name(label)}, {reason}"
+    findings.guesses.append(Guess("the label", choice, names[:8], "label_column"))
+    if doubtful and warn:
+        findings.warnings.append(
+            f"In {origin}, column {layout.name(label)} was taken for the label, {reason}. It could "
+            f"also be column {some_of(names, 5)}. Set label_column to the one that the model "
+            "should predict."
+        )
+
+
+def _class_count(cells: Row) -> int:
+    """How many classes a column would give, or 0 if it is no likely label."""
+    values = set(cells)
+    is_few = 2 <= len(values) <= min(_MOST_CANDIDATE_CLASSES, len(cells) // 2)
+    return len(values) if is_few and not any(map(is_fraction, values)) else 0

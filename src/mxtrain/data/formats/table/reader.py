@@ -1,0 +1,254 @@
+"""The readers of tables: rows of features, or the names of images, with their labels."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data import splits
+from mxtrain.data.description import Findings, Guess, Names
+from mxtrain.data.formats.labels import LABEL_NAMES, TextLabels
+from mxtrain.data.formats.locations import ListedImages, Locations
+from mxtrain.data.formats.reader import Reading, ReadOptions, Source
+from mxtrain.data.formats.table.files import TableFile, open_table, peek
+from mxtrain.data.formats.table.header import Header, HeaderFinder
+from mxtrain.data.formats.table.label_files import LabelFile, pair_label_files
+from mxtrain.data.formats.table.label_guess import describe_guess
+from mxtrain.data.formats.table.roles import find_layout
+from mxtrain.data.formats.table.rows import RowFilter
+from mxtrain.data.limits import MAX_FEATURES
+from mxtrain.data.samples import Samples, no_samples
+from mxtrain.data.tables.cells import BLANKS, Row, as_text, folded, usual_width
+from mxtrain.data.tables.columns import Number
+from mxtrain.data.tables.fitting import stated_features
+from mxtrain.data.tables.layout import Layout, NoLabels, named_columns
+from mxtrain.data.tables.numbers import DecimalMark, is_number, read_amount
+from mxtrain.job.errors import UserError, excerpt, some_of
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One file. Its DataFrames have a row for each of `numbers`."""
+
+    origin: str
+    layout: Layout
+    unit: str
+    numbers: NDArray[Any]
+    is_good: NDArray[Any]
+    features: Any
+    """The features or, in a table of images, the column that names them."""
+    decimal_marks: dict[int, DecimalMark]
+    labels: Any
+    ids: list[str]
+
+
+def read_tables(source: Source, options: ReadOptions) -> Reading:
+    """The samples' content is a DataFrame of the features, for a `TableSchema` to transform."""
+    return _read(source, options, image_ids=None)
+
+
+def read_image_tables(source: Source, options: ReadOptions) -> Reading:
+    return _read(source, options, source.image_ids)
+
+
+def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | None) -> Reading:
+    import pandas as pd
+
+    findings, tables = options.new_findings(), list[_Table]()
+    side = _side_tables(source.files, options)
+    pairable = {n: p for n, p in source.files.items() if n not in side or splits.names_labels(n)}
+    label_files = pair_label_files(pairable, options) if image_ids is None else {}
+    for name, path in source.files.items():
+        if path in label_files.values():
+            continue
+        if name in side:
+            findings.skip_file(path, "it has other columns than the training table")
+            continue
+        with source.skipping_unlabelled(path, findings):
+            reader = _FileReader(path, source, options, findings)
+            if reader.file.head:
+                tables.append(reader.read(label_files.get(path), image_ids))
+                options = dataclasses.replace(options, layout=options.layout or tables[0].layout)
+    if not (tables := [table for table in tables if len(table.numbers)]):
+        return Reading(no_samples(), findings)
+    first, locations = tables[0], Locations()
+    for table in tables:
+        if (count := table.features.shape[1]) != first.features.shape[1]:
+            raise UserError(
+                f"{table.origin} has {count} features, but the tables before it have "
+                f"{first.features.shape[1]}. Give all tables the same columns."
+            )
+        locations.extend(table.origin, table.unit, table.numbers)
+    frame = first.features
+    if len(tables) > 1:
+        frame = pd.concat([t.features.set_axis(range(count), axis=1) for t in tables])
+        frame.columns = first.features.columns
+    frame.attrs["decimal_marks"] = {f: m for t in tables for f, m in t.decimal_marks.items()}
+    positions = np.flatnonzero(np.concatenate([table.is_good for table in tables]))
+    mark = next(iter(frame.attrs["decimal_marks"].values()), None)
+    if options.schema and not mark:
+        mark = next((c.decimal_mark for c in options.schema.columns if isinstance(c, Number)), None)
+    cells = TextLabels.of_frame(pd.concat([table.labels for table in tables]), options.labels)
+    labels, positions = cells.finish(positions, locations.where, options, findings, mark)
+    content = frame
+    if image_ids is not None:
+        content = ListedImages(list(map(as_text, frame.iloc[:, 0].tolist())), locations)
+    ids = [each for table in tables for each in table.ids]
+    return Reading(
+        Samples.of(content, labels, locations.where, positions, ids), findings, first.layout
+    )
+
+
+class _FileReader:
+    def __init__(self, path: str, source: Source, options: ReadOptions, findings: Findings) -> None:
+        self._origin, self._options, self._findings = source.pipe or path, options, findings
+        self._may_lack_labels = path in source.optional and options.labels.required
+        is_one_number = functools.partial(_is_one_number, options)
+        self.file: TableFile = open_table(path, self._origin, options, is_one_number)
+
+    def read(self, label_path: str | None, image_ids: Collection[str] | None) -> _Table:
+        origin, options, findings, file = self._origin, self._options, self._findings, self.file
+        rows = [row for _, row in file.head]
+        if max(map(len, rows)) > 2 * MAX_FEATURES:
+            raise self._too_wide()
+        if file.names:
+            header = Header(file.names, 0, len(file.names))
+        else:
+            header = HeaderFinder(rows, options, image_ids or ()).find()
+        if label_path and not set(LABEL_NAMES).isdisjoint(header.names or ()):
+            findings.skip_file(label_path, f"{origin} has a column of labels too")
+            label_path = None
+        label_file = LabelFile(label_path, options) if label_path else None
+        key = label_file.join_key(header, rows) if label_file else None
+        layout = self._layout(rows, header, image_ids, key)
+        own_id = named_columns(origin, "--id-column", options.id_column, header.names, header.width)
+        kept = RowFilter.after(file.head, header.start, header.width, bool(header.written))
+        as_numbers = {layout.features[feature] for feature in self._numeric_features(layout)}
+        body = file.body(kept, set(range(header.width)) - as_numbers | set(own_id))
+        self._describe(header, layout, kept, body.frame)
+        labels = body.frame[list(layout.labels)]
+        if label_file:
+            labels = label_file.joined(origin, body.frame, key or (), findings)
+        columns = layout.features if layout.image is None else (layout.image,)
+        names = [header.written[column] if header.written else "" for column in columns]
+        marks = {f: body.decimal_marks[c] for f, c in enumerate(columns) if c in body.decimal_marks}
+        return _Table(
+            *(origin, layout, file.unit, body.numbers, ~np.isin(body.numbers, list(kept.bad))),
+            features=body.frame[list(columns)].set_axis(names, axis=1),
+            decimal_marks=marks,
+            labels=labels.set_axis(range(labels.shape[1]), axis=1),
+            ids=list(map(as_text, body.frame[own_id[0]].tolist())) if own_id else [],
+        )
+
+    def _layout(
+        self,
+        rows: list[Row],
+        header: Header,
+        image_ids: Collection[str] | None,
+        key: tuple[int, ...] | None,
+    ) -> Layout:
+        origin, known = self._origin, self._options.layout
+        may_lack_labels = self._may_lack_labels and key is None
+        is_short = known and header.width < known.width and not (header.names and known.header)
+        if may_lack_labels and is_short:
+            raise NoLabels(f"{origin} has no labels.")
+        layout = find_layout(origin, rows, header, self._options, image_ids=image_ids, join_key=key)
+        given = (row[c] for row in rows[header.start :] for c in layout.labels if c < len(row))
+        if may_lack_labels and all(cell.strip().lower() in BLANKS for cell in given):
+            raise NoLabels(f"{origin} has no labels.")
+        if len(layout.features) > MAX_FEATURES:
+            raise self._too_wide()
+        if image_ids is not None and layout.image is None:
+            raise UserError(
+                f"{origin} has no column of image files. Set image_column, or remove it."
+            )
+        if image_ids is None and layout.image is not None:
+            raise UserError(
+                f"{origin} names images in column {layout.name(layout.image)}, but the channel has "
+                "none. Add them, or put that column in ignore_columns."
+            )
+        return layout
+
+    def _numeric_features(self, layout: Layout) -> set[int]:
+        """The features that may be read as floats. Categories such as 007 must stay as written."""
+        options, features = self._options, range(len(layout.features))
+        if options.schema:
+            pairs = zip(features, options.schema.columns, strict=False)
+            return {feature for feature, column in pairs if isinstance(column, Number)}
+        stated = stated_features(options.layout or layout, "categorical_columns", options.settings)
+        return set(features).difference(stated)
+
+    def _describe(self, header: Header, layout: Layout, rows: RowFilter, frame: Any) -> None:
+        origin, findings, file, options = self._origin, self._findings, self.file, self._options
+        name = origin.rpartition("/")[2]
+        for sheet in file.other_parts:
+            findings.add_non_sample("other sheets", f"{name} ({sheet})")
+        for number, what in rows.not_samples.items():
+            findings.add_non_sample(what, f"{name} {file.unit} {number}")
+        for number, problem in rows.bad.items():
+            findings.add_bad(f"{origin}, {file.unit} {number}", problem)
+        if header.doubtful is not None:
+            number, row = file.head[header.doubtful]
+            where, taken, other = f"{origin}, {file.unit} {number}", "a sample", "a header"
+            remedy = "Set header to true or false."
+            if header.written:
+                taken, other = other, taken
+            elif header.doubtful < header.start:
+                taken, other, remedy = (
+                    "a title",
+                    "a sample with cells missing",
+                    "Complete or remove it.",
+                )
+            findings.guesses.append(Guess(where, taken, [other], "header"))
+            shown = excerpt(",".join(row[:20]))
+            findings.warnings.append(
+                f"{where} ({shown}) was taken for {taken}, but could be {other}. {remedy}"
+            )
+        if options.layout:  # the first table has made the choices
+            return
+        used = {*layout.labels, *layout.features, layout.image}
+        others = [column for column in range(layout.width) if column not in used]
+        findings.ignored_columns = Names.of(list(map(layout.name, others)))
+        if layout.image is not None:
+            findings.features = Names.of(
+                [f"the images that column {layout.name(layout.image)} names"]
+            )
+        if layout.labels:
+            findings.label = f"column {some_of(list(map(layout.name, layout.labels)))}"
+            findings.target_names = tuple(layout.header[c] for c in layout.labels if layout.header)
+        if len(layout.labels) == 1 and not options.settings.label_column:
+            rivals = list(layout.features) if layout.image is None else others
+            describe_guess(origin, layout, frame, rivals, findings, options.labels.required)
+
+    def _too_wide(self) -> UserError:
+        return UserError(f"{self._origin} is over the limit of {MAX_FEATURES:,} features.")
+
+
+def _is_one_number(options: ReadOptions, line: str) -> bool:
+    """Where one feature with a decimal comma is expected, 1,5 is one cell and not two."""
+    columns = options.schema.columns if options.schema else (Number(),)
+    mark = options.settings.decimal_mark or getattr(columns[0], "decimal_mark", None)
+    is_expected = mark == "comma" and len(columns) == 1 and not options.labels.required
+    return is_expected and bool((amount := read_amount(line)) and amount.comma is not None)
+
+
+def _side_tables(files: Mapping[str, str], options: ReadOptions) -> list[str]:
+    """The tables beside one called train that have other columns, such as a list of classes."""
+    roles = {name: splits.split_of(name.rpartition("/")[2]) for name in files}
+    main = next((name for name in files if roles[name] == "train"), None)
+    others = [name for name in files if roles[name] is None]
+    if main is None or not others or not (rows := peek(files[main], options)):
+        return []
+    names = set(map(folded, rows[0]))
+
+    def differs(other: list[Row]) -> bool:
+        if any(map(is_number, [*rows[0], *other[0]])):
+            return usual_width(other) != usual_width(rows)
+        has_header = other[0][-1] not in (row[-1] for row in other[1:])
+        return has_header and 2 * len(names & set(map(folded, other[0]))) <= len(names)
+
+    return [name for name in others if (head := peek(files[name], options)) and differs(head)]

@@ -1,0 +1,1 @@
+"""Image files: their names, decoding, cropping and augmentation."""

@@ -1,0 +1,159 @@
+"""Turns an image file into upright RGB or grey pixels, or says what is wrong with it."""
+
+import contextlib
+import io
+import struct
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from mxtrain.data.skipped import BadSample
+
+MAX_PIXELS = 120_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
+_GREY_MODES = ("1", "L", "LA", "I", "F")
+_PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+_START_OF_SCAN = 0xDA
+_JPEG_FLAGS = {
+    (1, 1): cv2.IMREAD_GRAYSCALE,
+    (1, 2): cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    (1, 4): cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    (1, 8): cv2.IMREAD_REDUCED_GRAYSCALE_8,
+    (3, 1): cv2.IMREAD_COLOR,
+    (3, 2): cv2.IMREAD_REDUCED_COLOR_2,
+    (3, 4): cv2.IMREAD_REDUCED_COLOR_4,
+    (3, 8): cv2.IMREAD_REDUCED_COLOR_8,
+}
+
+# The feed has its own threads, one image each.
+cv2.setNumThreads(0)
+# MAX_PIXELS is the limit that counts.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class ImageShape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+
+def decode(
+    content: bytes, channels: int, spare: Callable[[int, int], float] | None = None
+) -> NDArray[Any]:
+    """(height, width, 3) RGB or (height, width) grey, in uint8.
+
+    `spare(height, width)` says how many times larger than needed such an image is; a JPEG is then
+    decoded at a half, a quarter or an eighth of its size.
+    """
+    shape = _plain_jpeg_shape(content)
+    if shape is None:
+        return _decode_with_pillow(content, channels)
+    _, height, width = shape
+    # EXIF may turn the image on its side.
+    times = min(spare(height, width), spare(width, height)) if spare else 1
+    reduction = next((factor for factor in (8, 4, 2) if factor <= times), 1)
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), _JPEG_FLAGS[channels, reduction])
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise MemoryError(str(error)) from None
+        pixels = None
+    if pixels is None:
+        raise BadSample("the JPEG is damaged")
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels) if channels == 3 else pixels
+
+
+def read_shape(content: bytes) -> ImageShape:
+    """The shape of the upright image."""
+    _plain_jpeg_shape(content)
+    with _opened(content) as image:
+        width, height = image.size
+        on_its_side = image.format != "TIFF" and image.getexif().get(0x0112) in (5, 6, 7, 8)
+        channels = 1 if image.mode.partition(";")[0] in _GREY_MODES else 3
+    return (
+        ImageShape(channels, width, height) if on_its_side else ImageShape(channels, height, width)
+    )
+
+
+def deep_peak(content: bytes) -> int | None:
+    """The highest value of an image that has 16 bits a channel; None for any other."""
+    is_png = content.startswith(b"\x89PNG")
+    if content[24:25] != b"\x10" if is_png else not content.startswith((b"II", b"MM", b"P")):
+        return None
+    read_shape(content)  # it refuses what is too large
+    with contextlib.suppress(cv2.error):
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        if pixels is not None and pixels.dtype.kind in "ui" and pixels.itemsize > 1:
+            return int(pixels.max())
+    return None
+
+
+def _plain_jpeg_shape(content: bytes) -> ImageShape | None:
+    """The shape of a whole grey or colour JPEG; None leaves the file to Pillow.
+
+    Pillow could say the same, but holds the interpreter's lock ten times as long to do it.
+    """
+    if not content.startswith(b"\xff\xd8"):
+        return None
+    shape, at = None, 2
+    with contextlib.suppress(struct.error):
+        while True:
+            lead, marker, length = struct.unpack_from(">BBH", content, at)
+            if lead != 0xFF or marker == 0xFF:
+                return None
+            if marker == _START_OF_SCAN:
+                # Decoders paint the rest of a cut file grey. Pixel data never holds this marker.
+                if content.rfind(b"\xff\xd9", at) < 0:
+                    break
+                return shape
+            if marker in _PLAIN_FRAMES:
+                bits, height, width, channels = struct.unpack_from(">BHHB", content, at + 4)
+                _check_size(height, width)
+                if shape or bits != 8 or channels not in (1, 3):
+                    return None
+                shape = ImageShape(channels, height, width)
+            at += 2 + length
+    raise BadSample("the JPEG is cut short")
+
+
+def _check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise BadSample(f"the image is {width} by {height}; the limit is {MAX_PIXELS:,} pixels")
+
+
+@contextlib.contextmanager
+def _opened(content: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            _check_size(image.height, image.width)
+            yield image
+    except (BadSample, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise BadSample(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        problem = f"it is not a readable image ({', '.join(_FORMATS)})"
+        if content[4:8] == b"ftyp":
+            problem += "; save HEIC and AVIF photos as JPEG"
+        raise BadSample(problem if content else "it is empty") from None
+    except Exception as error:  # Pillow's parsers raise all kinds on damaged files
+        raise BadSample(f"the image is damaged ({str(error)[:100]})") from None
+
+
+def _decode_with_pillow(content: bytes, channels: int) -> NDArray[Any]:
+    with _opened(content) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits, not scales them
+            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        elif image.mode == "F":
+            raise BadSample("its pixels are floating-point numbers of no known range")
+        elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return np.asarray(image.convert("RGB" if channels == 3 else "L"))

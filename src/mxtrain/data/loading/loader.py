@@ -1,0 +1,180 @@
+"""Fills batch rows from samples: all at once from memory, or one image at a time."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.images.augmentation import Augmentation
+from mxtrain.data.samples import LazySamples, Samples
+from mxtrain.data.skipped import BadSample, refusal
+from mxtrain.job.errors import UserError
+from mxtrain.model.input import ModelInput
+
+# Larger images are worth a thread.
+_MOST_VALUES_TO_WARP_BY_BATCH = 3 * 32 * 32
+
+
+class Loader:
+    """Works in positions. `training` allows the faster scaling that predictions need not match."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        model_input: ModelInput,
+        augmentation: Augmentation | None = None,
+        training: bool = False,
+        cache_bytes: int = 0,
+    ) -> None:
+        self.input, self.augmentation = model_input, augmentation
+        self._samples, self._training = samples, training
+        small = math.prod(model_input.shape) <= _MOST_VALUES_TO_WARP_BY_BATCH
+        self._by_batch = augmentation is None or (
+            model_input.resize is None
+            and augmentation.fits_batches
+            and (small or not augmentation.settings.warps)
+        )
+        # The samples at the input's own size, and which of them are there (None: all).
+        self._resident: NDArray[Any] | None = None
+        self._present: NDArray[Any] | None = None
+        content = samples.content
+        self._lazy = content if isinstance(content, LazySamples) else None
+        if isinstance(content, LazySamples):
+            _check_lazy(content, model_input, augmentation)
+        elif isinstance(content, np.ndarray):
+            is_ready = samples.schema or content.shape[1:] == model_input.shape
+            if is_ready and model_input.resize is None:
+                self._resident = content
+        elif model_input.resize is None:
+            count = len(samples.labels.values)
+            if count * math.prod(model_input.shape) <= cache_bytes:
+                # Filled during the first epoch, so that training starts at once.
+                self._resident = np.empty((count, *model_input.shape), np.uint8)
+                self._present = np.zeros(count, bool)
+
+    @property
+    def cached_bytes(self) -> int:
+        """What its decoded images take, once the first epoch has filled them in."""
+        return 0 if self._present is None or self._resident is None else self._resident.nbytes
+
+    @property
+    def needs_threads(self) -> bool:
+        if self._lazy:
+            return False
+        on_disk = isinstance(self._resident, np.memmap)
+        return self._resident is None or self._present is not None or on_disk or not self._by_batch
+
+    def all_samples(self, most_bytes: int) -> NDArray[Any] | None:
+        """Every sample by position, if they are an array that small and `references` can serve."""
+        samples = self._resident if self._present is None and self._by_batch else None
+        sample_bytes = math.prod(self.input.shape) * np.dtype(self.input.dtype).itemsize
+        if samples is None or len(samples) * sample_bytes > most_bytes:
+            return None
+        return self._augmented(samples, None)
+
+    def references(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
+        """For a device that keeps `all_samples`: each row's position, then its augmentation."""
+        columns = [positions[:, None].astype(np.float64)]
+        if self.augmentation and draws is not None:
+            matrices = self.augmentation.matrices(draws, *self.input.shape[1:])
+            columns.append(matrices.reshape(len(positions), -1))
+        return np.concatenate(columns, axis=1)
+
+    def has_in_memory(self, positions: NDArray[Any]) -> bool:
+        """Whether `take` is so quick that handing it to a thread would cost more."""
+        if self._present is None:
+            return not self.needs_threads
+        return self._by_batch and bool(self._present[positions].all())
+
+    def take(
+        self, positions: NDArray[Any], draws: NDArray[Any] | None = None, key: Sequence[int] = ()
+    ) -> NDArray[Any]:
+        """The random transforms of `LazySamples` follow from `key`."""
+        if self._lazy:
+            seed = int(np.random.default_rng(key).integers(1 << 31))
+            return self._augmented(self._lazy.compute(positions.tolist(), seed), draws)
+        if not self.has_in_memory(positions):
+            out = np.empty((len(positions), *self.input.shape), self.input.dtype)
+            self.fill(out, positions, draws)
+            return out
+        return self._take_resident(positions, draws)
+
+    def fill(self, out: NDArray[Any], positions: NDArray[Any], draws: NDArray[Any] | None) -> None:
+        """Safe to call from several threads."""
+        if self._resident is not None and self._present is None and self._by_batch:
+            out[:] = self._take_resident(positions, draws)
+            return
+        from mxtrain.data.images.transforms import put_planes
+
+        for row, position in enumerate(positions.tolist()):
+            try:
+                image = self._image(position, () if draws is None else draws[row].tolist())
+            except BadSample as problem:
+                raise refusal(self._samples.where(position), problem) from None
+            put_planes(image, out[row])
+        if self._by_batch and self.augmentation and draws is not None:
+            out[:] = self.augmentation.on_batch(out, draws)  # as when they are all in memory
+
+    def _take_resident(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
+        assert self._resident is not None
+        return self._augmented(self._resident[positions], draws)
+
+    def _augmented(self, rows: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
+        schema = self._samples.schema
+        data = schema.features(rows) if schema else np.ascontiguousarray(rows, self.input.dtype)
+        if self.augmentation and draws is not None:
+            return self.augmentation.on_batch(data, draws)
+        return data
+
+    def _image(self, position: int, draws: Sequence[float]) -> NDArray[Any]:
+        from mxtrain.data.images.decoding import decode
+        from mxtrain.data.images.transforms import centre_crop, put_planes
+
+        content, channels = self._samples.content, self.input.shape[0]
+        assert not isinstance(content, LazySamples)
+        if isinstance(content, np.ndarray):
+            image = self._from_planes(content[position])
+        elif self._resident is not None and self._present is not None and self._present[position]:
+            image = self._from_planes(self._resident[position])
+        elif self.input.resize is None:
+            image = centre_crop(decode(content.read(position), channels), self.input)
+            if self._resident is not None and self._present is not None:
+                put_planes(image, self._resident[position])
+                self._present[position] = True
+        else:
+            spare = functools.partial(self._view.spare, draws) if self._training else None
+            image = decode(content.read(position), channels, spare)
+        return self._view.render(image, draws) if self._training else centre_crop(image, self.input)
+
+    def _from_planes(self, planes: NDArray[Any]) -> NDArray[Any]:
+        import cv2
+
+        image = planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
+        image = np.ascontiguousarray(image, self.input.dtype)
+        # The other way needs no work: `put_planes` repeats grey for every channel.
+        to_grey = (len(planes), self.input.shape[0]) == (3, 1)
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if to_grey else image
+
+    @functools.cached_property
+    def _view(self) -> Any:
+        from mxtrain.data.images.transforms import TrainingView
+
+        return TrainingView(self.input, None if self._by_batch else self.augmentation)
+
+
+def _check_lazy(
+    content: LazySamples, model_input: ModelInput, augmentation: Augmentation | None
+) -> None:
+    if content.shape[1:] != model_input.shape or model_input.resize:
+        raise UserError(
+            f"The Dataset's samples have the shape {content.shape[1:]}, and are not scaled to "
+            f"{model_input.shape}. Scale them in its transform, not with image_shape or resize."
+        )
+    if augmentation and not augmentation.fits_batches:
+        raise UserError(
+            "Colour augmentation and random_resized_crop do not apply to a Dataset. Use Gluon's "
+            "RandomColorJitter and RandomResizedCrop in its transform."
+        )

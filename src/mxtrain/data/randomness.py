@@ -1,0 +1,9 @@
+"""Random numbers that follow from the job's seed alone, with a stream for each purpose."""
+
+import numpy as np
+
+SHUFFLE, AUGMENT, SPLIT = range(3)
+
+
+def random_stream(seed: int, purpose: int, *counters: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *counters)))

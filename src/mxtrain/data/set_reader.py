@@ -1,0 +1,128 @@
+"""Reads the training, validation and test sets, and checks them with the other hosts."""
+
+import dataclasses
+from typing import Any
+
+from mxtrain.data import checks, table_samples
+from mxtrain.data.channels.channel import ChannelReader
+from mxtrain.data.channels.inventory import Inventory
+from mxtrain.data.channels.listing import Folders
+from mxtrain.data.description import DataDescription, Findings
+from mxtrain.data.formats.arrays import array_samples
+from mxtrain.data.formats.reader import Reading, ReadOptions
+from mxtrain.data.loading.feed import DecodePool, Targets
+from mxtrain.data.loading.feed_builder import Split
+from mxtrain.data.samples import Samples, no_samples
+from mxtrain.data.shapes import as_images
+from mxtrain.data.skipped import SkippedSamples
+from mxtrain.data.tables.schema import Retype, TableSchema
+from mxtrain.job.access import check_reachable
+from mxtrain.job.channels import Channel, Channels
+from mxtrain.job.communicator import Communicator, SingleHost
+from mxtrain.job.errors import UserError
+from mxtrain.job.ranks import HostCommunicator
+
+ArrayPair = tuple[Any, Any]
+"""Samples and labels, shaped as in an NPZ file, and the same on every host."""
+
+
+class SetReader:
+    """Calls the readers, and is the one place where their findings are put together.
+
+    All hosts make the same calls.
+    """
+
+    def __init__(
+        self, options: ReadOptions, folders: Folders, workers: DecodePool, ranks: Communicator
+    ) -> None:
+        self.options = options
+        """Once the training set is read, these also hold what later sets must match."""
+        self.ranks, self.description, self.inventory = ranks, DataDescription(), Inventory()
+        self.skipped = SkippedSamples(options.settings.max_bad_samples)
+        self._folders, self._workers = folders, workers
+
+    @property
+    def hosts(self) -> Communicator:
+        """All ranks of a host read the same files, and part only when they take their rows."""
+        return HostCommunicator(self.ranks)
+
+    def read_channels(
+        self, channels: Channels, initial: TableSchema | None, retype: Retype | None
+    ) -> tuple[Split, Split]:
+        for channel in channels.by_name.values():
+            self._folders.add_channel(channel.path)
+        reader, lists = self._open(channels.train), channels.get("train_lst")
+        reading, sharded = reader.read("train", lists, self.options), reader.is_sharded(lists)
+        shards, settings = self.hosts if sharded else SingleHost(), self.options.settings
+        samples, schema = table_samples.fit_schema(reading, settings, shards, initial, retype)
+        train = self._checked("training", samples, reading.findings, sharded)
+        _require_samples(train, channels.train)
+        # A host with an empty shard has seen no names.
+        names = self.hosts.all_gather([reading.findings.target_names, samples.labels.names or ()])
+        self.options = dataclasses.replace(
+            self.options,
+            purpose="validation",
+            layout=schema.layout if schema else reading.layout,
+            schema=schema,
+            class_names=frozenset(name for _, classes in names for name in classes),
+            target_names=tuple(max((targets for targets, _ in names), key=len)),
+        )
+        lists = channels.get("validation_lst")
+        if channels.validation:
+            reader = self._open(channels.validation)
+            reading = reader.read("validation", lists, self.options)
+        else:
+            reading = reader.read_held_out("validation", lists, self.options)
+        validation = self._later_set("validation", reading, reader.is_sharded(lists))
+        if channels.validation:
+            _require_samples(validation, channels.validation)
+        return train, validation
+
+    def read_arrays(self, name: str, pair: ArrayPair | None) -> Split:
+        samples, continuous = no_samples(), self.options.labels.continuous
+        if pair is not None:
+            samples = array_samples(f"The {name} array", *pair, continuous=continuous)
+        return self._checked(name, samples, self.options.new_findings(), sharded=False)
+
+    def read_test(self, source: Channel | ArrayPair, lists: Channel | None) -> Split:
+        if not isinstance(source, Channel):
+            return self.read_arrays("test", source)
+        self._folders.add_channel(source.path)
+        reader = self._open(source)
+        return self._later_set(
+            "test", reader.read("test", lists, self.options), reader.is_sharded(lists)
+        )
+
+    def counted(self, samples: Samples, targets: Targets, sharded: bool) -> Split:
+        self.skipped.agree(self.hosts, sharded)
+        sizes = self.hosts.all_gather(len(samples)) if sharded else [len(samples)]
+        return Split(samples, sharded, sizes, targets)
+
+    def _open(self, channel: Channel) -> ChannelReader:
+        if channel.mode != "Pipe" and not channel.sharded:
+            check_reachable(channel.path, f"The channel {channel.name}: ")
+        return ChannelReader(channel, self.options, self._folders, self.inventory, self.hosts)
+
+    def _later_set(self, name: str, reading: Reading, sharded: bool) -> Split:
+        samples = table_samples.transformed(reading, self.options.schema, self.options.settings)
+        return self._checked(name, samples, reading.findings, sharded)
+
+    def _checked(self, name: str, samples: Samples, findings: Findings, sharded: bool) -> Split:
+        findings.name = name
+        self.description.add(findings, self._folders.shortened)
+        for where, problem in findings.bad.items():
+            self.skipped.add(where, problem)
+        sharded = sharded and len(self.hosts.hosts) > 1
+        checks.require_same(samples, name, SingleHost() if sharded else self.hosts)
+        samples = as_images(samples, self.options.settings)
+        sharers = SingleHost() if sharded else self.ranks
+        samples = checks.without_damaged(samples, self.skipped, self._workers, sharers)
+        return self.counted(samples, {}, sharded)
+
+
+def _require_samples(split: Split, channel: Channel) -> None:
+    if not split.total:
+        raise UserError(
+            f"The channel {channel.name} ({channel.path}) holds no usable samples. "
+            "Check its address and its files."
+        )

@@ -1,0 +1,80 @@
+"""Tells from a file's name which set it belongs to, and whether it holds labels."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+Role = Literal["train", "validation", "test", "remaining"]
+"""The set that is wanted. `remaining` is all but the training set: validation and test together."""
+
+# In order of preference: a test set serves for validation only where there is nothing else.
+_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+_LABEL_WORDS = ("y", "label", "labels", "target", "targets")
+_DATA_WORDS = ("x", "data", "image", "images", "imgs", "features", "inputs")
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"t10k|[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def parse_pair_name(name: str, *, any_name: bool = False) -> tuple[tuple[str, ...], bool] | None:
+    """A name without its word for samples or labels, and whether it names labels.
+
+    With `any_name`, a name that has neither word stands for samples.
+    """
+    folder, _, base = name.rpartition("/")
+    words = words_of(base)
+    rest = (folder, *(word for word in words if word not in (*_LABEL_WORDS, *_DATA_WORDS)))
+    if len(rest) > len(words) and not any_name:
+        return None
+    return rest, names_labels(base)
+
+
+def names_labels(name: str) -> bool:
+    return any(word in _LABEL_WORDS for word in words_of(name.rpartition("/")[2]))
+
+
+def may_lack_labels(name: str) -> bool:
+    """A competition's test set may lack labels, as may the manifest that a labelling job started from."""
+    base = name.rpartition("/")[2]
+    return split_of(base) == "test" or base.lower().endswith((".manifest", ".jsonl"))
+
+
+def are_splits(names: Collection[str]) -> bool:
+    """Whether names differ in their split alone, as train_images and test_images do."""
+    rests = {
+        tuple(word for word in words_of(name) if word not in _WORDS and not word.isdecimal())
+        for name in names
+    }
+    found = set(map(split_of, names))
+    return len(found) > 1 and None not in found and len(rests - {()}) <= 1
+
+
+def split_of(name: str) -> str | None:
+    """The split that a name such as `data/x_train.npy` gives. Its last such word counts."""
+    words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((_WORDS[word] for word in reversed(words) if word in _WORDS), None)
+
+
+def held_out_split(names: Iterable[str]) -> str | None:
+    """The split to validate on, if these names hold one beside a training split."""
+    splits = set(map(split_of, names))
+    if "train" not in splits:
+        return None
+    return next((split for split in ("validation", "test") if split in splits), None)
+
+
+def choose(names: Iterable[str], among: Iterable[str], role: Role) -> list[str]:
+    """The `names` that serve `role`. `among` holds the names on all hosts."""
+    among = list(among)
+    held_out = held_out_split(among)
+    if role == "test" and {"test"} < set(map(split_of, among)) - {None}:
+        held_out = "test"
+    if held_out is None:
+        return list(names)
+    wanted = {"train": ("train", None), "remaining": ("validation", "test")}.get(role, (held_out,))
+    return [name for name in names if split_of(name) in wanted]

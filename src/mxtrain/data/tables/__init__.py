@@ -1,0 +1,1 @@
+"""Tables: files become DataFrames, and a `TableSchema` turns those into numbers."""

@@ -1,0 +1,258 @@
+"""Decides from a column's name and values whether it holds numbers, dates, categories or ids."""
+
+import collections
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxtrain.data.splits import words_of
+from mxtrain.data.tables import dates
+from mxtrain.data.tables.cells import as_text, is_missing, is_typed_number
+from mxtrain.data.tables.columns import Category, Column, Date, Number, Unused, category_name
+from mxtrain.data.tables.numbers import (
+    DURATION,
+    Amount,
+    DecimalMark,
+    is_currency,
+    read_amount,
+    shown_mark,
+)
+from mxtrain.data.tables.value_counts import ValueCounts
+from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.settings.data import DataSettings
+
+MAX_CATEGORIES = 16_384
+"""The limit for all columns together."""
+ID = Unused(reason="an id")
+ROW_COUNTER = Unused(reason="a row counter")
+_FEW_VALUES = 32
+_FEW_WORDS = 8
+_LEAST_USES = 3
+_DISTINCT_SHARE_OF_IDS = 0.9
+_LEAST_ROWS_FOR_IDS = 10
+_LEAST_GROUPED_VALUES = 20
+_SCALING_UNIT = re.compile(r"%|‰|h:mm:ss|\W*(k|m|mn|mio|b|bn|million|billion)")
+"""A bare number among these is on another scale: 0.638 beside 63.8%, or 950 beside 1.2k."""
+# These match a column's name as lower-case words with spaces between.
+ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
+_SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key)|index|row")
+_CODE_NAME = re.compile(r"(.* )?(code|sku|plz|cep|fips|(zip|post|postal|pin)code)|(.* )?zip( .*)?")
+_TIME_NAME = re.compile(r"(.* )?(t|time|timestamp|year|month|week|day|hour|minute|age)s?( .*)?")
+DATE_NAME = re.compile(r"(.* )?(\w*date|\w*datum|fecha|dob|born|birthday|dt)( .*)?|.* (at|on)")
+
+Counts = Mapping[Any, float]
+
+
+def as_words(name: str) -> str:
+    return " ".join(words_of(name))
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnTyper:
+    """Finds the kind of one column. Categories get their names later, from `name_categories`."""
+
+    name: str
+    """As the header has it, with its capitals; "" if there is no header."""
+    title: str
+    """What messages call it."""
+    counts: ValueCounts
+    settings: DataSettings
+    table_mark: DecimalMark | None
+    warn: Callable[[str], None]
+
+    def find(self) -> Column:
+        missing = self.settings.missing_texts
+        cells = {
+            c: n for c, n in self.counts.sample().items() if not is_missing(as_text(c), missing)
+        }
+        if not cells:
+            return Unused(reason="empty")
+        amounts = amounts_among(cells)
+        words = {as_text(cell): n for cell, n in cells.items() if cell not in amounts}
+        if _are_dates(words, sum(cells.values())):
+            return self.date_column()
+        number = number_column(cells, self.table_mark, self.title, self.settings.decimal_mark)
+        if words:
+            return self._with_words(number, words, cells)
+        return self._without_unit(number) if number.units == ("",) else number
+
+    def date_column(self, last_year: int | None = None) -> Date:
+        texts = list(map(as_text, self.counts.series.index.tolist()))
+        order = self.settings.date_order or dates.shown_order(texts)
+        language = dates.find_language(texts)
+
+        def read(last_year: int) -> Any:
+            days = (dates.days_since_1970(text, order, last_year, language) for text in texts)
+            return np.array([day for day in days if day is not None and not math.isnan(day)])
+
+        if not order and (unclear := [text for text in texts if dates.needs_order(text)]):
+            raise UserError(
+                f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the day "
+                "or the month could come first. Set date_order to day_first or month_first."
+            )
+        days = read(last_year or 2068)
+        if not last_year:
+            years = days.astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+            last_year = dates.last_year_of_century(np.unique(years).tolist())
+            days = read(last_year) if any(map(dates.needs_century, texts)) else days
+        origin, has_time = math.floor(min(days, default=0)), bool((days % 1).any())
+        return Date("date", 0.0, False, origin, has_time, order, last_year, language)
+
+    def _with_words(self, number: Number, words: Counts, cells: Counts) -> Column:
+        """Rare words among numbers are mistakes. Others are missing values, or make categories."""
+        uses, rows = sum(words.values()), sum(cells.values())
+        are_few = len(words) <= _FEW_WORDS
+        has_many_numbers = len(cells) > _FEW_VALUES and rows - uses > _FEW_VALUES
+        if 2 * uses > rows and not (are_few and has_many_numbers):
+            return Category()
+        is_scale = len(cells) <= _FEW_VALUES and min(words.values()) >= _LEAST_USES  # 1, 2, 3+
+        are_bounds = 2 * sum(bool(read_amount(word.lstrip("<>~"))) for word in words) > len(words)
+        are_codes = uses > 0.1 * rows and not are_few and not are_bounds  # 1601, PC 17599
+        if uses >= max(2 * _LEAST_USES, 0.02 * rows) and (is_scale or are_codes):
+            self.warn(
+                f"Column {self.title} holds mostly numbers, but also {uses:,.0f} texts such as "
+                f"{excerpt(min(words))}, so its values are read as categories. If they are, name "
+                "it in categorical_columns; if the texts are missing values, set missing_values."
+            )
+            return Category()
+        markers = sorted(word for word, count in words.items() if count >= _LEAST_USES)
+        if not (markers and are_few):
+            return number
+        self.warn(
+            f"Column {self.title} holds numbers, and {sum(map(words.__getitem__, markers)):,.0f} "
+            f"times {some_of(list(map(excerpt, markers)))}, which is read as a missing value. If "
+            "it is one, name it in missing_values; if not, replace it with a number."
+        )
+        return dataclasses.replace(number, markers=tuple(sorted({m.casefold() for m in markers})))
+
+    def _without_unit(self, number: Number) -> Column:
+        """Dates, ids and codes are often written as plain numbers."""
+        name, missing = as_words(self.name), self.settings.missing_texts
+        counts = self.counts.series
+        if counts.index.dtype.kind not in "fiu":
+            counts = counts[[not is_missing(as_text(c), missing) for c in counts.index.tolist()]]
+        try:
+            values = np.array(counts.index.tolist(), np.float64)
+        except ValueError:  # grouped thousands, or true and false
+            return number
+        if DATE_NAME.fullmatch(name) and all(
+            is_missing(text, missing) or dates.days_since_1970(text, None, 2068, None) is not None
+            for text in map(as_text, self.counts.sample())
+        ):
+            return self.date_column()
+        rows, distinct = int(counts.sum()), len(np.unique(values))
+        if rows < _LEAST_ROWS_FOR_IDS or not np.isfinite(values).all() or (values % 1).any():
+            return number
+        if ID_NAME.fullmatch(name) and distinct > 2:
+            return ID if distinct >= _DISTINCT_SHARE_OF_IDS * rows else Category()
+        if _CODE_NAME.fullmatch(name) and 2 < distinct <= rows / _LEAST_USES:
+            return Category()
+        if distinct < rows or _TIME_NAME.fullmatch(name):
+            return number
+        if _SERIAL_NAME.fullmatch(name):
+            return ID
+        # Of so many measurements in so small a range, two would be equal 999 times in 1,000.
+        return ROW_COUNTER if rows**2 > 14 * (np.ptp(values) + 1) else number
+
+
+def are_values(texts: Collection[str]) -> bool:
+    """Whether most of these texts are numbers or dates."""
+    cells = dict.fromkeys(texts, 1)
+    return 2 * len(amounts_among(cells)) > len(cells) or _are_dates(cells, len(cells))
+
+
+def _are_dates(words: Counts, rows: float) -> bool:
+    """Whether dates among these texts fill over half of so many rows."""
+    if 2 * sum(words.values()) <= rows:
+        return False
+    language = dates.find_language(words)
+    return rows < 2 * sum(
+        uses
+        for text, uses in words.items()
+        if any(dates.days_since_1970(text, o, 2068, language) is not None for o in dates.ORDERS)
+    )
+
+
+def amounts_among(cells: Counts) -> dict[Any, Amount]:
+    """The cells that are numbers. Letters after a number are a unit only if most cells agree."""
+    found = {c: Amount(c, c) if is_typed_number(c) else read_amount(as_text(c)) for c in cells}
+    amounts = {cell: amount for cell, amount in found.items() if amount}
+    words = {unit for *_, unit in amounts.values() if unit and not is_currency(unit)}
+    with_word = [cell for cell, amount in amounts.items() if amount.unit in words]
+    if words == {DURATION}:  # under 24 hours they are times of day
+        are_units = any(int(as_text(cell).partition(":")[0]) not in range(24) for cell in with_word)
+    else:  # 12 kg beside 300 g is a mistake, while 1st and 2nd or 12A and 14B are categories
+        is_measured = len(with_word) > _FEW_VALUES and any(
+            re.search(r"\d[ .,]", as_text(cell)) for cell in with_word
+        )
+        are_units = len(words) <= (_FEW_WORDS if is_measured else 1)
+    if are_units and 2 * sum(cells[cell] for cell in with_word) > sum(cells.values()):
+        return amounts
+    return {cell: amount for cell, amount in amounts.items() if amount.unit not in words}
+
+
+def number_column(
+    cells: Counts, table_mark: DecimalMark | None, title: str, stated: DecimalMark | None
+) -> Number:
+    """A column of numbers in the unit that most of these cells have."""
+    amounts, uses = amounts_among(cells), collections.defaultdict[str, float](float)
+    for cell, amount in amounts.items():
+        uses[amount.unit] += cells[cell]
+    bare = uses.pop("", 0)
+    unit = max(sorted(uses), key=uses.__getitem__, default="")
+    units: tuple[str, ...] = ("", unit) if unit else ("",)
+    if _SCALING_UNIT.fullmatch(unit):
+        units = (unit,) if uses[unit] >= bare else ("",)
+    mark = stated or shown_mark(cells)
+    if not mark and (mark := _mark_by_grouping(amounts)) and table_mark not in (None, mark):
+        raise UserError(
+            f"Column {title} seems to group thousands with the {table_mark}, which other columns "
+            "use as their decimal mark. Write all numbers one way, or set decimal_mark."
+        )
+    return Number(units=units, decimal_mark=mark or table_mark)
+
+
+def _mark_by_grouping(amounts: Mapping[Any, Amount]) -> DecimalMark | None:
+    """Many values like 31.884 beside a bare 950 are thousands: fractions would vary in length."""
+    ambiguous = [as_text(cell) for cell, amount in amounts.items() if amount.is_ambiguous]
+    has_bare = any(not a.is_ambiguous and 0 < abs(a.point or 0) < 1000 for a in amounts.values())
+    if len(ambiguous) < _LEAST_GROUPED_VALUES or not has_bare:
+        return None
+    return "point" if "," in ambiguous[0] else "comma"
+
+
+def frequent_names(counts: ValueCounts, name_of: Callable[[Any], str]) -> list[tuple[int, str]]:
+    """The categories that are common enough to learn, with their rows, the commonest first."""
+    uses = collections.Counter({"": counts.rows - int(counts.series.sum())})
+    for cell, count in zip(counts.series.index.tolist(), counts.series.tolist(), strict=True):
+        uses[name_of(cell)] += count
+    least = 1 if len(+uses) <= _FEW_VALUES else _LEAST_USES
+    kept = ((count, name) for name, count in uses.items() if count >= least)
+    return sorted(kept, key=lambda pair: (-pair[0], pair[1]))
+
+
+def hardly_repeats(counts: ValueCounts) -> bool:
+    filled = counts.series.drop(["", "NA"], errors="ignore")
+    return len(filled) > max(1, _DISTINCT_SHARE_OF_IDS * filled.sum())
+
+
+def name_categories(
+    counts: Mapping[int, ValueCounts], missing_values: Sequence[str]
+) -> dict[int, Column]:
+    """Where the limit is reached, the columns with the most categories lose their rarest."""
+    names = {
+        feature: [
+            name for _, name in frequent_names(own, lambda c: category_name(c, missing_values))
+        ]
+        for feature, own in counts.items()
+    }
+    ranks = sorted(rank for own in names.values() for rank in range(len(own)))
+    most = ranks[MAX_CATEGORIES] if len(ranks) > MAX_CATEGORIES else None
+    return {
+        feature: Category(names=tuple(own[:most])) if own[:most] else Unused()
+        for feature, own in names.items()
+    }

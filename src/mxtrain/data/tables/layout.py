@@ -1,0 +1,63 @@
+"""Which columns of a table are its labels and which its features."""
+
+from dataclasses import dataclass
+
+from mxtrain.data.tables.cells import folded
+from mxtrain.job.errors import UserError, excerpt, some_of
+
+Names = tuple[str, ...] | None
+
+
+class NoLabels(UserError):
+    """Samples come without the labels that the job needs, as a competition's test set does."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Columns are counted from 0, in the order of the file."""
+
+    width: int
+    header: Names
+    labels: tuple[int, ...]
+    features: tuple[int, ...]
+    image: int | None = None
+    """The column of file names, in a table that lists images."""
+
+    def name(self, column: int) -> str:
+        return excerpt(self.header[column]) if self.header else str(column)
+
+    def title(self, feature: int) -> str:
+        """What messages call the feature with this index."""
+        return self.name(self.features[feature])
+
+    @property
+    def feature_names(self) -> Names:
+        return tuple(self.header[column] for column in self.features) if self.header else None
+
+    def has_same_features(self, other: "Layout") -> bool:
+        names = self.feature_names, other.feature_names
+        return len(self.features) == len(other.features) and (not all(names) or len({*names}) == 1)
+
+
+def named_columns(
+    origin: str, setting: str, text: str | None, header: Names, width: int
+) -> tuple[int, ...]:
+    """The columns that the value of a setting gives by name or by position."""
+    if not text:
+        return ()
+    names = header or ()
+    # SageMaker's clients send a list as "['a', 'b']".
+    wanted = [text] if folded(text) in names else text.strip("[]").split(",")
+    found = []
+    for name in (folded(part.strip().strip("'\"")) for part in wanted):
+        if name in names:
+            found.append(names.index(name))
+        elif name.removeprefix("-").isdecimal() and len(name) < 9 and -width <= int(name) < width:
+            found.append(int(name) % width)
+        else:
+            has = f"the columns {some_of(list(names))}" if names else "no header"
+            raise (NoLabels if setting == "label_column" else UserError)(
+                f"{setting} names {excerpt(name)}, but {origin} has {has}. Give a column's name, "
+                f"or its position from 0 to {width - 1}."
+            )
+    return tuple(found)

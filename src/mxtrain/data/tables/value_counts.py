@@ -1,0 +1,75 @@
+"""Counts the values of a table's columns over all hosts."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mxtrain.data.tables.cells import as_text, is_typed_number
+from mxtrain.job.communicator import Communicator, all_gather_bytes
+
+_MOST_JUDGED = 50_000
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """The distinct values of one column, texts or numbers, and the rows that hold each."""
+
+    series: Any
+    """A pandas Series of counts by value. Empty cells are counted as "" or not at all."""
+    rows: int
+
+    def sample(self) -> dict[Any, float]:
+        """All the counts or, of many, the largest and a sample that is weighted to the total."""
+        counts, half = self.series, _MOST_JUDGED // 2
+        if len(counts) <= _MOST_JUDGED:
+            return dict(zip(counts.index.tolist(), counts.tolist(), strict=True))
+        order = np.argsort(-counts.to_numpy(), kind="stable")
+        others = np.random.default_rng(0).choice(order[half:], half, replace=False)
+        top, rest = counts.iloc[order[:half]], counts.iloc[others] * (len(counts) / half - 1)
+        return {**top.to_dict(), **rest.to_dict()}
+
+
+def count_values(
+    frame: Any, positions: Any, wanted: Collection[int], shards: Communicator
+) -> dict[int, ValueCounts]:
+    """By feature, for those `wanted` and for all but the columns of plain fractions."""
+    import pandas as pd
+
+    is_all = len(positions) == len(frame)
+    columns = [column if is_all else column.iloc[positions] for _, column in frame.items()]
+    kinds = ["text" if c.dtype.kind not in "fiu" else _kind_of_numbers(c) for c in columns]
+    hosts = _gather([len(positions), kinds], shards)
+    rows = sum(count for count, _ in hosts)
+    counted = [
+        feature
+        for feature, theirs in enumerate(zip(*(kinds for _, kinds in hosts), strict=True))
+        if feature in wanted or "text" in theirs or "fractions" not in theirs
+    ]
+    counts = [columns[feature].value_counts(sort=False).astype(np.int64) for feature in counted]
+    if len(hosts) > 1:
+        own = [[list(map(_as_json, each.index.tolist())), each.tolist()] for each in counts]
+        counts = [
+            pd.concat(pd.Series(uses, pd.Index(values, object), np.int64) for values, uses in parts)
+            .groupby(level=0, sort=False)
+            .sum()
+            for parts in zip(*_gather(own, shards), strict=True)
+        ]
+    return {f: ValueCounts(each[each > 0], rows) for f, each in zip(counted, counts, strict=True)}
+
+
+def _kind_of_numbers(column: Any) -> str:
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    return "fractions" if (values > np.floor(values)).any() else "whole"
+
+
+def _as_json(cell: Any) -> Any:
+    return (
+        cell if isinstance(cell, int) else float(cell) if is_typed_number(cell) else as_text(cell)
+    )
+
+
+def _gather(value: Any, shards: Communicator) -> list[Any]:
+    return list(map(json.loads, all_gather_bytes(shards, json.dumps(value).encode())))

@@ -1,0 +1,95 @@
+"""Reads text files line by line, compressed or not, in the encoding that was set or detected."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mxtrain.data.limits import check_plain_file, memory_limit, too_large
+from mxtrain.job.errors import UserError
+
+MAX_LINE_LENGTH = 8 << 20
+COMPRESSED = r"(\.(gz|bz2|xz))?"
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_SAMPLE_BYTES = 1 << 16
+# A table has few words, and among all encodings they fit a rare one too often.
+_DETECTED = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932"),
+)
+
+
+def composed(text: str) -> str:
+    """A name in Unicode's composed form, since macOS writes accents apart from their letters."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
+
+
+def decoded_name(name: bytes) -> str:
+    """The text of a name on disk, which an old archive may have left in any encoding."""
+    return name.decode() if name.isascii() else composed(name.decode(_detect(name), "replace"))
+
+
+@contextlib.contextmanager
+def decompressed(path: Path) -> Iterator[Any]:
+    """Open a file that may be compressed. Browsers unpack downloads, so the name is no guide."""
+    with path.open("rb") as raw:
+        openers = (opener for start, opener in _OPENERS.items() if raw.peek(8).startswith(start))
+        yield next(openers, lambda file: file)(raw)
+
+
+def read_lines(path: str, encoding: str | None, origin: str | None = None) -> Iterator[str]:
+    """Yield each line with a plain newline. Messages call the file `origin`."""
+    origin, number = origin or path, 0
+    errors = "strict" if encoding else "backslashreplace"
+    try:
+        check_plain_file(path, origin)
+        left = limit = memory_limit(Path(path))
+        encoding = encoding or detected_encoding(path)
+        with decompressed(Path(path)) as file:
+            text = io.TextIOWrapper(file, encoding, errors)
+            while line := text.readline(MAX_LINE_LENGTH + 1):
+                number += 1
+                left -= len(line)
+                if left < 0:
+                    raise too_large(origin, limit)
+                if len(line) > MAX_LINE_LENGTH:
+                    raise UserError(
+                        f"{origin}, line {number} is over the limit of {MAX_LINE_LENGTH:,} "
+                        "characters. Put each sample on a line of its own."
+                    )
+                if "\0" in line:
+                    raise UserError(f"{origin}, line {number} is not text. Save it as UTF-8.")
+                # Files that were joined have a byte order mark in the middle too.
+                yield line.lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeError as error:
+        raise UserError(
+            f"{origin} is not {encoding} text after line {number} ({str(error)[:100]}). Correct "
+            "the hyperparameter encoding, or leave it out."
+        ) from None
+    except READ_ERRORS as error:
+        raise UserError(f"{origin} cannot be read ({str(error)[:100]}). Save it again.") from None
+
+
+def detected_encoding(path: str) -> str:
+    """The encoding of the first block that is more than ASCII."""
+    limit = memory_limit(Path(path))
+    with decompressed(Path(path)) as file:
+        while file.tell() < limit and (block := file.read(_SAMPLE_BYTES)):
+            if not block.isascii() or b"\0" in block:
+                return _detect(block)
+    return "utf-8"
+
+
+def _detect(sample: bytes) -> str:
+    import chardet
+
+    return (chardet.detect(sample, include_encodings=_DETECTED)["encoding"] or "utf-8").lower()

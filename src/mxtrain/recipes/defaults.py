@@ -1,0 +1,66 @@
+"""The plain defaults, which apply where no recipe has chosen anything else."""
+
+from typing import Any
+
+from mxtrain.recipes.inputs import SMALL_IMAGE_SIDE, network_input
+from mxtrain.settings.config import Config
+from mxtrain.settings.data import DEFAULT_BATCH
+
+_CROP = {"random_crop": True, "random_flip": True}
+_COLOUR = {"hue_shift": 36, "saturation_shift": 50, "lightness_shift": 50}
+_AFFINE = {"max_rotation": 10.0, "max_shear": 0.1, "max_stretch": 0.25}
+_AUGMENTATION_PRESETS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "crop": _CROP,
+    "crop_color": _CROP | _COLOUR,
+    "crop_color_transform": _CROP | _COLOUR | _AFFINE,
+}
+_FINE_TUNING_LR = 2e-4
+
+
+def initial_model_defaults(config: Config) -> Config:
+    implied, shape = config.facts.implied_settings, config.data.image_shape
+    if shape and len(shape) == 2 and "image_shape" in implied:  # only the channels were missing
+        return config.with_values("initial model", implied)
+    return config.with_defaults("initial model", implied)
+
+
+def default_network(config: Config) -> Config:
+    if not config.facts.data or config.facts.has_graph or config.network.network_name:
+        return config
+    found = network_input(config)
+    for_images = "cnn" if max(found.shape[-2:]) <= SMALL_IMAGE_SIDE else "resnet18_v1"
+    return config.with_defaults("data", {"network": for_images if found.is_image else "mlp"})
+
+
+def default_optimizer(config: Config) -> Config:
+    """A squared error's gradient has no bound, and SGD at its usual rate diverges on it."""
+    if not config.facts.data or "momentum" in config.sources:
+        return config
+    lr = _FINE_TUNING_LR if config.fine_tuning and "optimizer" not in config.sources else None
+    return config.with_defaults("default", {"optimizer": "adam", "learning_rate": lr})
+
+
+def augmentation_preset(config: Config) -> Config:
+    return config.with_defaults("preset", _AUGMENTATION_PRESETS[config.data.augmentation_type])
+
+
+def remaining_defaults(config: Config) -> Config:
+    if not config.facts.data:
+        return config
+    if (found := network_input(config)).is_image:
+        config = config.with_defaults("data", {"image_shape": found.shape, "resize": found.resize})
+    if config.schedule.lr_schedule == "step":  # it stands for either of two shapes
+        config = config.with_values("user", {"lr_schedule": config.schedule.schedule_shape})
+    defaults = {
+        "batch_size": None if config.data.global_batch_size else DEFAULT_BATCH,
+        "learning_rate": _learning_rate(config),
+        "lr_schedule": config.schedule.schedule_shape,
+    }
+    return config.with_defaults("default", defaults)
+
+
+def _learning_rate(config: Config) -> float:
+    if (optimizer := config.optimizer.optimizer) in ("sgd", "nag", "dcasgd"):
+        return 0.005 if config.fine_tuning else 0.05
+    return {"ftrl": 0.1, "lars": 1.0, "adagrad": 0.01}.get(optimizer, 0.001)

@@ -1,0 +1,34 @@
+"""The network's input: its shape, and how images are scaled to it."""
+
+from mxtrain.model.input import ModelInput
+from mxtrain.settings.config import Config
+from mxtrain.settings.data import DataSettings
+
+SMALL_IMAGE_SIDE = 64
+"""Larger images are taken for photos, and these for digits or icons."""
+_PHOTO_SIDE = 224
+
+
+def network_input(config: Config, settings: DataSettings | None = None) -> ModelInput:
+    """The input for the job's data, under its own settings or the ones given."""
+    data, settings = config.summary, settings or config.data
+    if not data.is_image:
+        return ModelInput(min(data.shapes, key=len), "float32")
+    sizes = {shape[1:] for shape in data.shapes}
+    longest = max(max(size) for size in sizes)
+    keeps_size = len(sizes) == 1 and (longest <= _PHOTO_SIDE or not data.are_files)
+    are_photos = not keeps_size and longest > SMALL_IMAGE_SIDE
+    channels = 3 if are_photos else max(shape[0] for shape in data.shapes)
+    if settings.image_shape:
+        shape = (channels, *settings.image_shape)[-3:]
+    elif keeps_size and not settings.resize:
+        shape = (channels, *next(iter(sizes)))
+    else:
+        side = _PHOTO_SIDE if are_photos else max(min(size) for size in sizes)
+        side = min(side, settings.resize or side)
+        shape = (channels, side, side)
+    resize = settings.resize
+    if not resize and sizes != {shape[1:]}:
+        # Photos have a margin to spare; digits and icons do not.
+        resize = round(min(shape[1:]) * 8 / 7) if are_photos else min(shape[1:])
+    return ModelInput(shape, "uint8" if data.holds_bytes else "float32", resize)

@@ -1,0 +1,141 @@
+"""The recipe for photos: a head on a pretrained backbone, then fine-tuning where it is worth it."""
+
+import math
+
+from mxtrain.recipes.auto import with_validation_split
+from mxtrain.recipes.defaults import augmentation_preset
+from mxtrain.recipes.inputs import SMALL_IMAGE_SIDE, network_input
+from mxtrain.settings.config import Config
+from mxtrain.settings.data import DataSettings
+from mxtrain.settings.network import BACKBONE, TIMM_MODELS, TRANSFORMER_MODELS
+from mxtrain.settings.summary import DataSummary
+
+LEAST_ERRORS_TO_FINE_TUNE = 300
+"""The training photos times the head's share of errors in validation: what is left to learn."""
+_LEAST_TO_FINE_TUNE = 2000
+_LEAST_SIDE = 42
+"""Three patches."""
+_LEAST_TO_SPLIT, _MANY = 50, 50_000
+_ADAMS = ("adam", "adamw")
+
+
+def photo_recipe(config: Config) -> Config:
+    data = config.facts.data
+    if not data or config.run.recipe != "auto" or not data.is_image:
+        return config
+    if config.facts.has_own_loss:  # it may read any layer, and nothing is known of its scale
+        return config
+    config = _starting_weights(config)
+    if not config.fine_tuning:
+        return config
+    if not data.came_with_validation and data.samples >= _LEAST_TO_SPLIT:
+        config = with_validation_split(config)
+    if not config.data.batch_size:
+        config = config.with_choice(
+            f"It suits {data.samples:,} photos, and gives the same model on any number of hosts.",
+            global_batch_size=32 if data.samples < _MANY else 64,
+        )
+    if not data.is_repeatable:  # so its features cannot be kept, and it has its own augmentation
+        return _fine_tuning(config, data)
+    if not augments(config) and data.samples < _LEAST_TO_FINE_TUNE:
+        config = config.with_choice(
+            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so each "
+            "goes through the backbone once. Set freeze_backbone=false to fine-tune.",
+            freeze_backbone=True,
+        )
+    elif not augments(config):
+        config = config.with_choice(
+            "The head is fitted first, and fine-tuning follows if it leaves enough to learn.",
+            freeze_backbone=False,
+        )
+    config = config.with_choice("The head uses the same learning rate.", head_lr_mult=1.0)
+    if config.network.freeze_backbone and not augments(config):
+        return _head_alone(config, data)
+    return _fine_tuning(config, data)
+
+
+def augments(config: Config) -> bool:
+    return augmentation_preset(config).data.augments or bool(config.get("mixup_alpha"))
+
+
+def head_lr(steps: int) -> float:
+    """Adam's learning rate for a head on standardized features. A short run must take longer strides."""
+    return float(f"{min(max(0.03 / math.sqrt(steps), 0.001), 0.005):.2g}")
+
+
+def head_weight_decay(config: Config, samples: int) -> float:
+    """The penalty is on the summed loss, as in scikit-learn, and ours is the mean."""
+    return float(f"{config.task.head_penalty / samples:.2g}")
+
+
+def _starting_weights(config: Config) -> Config:
+    found, name = network_input(config), config.network.network_name
+    if config.facts.has_graph or config.facts.fine_tuning or found.dtype != "uint8":
+        return config
+    if config.sources.get("use_pretrained_model") == "user":
+        return config
+    if name:
+        has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and found.shape[0] == 3)
+        reason = f"{name} has published weights."
+        return config.with_choice(reason, use_pretrained_model=has_weights or None)
+    longest = max(*found.shape[1:], *network_input(config, DataSettings()).shape[1:])
+    if longest <= SMALL_IMAGE_SIDE or min(found.shape[1:]) < _LEAST_SIDE:
+        return config
+    if found.shape[0] not in (1, 3):
+        return config
+    return config.with_choice(
+        "The data is photos, which this backbone describes well without any training.",
+        network=BACKBONE,
+        use_pretrained_model=True,
+    )
+
+
+def _head_epochs(samples: int) -> int:
+    return min(max(round(500_000 / samples), 5), 30)
+
+
+def _head_alone(config: Config, data: DataSummary) -> Config:
+    config = config.with_choice(
+        "They fit the head as logistic or ridge regression would.",
+        epochs=_head_epochs(data.samples),
+        optimizer="adam",
+    )
+    if config.optimizer.optimizer == "adam":
+        config = config.with_choice(
+            "They fit the head as logistic or ridge regression would.",
+            learning_rate=head_lr(config.run.epochs * config.steps_per_epoch),
+            weight_decay=head_weight_decay(config, data.samples),
+        )
+    return config.with_choice("An epoch takes less time than a checkpoint.", checkpoint_epochs=0)
+
+
+def _fine_tuning(config: Config, data: DataSummary) -> Config:
+    is_transformer = config.network.network_name in TRANSFORMER_MODELS
+    config = config.with_choice(
+        "A head that is fitted first does not scramble the backbone with its errors.",
+        head_epochs=_head_epochs(data.samples) if data.is_repeatable else None,
+    )
+    reason = "They adapt a pretrained network without losing what it knows."
+    config = config.with_choice(reason, epochs=5 if data.samples < _MANY else 3, optimizer="adamw")
+    config = config.with_choice(
+        reason,
+        warmup_epochs=config.run.epochs / 10 if config.schedule.warmup_mode == "linear" else None,
+        layer_lr_decay=0.8 if is_transformer else None,
+    )
+    if config.optimizer.optimizer in _ADAMS:
+        config = config.with_choice(
+            reason,
+            learning_rate=0.0001 if is_transformer else 0.001,
+            weight_decay=0.05 if config.optimizer.optimizer == "adamw" else None,
+        )
+    if config.task.crops_keep_labels and data.is_repeatable and not augments(config):
+        config = config.with_choice(
+            "Mild crops vary the photos. Mirroring is left out, as it could change a label.",
+            random_resized_crop=True if "random_crop" not in config.sources else None,
+            min_crop_area=0.6,
+        )
+    if data.came_with_validation or config.data.validation_split:
+        other = "the head alone" if config.network.head_epochs else "an earlier epoch"
+        reason = f"The model is then never worse in validation than {other}."
+        config = config.with_choice(reason, keep_best=True)
+    return config

@@ -1,0 +1,42 @@
+"""What the recipes know of a job's data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """It is the same on every host."""
+
+    formats: frozenset[str]
+    """Keys of `FORMATS`. Empty for a program's own arrays."""
+    shard_sizes: tuple[int, ...]
+    """The training samples of each shard or of the whole, before a recipe holds any out."""
+    came_with_validation: bool
+    shapes: frozenset[tuple[int, ...]]
+    """The shapes that were seen among the training samples."""
+    are_files: bool = False
+    """The samples are image files, which can be decoded at any size."""
+    holds_bytes: bool = False
+    """They are images whose pixels are whole numbers from 0 to 255."""
+    numeric_inputs: int | None = None
+    """How many of a table's inputs are numbers. Flags of missing values and categories follow."""
+    is_repeatable: bool = True
+    """A sample is the same whenever it is read. One from a program's Dataset may not be."""
+
+    @property
+    def samples(self) -> int:
+        return sum(self.shard_sizes)
+
+    @property
+    def is_image(self) -> bool:
+        return all(len(shape) == 3 for shape in self.shapes)
+
+
+def steps_in_epoch(shard_sizes: Sequence[int], global_batch: int, hosts: int) -> int:
+    steps, largest = -(-sum(shard_sizes) // global_batch), max(shard_sizes)
+    if len(shard_sizes) == 1:
+        return steps
+    # The largest shard must get through on its host's part of each batch, and fill each step.
+    local_batch = -(-global_batch // hosts)
+    return min(max(steps, -(-largest // local_batch)), largest)

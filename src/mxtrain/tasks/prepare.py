@@ -1,0 +1,96 @@
+"""Prepares a job, for training and for `inspect` alike: reads its data and resolves its settings."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mxtrain.data.builder import DatasetBuilder
+from mxtrain.data.dataset import Dataset, TargetEncoder
+from mxtrain.data.tables.schema import TableSchema
+from mxtrain.engines import open_engine
+from mxtrain.engines.protocol import Engine
+from mxtrain.job.metrics import Metric
+from mxtrain.recipes.inputs import network_input
+from mxtrain.settings.config import Config, Facts
+from mxtrain.settings.network import is_symbol_file
+from mxtrain.settings.resolve import UserSettings, resolve, without_effect
+from mxtrain.tasks.registry import TASKS
+from mxtrain.tasks.selection import chosen_metric
+from mxtrain.tasks.task import Planner
+from mxtrain.training.context import JobContext
+from mxtrain.training.migration import columns_of_old_checkpoint
+from mxtrain.training.resume import resumed_recipe
+
+_NO_WEIGHTS = (
+    "This job trains from scratch with recipe=plain, which is far less accurate. {} With that "
+    "channel, also set recipe=auto, and start afresh."
+)
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    config: Config
+    data: Dataset
+    encoder: TargetEncoder
+    selection_metric: Metric | None
+    without_effect: list[str]
+    """Why each of the user's settings that this job does not use has no effect."""
+    planner: Planner | None
+    engine: Engine | None
+    """A job that is only looked at has none, and a planner only if it starts from a network."""
+
+
+@contextlib.contextmanager
+def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iterator[PreparedJob]:
+    """Unless it is `to_train`, this opens no device, and loads MXNet only for a user's network."""
+    facts, planner, engine = Facts(hosts=len(set(job.comm.hosts))), None, None
+    if needs_planner := to_train or _starts_from_a_network(resolve(given, facts), job):
+        from mxtrain.tasks.supervised.implied import with_implied
+
+        given = with_implied(given, job)
+    task, before_data = TASKS[given.algorithm], resolve(given, facts)
+    selection_metric = chosen_metric(task, before_data.run, job.options.metrics)
+    if to_train:
+        engine = open_engine(before_data.cluster, job.comm, job.heartbeat)
+        choice, resumed = engine.choice, resumed_recipe(job)
+        facts = replace(facts, engine=choice.engine, gpus=len(choice.gpus), resumed=resumed)
+    if needs_planner:
+        planner = task.planner(before_data, job)
+        facts = planner.add_facts(facts)
+    encoder = planner.target_encoder if planner else task.target_encoder(before_data)
+    with DatasetBuilder(resolve(given, facts).data, encoder, job.comm) as builder:
+        if job.options.arrays:
+            summary = builder.read_arrays(*job.options.arrays)
+        else:
+            initial = TableSchema.of_model(facts.initial_card) if facts.initial_card else None
+            is_old = facts.resumed and facts.resumed.has_old_columns
+            retype = columns_of_old_checkpoint if is_old else None
+            summary = builder.read_channels(job.channels, job.output_dir, initial, retype)
+        config = resolve(given, replace(facts, data=summary))
+        if planner and to_train:
+            config = _with_weights(given, config, planner)
+        test = job.options.test or (None if job.options.arrays else job.channels.test)
+        data = builder.build(config.data, network_input(config), test, config.network.is_robust)
+        if reason := config.facts.weights_unavailable:
+            data.description.warn(_NO_WEIGHTS.format(reason))
+        unused = list(without_effect(given, config))
+        yield PreparedJob(config, data, encoder, selection_metric, unused, planner, engine)
+
+
+def _starts_from_a_network(config: Config, job: JobContext) -> bool:
+    has_symbol = is_symbol_file(config.network.network_name or "")
+    return bool(job.channels.get("model") or config.network.use_pretrained_model or has_symbol)
+
+
+def _with_weights(given: UserSettings, config: Config, planner: Planner) -> Config:
+    """The job's configuration, or the plain one if the recipe's weights cannot be had."""
+    from mxtrain.networks.pretrained import WeightsUnavailable
+
+    if config.network.use_pretrained_model and "use_pretrained_model" in config.reasons:
+        try:
+            planner.find_weights(config)
+        except WeightsUnavailable as error:
+            if config.network.freeze_backbone and "freeze_backbone" not in config.reasons:
+                raise  # it cannot do without them
+            return resolve(given, replace(config.facts, weights_unavailable=str(error)))
+    return config
