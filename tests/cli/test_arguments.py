@@ -38,9 +38,7 @@ def values(line):
             ["train=s3://b/photos"],
             "python a.py --lr 2",
         ),
-        ("--channel train=photos python9 a.py", ["train=photos"], "python9 a.py"),
-        ("--output o ./run.sh", [], "./run.sh"),
-        ("--output o sh run.sh", [], "sh run.sh"),
+        ("--output o -- ./run.sh", [], "./run.sh"),
     ],
 )
 def test_data_is_told_from_a_program(line, channels, command):

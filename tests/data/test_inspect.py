@@ -38,7 +38,7 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
         f"  f        20 {'#' * 30}\n  m        10 {'#' * 15}\n",
         "t.csv, line 2: 'f' [0.5, 0]",
         "epochs=3 (user)",
-        "network=mlp (data)",
+        "network=table_mlp (recipe)",
         "WARNING: In t.csv, column 'sex' was taken for the label",
     ):
         assert text in done.stdout, done.stderr

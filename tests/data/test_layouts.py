@@ -1,5 +1,6 @@
 """Data as competitions, labelling jobs, pandas, R and older MXNet code lay it out."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -197,7 +198,8 @@ def test_ground_truths_numbers_get_their_names(root, tmp_path):
     assert read(root)[1:] == (LABELS, BIRDS)
     assert opened(root).fingerprint == unnamed.fingerprint
     other = manifest(tmp_path / "other", lambda y: labelled("job2", 2.0 - y, BIRDS[y]))
-    assert real_rows(opened(root, other).validation.batches())[1].tolist() == LABELS
+    with contextlib.closing(opened(root, other)) as data:
+        assert real_rows(data.validation.batches())[1].tolist() == LABELS
 
 
 def test_ground_truths_class_map(root):

@@ -34,9 +34,8 @@ def test_ranks_together_get_the_batches_of_their_host(tmp_path, sharded):
         assert all(theirs == facts for theirs, _ in own)
         for whole, *parts in zip(batches, *(theirs for _, theirs in own), strict=True):
             assert sum(part.real.sum() for part in parts) == whole.real.sum()
-            for field in ("data", "indices", "real"):
-                joined = np.concatenate([getattr(part, field) for part in parts])
-                assert joined[:5].tolist() == getattr(whole, field).tolist()
+            for field in (lambda b: b.inputs["data"], lambda b: b.indices, lambda b: b.real):
+                assert np.concatenate([*map(field, parts)])[:5].tolist() == field(whole).tolist()
 
 
 def test_one_rank_fills_a_folder_for_all(tmp_path, monkeypatch):

@@ -146,7 +146,7 @@ def test_an_ambiguous_comma_is_not_guessed(tmp_path):
         (b"\1\2\0\0\3", {}, "line 1 is not text"),
         ("1," * (5 << 20), {}, "line 1 is over the limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_table_that_cannot_work_is_explained(tmp_path, text, given, message):
     assert message in refusal(write(tmp_path / "a.csv", text), **given)

@@ -10,10 +10,11 @@ from tests.data.helpers import images, logged, quick, read, refusal, write, writ
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 WESTERN = [("hyvä", "yö", "ääni"), ("ação", "não"), ("Größe", "µm"), ("crème brûlée", "pâté")]
+WESTERN += [("café", "thé"), ("£5", "£7"), ("it\u2019s", "m²")]
 
 
 def table(names, rows=60):
-    return "".join(f"{n},{n * 7 % 256},{names[n % len(names)]}\n" for n in range(rows))
+    return "".join(f"{n % 5},{n * 7 % 256},{names[n % len(names)]}\n" for n in range(rows))
 
 
 def text_of(path, encoding=None):
@@ -27,6 +28,7 @@ def text_of(path, encoding=None):
         *((names, "cp1252") for names in WESTERN),
         (("Москва", "Казань", "Омск"), "cp1251"),
         (("東京", "大阪", "さっぽろ"), "shift_jis"),
+        (("バス", "カード"), "shift_jis"),
     ],
 )
 def test_the_encoding_is_detected(tmp_path, names, encoding):

@@ -186,11 +186,12 @@ def test_a_request_that_fails_spares_the_rest_of_its_batch(tmp_path, monkeypatch
     handler, run = built_in.BuiltInHandler(model, HandlerConfig(), decoding_threads=2), model.run
     passes = []
 
-    def fragile(batch):
+    def fragile(inputs):
+        batch = inputs["data"]
         passes.append(len(batch))
         if (batch == 13).any():
             raise RuntimeError("unlucky")
-        return [np.where(batch[:, :1] == 7, np.nan, run(batch)[0])]
+        return {n: np.where(batch[:, :1] == 7, np.nan, out) for n, out in run(inputs).items()}
 
     def replies(*bodies):
         requests = [Request({"content-type": CSV}, body) for body in bodies]

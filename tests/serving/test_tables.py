@@ -48,7 +48,7 @@ def test_the_job_learns_and_its_model_scores_as_it_did(job):
     accuracy = np.mean(np.array(model.classes)[scores.argmax(axis=1)] == NEW["label"])
     assert accuracy == pytest.approx(result.final["validation_accuracy"])
     assert accuracy >= 0.85
-    assert (model.card.network, model.card.format_version) == ("table_mlp", 2)
+    assert (model.card.network, model.card.format_version) == ("table_mlp", 3)
     assert (root / "out/model/model.onnx").exists()
 
 
@@ -109,12 +109,11 @@ def test_a_bad_row_is_named(job, body, content_type, message):
     assert (status, message in answer) == (400, True), answer
 
 
-def test_a_table_of_numbers_stays_in_format_1_and_takes_gaps(tmp_path):
+def test_a_table_of_numbers_takes_missing_values(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,label\n1,5,0\n2,7,1\n9,6,0\n")
     fit("mlp", tmp_path / "t.csv", tmp_path / "out", epochs=1)
     model = mxtrain.load(tmp_path / "out")
     expected = model.predict(np.array([[2, 4]]))
-    assert model.card.format_version == 1
     np.testing.assert_allclose(model.predict(np.array([[np.nan, 4]])), expected)
     for body, kind in (("2,4", CSV), (",4", CSV), ("[[null, 4]]", JSON), ('{"b": 4}', JSON)):
         np.testing.assert_allclose(scores_in(ask(model, body, kind)), expected, atol=1e-6)
@@ -123,14 +122,14 @@ def test_a_table_of_numbers_stays_in_format_1_and_takes_gaps(tmp_path):
     assert mxtrain.load(tmp_path / "tuned").input_shape == (2,)
 
 
-def test_resuming_is_exact_and_fine_tuning_keeps_the_encoding(job, tmp_path):
+def test_resuming_is_exact_and_fine_tuning_keeps_the_schema(job, tmp_path):
     root, _, model, _ = job
     whole = fit(None, root / "new.csv", tmp_path / "a", epochs=3)
     fit(None, root / "new.csv", tmp_path / "b", epochs=3, callbacks=[StopAfter(3)])
     resumed = fit(None, root / "new.csv", tmp_path / "b", epochs=3)
     assert all(np.array_equal(resumed.weights[name], a) for name, a in whole.weights.items())
     tuned = fit(None, root / "new.csv", tmp_path / "c", start_from=root / "out/model", epochs=2)
-    assert mxtrain.load(tmp_path / "c").card.table.encoding == model.card.table.encoding
+    assert mxtrain.load(tmp_path / "c").card.table == model.card.table
     assert tuned.final["train_accuracy"] >= 0.8
 
 

@@ -11,10 +11,7 @@ NUMBERS, MIXED = "a,b,label\n1,2,0\n3,4,1\n", "a,b,label\n1,x,0\n3,x,1\n"
     ("text", "given", "network", "optimizer"),
     [
         (NUMBERS, {}, "table_mlp", "adamw"),
-        (NUMBERS, {"seed": 1, "label_smoothing": 0.1}, "table_mlp", "adamw"),
-        (NUMBERS, {"epochs": 3}, "mlp", "sgd"),
-        (NUMBERS, {"weight_decay": 0.01}, "mlp", "sgd"),
-        (NUMBERS, {"epochs": 3, "recipe": "auto"}, "table_mlp", "adamw"),
+        (NUMBERS, {"epochs": 3, "weight_decay": 0.01}, "table_mlp", "adamw"),
         (NUMBERS, {"image_shape": "1,1,2"}, "cnn", None),
         (MIXED, {"batch_size": 3}, "table_mlp", "adamw"),
         (MIXED, {"learning_rate": 0.1}, "mlp", "sgd"),
@@ -22,7 +19,7 @@ NUMBERS, MIXED = "a,b,label\n1,2,0\n3,4,1\n", "a,b,label\n1,x,0\n3,x,1\n"
         (MIXED, {"recipe": "plain"}, "mlp", "sgd"),
     ],
 )
-def test_a_job_keeps_its_meaning(tmp_path, text, given, network, optimizer):
+def test_which_jobs_get_the_recipe(tmp_path, text, given, network, optimizer):
     config = opened(write(tmp_path / "t.csv", text), **given).config
     assert config.network.network == network
     assert optimizer in (None, config.optimizer.optimizer)

@@ -46,7 +46,7 @@ def test_metrics_are_those_of_the_exported_model(tmp_path):
     assert result.final["validation_sure"] == pytest.approx(confidence(None, scores.asnumpy()))
     assert result.final["validation_samples"] == 23
     card = json.loads((result.model_dir / "model.json").read_text())
-    assert (card["classes"], card["crop"], card["format_version"]) == (list("01234"), [8, 8], 1)
+    assert (card["classes"], card["crop"], card["format_version"]) == (list("01234"), [8, 8], 3)
 
 
 def test_the_regexes_match_the_log_and_it_shows_the_applied_rate(tmp_path, caplog):

@@ -111,7 +111,8 @@ def test_gradients_match_the_papers_closed_form(alpha):
     terms = (alpha + 1) / alpha * (inverse * (p - q))[..., None] * gaps
 
     config = config_of(**TINY | {"alpha": alpha, "encoder_units": "4"})
-    data = types.SimpleNamespace(input=ModelInput((count,), "float32"), local_batch=count)
+    rows = ModelInput((count,), "float32")
+    data = types.SimpleNamespace(input=rows, inputs={"data": rows}, local_batch=count)
     weights = {"encoder1_weight": z.T, "encoder1_bias": np.zeros(4, np.float32), CENTRES: centres}
     rule = UpdateRule("sgd", {}, 0.0, None, dict.fromkeys(weights, Multipliers()))
     source = types.SimpleNamespace(input=Input((count,), "float32"))

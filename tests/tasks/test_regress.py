@@ -58,7 +58,7 @@ def test_stock_mxnet_gets_the_users_units_and_the_jobs_metrics(job):
     scaled = np.square(errors / Y[:200].std(axis=0)).mean() / 2
     assert result.final["validation_loss"] == pytest.approx(scaled, rel=1e-4)
     card = json.loads((result.model_dir / "model.json").read_text())
-    assert (card["format_version"], card["targets"]) == (2, list(NAMES))
+    assert (card["format_version"], card["targets"]) == (3, list(NAMES))
 
 
 def test_training_metrics_are_those_of_the_whole_epoch(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import mxtrain
+from mxtrain.data.samples import LabelKind
 from mxtrain.engines.mxnet.engine import MxnetEngine
 from mxtrain.engines.protocol import Graph, Input
 from mxtrain.job.channels import Channels
@@ -21,7 +22,7 @@ from mxtrain.networks.preprocessing import UNSCALED
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.declare import Group
 from mxtrain.settings.resolve import UserSettings
-from mxtrain.tasks import run
+from mxtrain.tasks import prepare, run
 from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.task import Task
 from mxtrain.training.batch_source import BatchSource
@@ -35,7 +36,7 @@ BLOBS = make_blobs(40)
 
 
 class Numbers:
-    required = continuous = True
+    kind = LabelKind(continuous=True)
 
     def fit(self, train, label_format, shards):
         pass
@@ -152,7 +153,7 @@ def test_tiny_batches_on_many_gpus_are_warned_of(tmp_path, monkeypatch, caplog, 
         engine.choice = dataclasses.replace(engine.choice, gpus=[None] * 8)
         return engine
 
-    open_engine = run.open_engine
-    monkeypatch.setattr(run, "open_engine", with_8_gpus)
+    open_engine = prepare.open_engine
+    monkeypatch.setattr(prepare, "open_engine", with_8_gpus)
     mxtrain.fit("mlp", BLOBS, output=tmp_path, epochs=1, batch_size=batch_size, report=False)
     assert ("Each of the 8 GPUs gets only 8 samples" in caplog.text) == warned

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import lzma
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ _DETECTED = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp932"),
 )
+# Numbers and lone letters such as é or £ fit them all, and would outweigh the words that tell.
+_TELLING = re.compile(rb"[\x80-\xff]{2}|[\x81-\x83]")
 
 
 def composed(text: str) -> str:
@@ -92,4 +95,7 @@ def detected_encoding(path: str) -> str:
 def _detect(sample: bytes) -> str:
     import chardet
 
-    return (chardet.detect(sample, include_encodings=_DETECTED)["encoding"] or "utf-8").lower()
+    if b"\0" not in sample:  # UTF-16 cannot be split by its bytes
+        sample = b" ".join(filter(_TELLING.search, dict.fromkeys(re.split(rb"[\n,;\t]", sample))))
+    found = chardet.detect(sample, include_encodings=_DETECTED, empty_input_encoding="cp1252")
+    return (found["encoding"] or "utf-8").lower()

@@ -31,7 +31,7 @@ class Folders(contextlib.ExitStack):
         self._known: list[Path] = []
 
     def add_channel(self, path: Path) -> None:
-        self._known.append(path.resolve().parent if path.is_file() else path)
+        self._known.append(path.resolve().parent if os.path.isfile(path) else path)  # noqa: PTH113
 
     def new_scratch(self) -> Path:
         try:
