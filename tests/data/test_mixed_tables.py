@@ -1,4 +1,4 @@
-"""Tables with categories, missing values, dates and ids: what is learnt, and that it is applied unchanged."""
+"""Tables with categories, missing values, dates and ids: the schema, and how it is applied."""
 
 import datetime
 
@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, RobustScaler
 
 from mxtrain.data.formats.table import csv_file
-from mxtrain.data.quantiles import gather_rows, quantiles
+from mxtrain.data.quantiles import quantiles
 from mxtrain.data.tables import column_types
 from mxtrain.data.tables.dates import days_since_1970
 from mxtrain.job.channels import Channel
@@ -112,9 +112,7 @@ def test_quantiles_over_shards_are_numpys(content, cut):
         np.quantile(filled, shares, method="lower") if len(filled) else np.zeros(4)
         for filled in (column[~np.isnan(column)] for column in content.T)
     ]
-    for found in on_hosts(
-        2, lambda comm: quantiles(gather_rows(content, shards[comm.rank], comm), shares)
-    ):
+    for found in on_hosts(2, lambda comm: quantiles(content, shards[comm.rank], shares, comm)):
         np.testing.assert_allclose(found.T, expected, atol=1e-37)
 
 

@@ -115,7 +115,7 @@ def test_gradients_match_the_papers_closed_form(alpha):
     data = types.SimpleNamespace(input=rows, inputs={"data": rows}, local_batch=count)
     weights = {"encoder1_weight": z.T, "encoder1_bias": np.zeros(4, np.float32), CENTRES: centres}
     rule = UpdateRule("sgd", {}, 0.0, None, dict.fromkeys(weights, Multipliers()))
-    source = types.SimpleNamespace(input=Input((count,), "float32"))
+    source = types.SimpleNamespace(inputs={"data": Input((count,), "float32")})
     graph = Graphs(config, data, UNSCALED, source).refinement()
     trainer = open_engine(config.cluster, SingleHost()).trainer(graph, rule, weights, {})
     target = Assignments(z, centres, alpha).target(slice(None))

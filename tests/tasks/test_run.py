@@ -19,6 +19,7 @@ from mxtrain.job.paths import Paths
 from mxtrain.launch.job_spec import read_job
 from mxtrain.model.card import ModelCard
 from mxtrain.networks.preprocessing import UNSCALED
+from mxtrain.recipes.defaults import remaining_defaults
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.declare import Group
 from mxtrain.settings.resolve import UserSettings
@@ -69,17 +70,17 @@ class LinePlanner:
         line = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, no_bias=True, name="line")
         loss = mx.sym.square(line - mx.sym.var("value")) * mx.sym.var("weight")
         source, one = BatchSource(data, engine.resident_bytes), Input((1,), "float32")
-        inputs = {"data": source.input, "value": one, "weight": one}
+        inputs = {**source.inputs, "value": one, "weight": one}
 
         def measure(batch, outputs):
             errors = (outputs[0] - batch.targets["value"])[batch.real]
             return {"samples": len(errors), "loss": float(np.square(errors).sum())}
 
         def step_input(batch, step):
-            arrays = {"data": batch.data, "weight": batch.real[:, None] / batch.global_count}
+            arrays = {**batch.inputs, "weight": batch.real[:, None] / batch.global_count}
             return StepInput(arrays | batch.targets, functools.partial(measure, batch))
 
-        predicting = Graph(line.tojson(), {"data": source.input}, data.local_batch)
+        predicting = Graph(line.tojson(), source.inputs, data.local_batch)
         stage = Stage(
             Graph(mx.sym.Group([loss, line]).tojson(), inputs, data.local_batch),
             update_rule(config.optimizer, {"line_weight": 1.0}, {}),
@@ -109,10 +110,11 @@ def test_a_new_task_needs_only_its_entry_in_the_registry(tmp_path, monkeypatch):
     x = np.random.default_rng(0).normal(size=(50, 3))
     y = x @ [1.5, -2, 0.25]
     values = {"epochs": 20, "batch_size": 8, "validation_split": 0.2, "keep_best": True}
+    values |= {"momentum": 0.5}
     folders = [tmp_path / name for name in ("model", "checkpoints", "output", "events")]
     inputs = FitOptions(arrays=((x, y), None))
     job = JobContext(Channels(tmp_path, {}), SingleHost(), NoHeartbeat(), *folders, inputs)
-    result = run.run_task(UserSettings("line", values | {"momentum": 0.5}, Group, ()), job)
+    result = run.run_task(UserSettings("line", values, Group, (remaining_defaults,)), job)
     assert result.final["validation_loss"] == min(e["validation_loss"] for e in result.history)
     np.testing.assert_allclose(mxtrain.load(result.model_dir).predict(x)[:, 0], y, atol=0.01)
     assert "A line" in (tmp_path / "output/report.html").read_text()

@@ -42,7 +42,6 @@ class DatasetBuilder(Folders):
         self._description = self._sets.description
         self._test_lists: Channel | None = None
         self._output_dir: Path | None = None
-        self._is_retyped = False
 
     def read_channels(
         self,
@@ -53,7 +52,6 @@ class DatasetBuilder(Folders):
     ) -> DataSummary:
         """`output_dir` gets the list of skipped samples."""
         self._test_lists, self._output_dir = channels.get("test_lst"), output_dir
-        self._is_retyped = retype is not None
         train, validation = self._sets.read_channels(channels, initial_schema, retype)
         stated = re.search(r"label-format\s*=\s*(multi-hot|class-id)", channels.train.content_type)
         return self._encode_and_split(train, validation, stated[1] if stated else None)
@@ -209,14 +207,8 @@ class DatasetBuilder(Folders):
             targets = train.targets if self._encoder.kind.required else {}
             self._fingerprint |= checks.identity(samples, targets)
         if schema := self._sets.options.schema:
-            # Statistics are left out, since those of a large table come from a sample.
-            columns = [
-                each | {"fill": None, "largest": None} for each in schema.as_json()["columns"]
-            ]
-            self._fingerprint["columns"] = hashlib.sha256(json.dumps(columns).encode()).hexdigest()[
-                :16
-            ]
-            self._fingerprint["old columns"] = self._is_retyped
+            as_text = json.dumps(schema.as_json()["columns"])
+            self._fingerprint["columns"] = hashlib.sha256(as_text.encode()).hexdigest()[:16]
         self._train, self._validation = train, validation
         if not came_with_validation:
             share = f"held out by validation_split={self._settings.validation_split}"

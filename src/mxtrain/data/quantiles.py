@@ -1,4 +1,4 @@
-"""Quantiles of columns, from the rows of all hosts or a seeded sample of them."""
+"""Exact quantiles of columns whose rows may be spread over several hosts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,25 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.job.communicator import Communicator, all_gather_bytes
+from mxtrain.job.communicator import Communicator
 
-_MOST_ROWS = 100_000
-_MOST_CELLS = 1 << 23
-
-
-def gather_rows(rows: NDArray[Any], positions: NDArray[Any], shards: Communicator) -> NDArray[Any]:
-    """The same float32 rows on every host: all of them, or an equal share of each shard."""
-    most = min(_MOST_ROWS, _MOST_CELLS // rows.shape[1])
-    if (total := sum(shards.all_gather(len(positions)))) > most:
-        count = -(-len(positions) * most // total)
-        positions = np.sort(np.random.default_rng(0).choice(positions, count, replace=False))
-    parts = all_gather_bytes(shards, rows[positions].astype(np.float32).tobytes())
-    return np.frombuffer(b"".join(parts), np.float32).reshape(-1, rows.shape[1])
+_CELLS_AT_ONCE = 1 << 22
 
 
-def quantiles(rows: NDArray[Any], shares: Sequence[float]) -> NDArray[Any]:
-    """(shares, columns), as `nanquantile` with method="lower" but faster. 0 for an empty column."""
-    ordered = np.sort(np.vstack([rows, np.full(rows.shape[1], np.nan, rows.dtype)]), axis=0)
-    last = np.maximum((~np.isnan(rows)).sum(axis=0) - 1, 0)  # NaN is sorted to the end
-    found = np.take_along_axis(ordered, np.outer(shares, last).astype(np.int64), axis=0)
-    return np.nan_to_num(found) + 0  # -0 becomes 0
+def quantiles(
+    rows: NDArray[Any], positions: NDArray[Any], shares: Sequence[float], shards: Communicator
+) -> NDArray[Any]:
+    """(shares, columns), as `nanquantile` gives with method="lower". 0 for an empty column."""
+    step = min(1024, _CELLS_AT_ONCE // (1 + max(shards.all_gather(len(positions)))) + 1)
+    blocks = (rows[positions, first : first + step] for first in range(0, rows.shape[1], step))
+    found = [_bisect(np.sort(b.T.astype(np.float32, order="C")), shares, shards) for b in blocks]
+    return np.nan_to_num(np.vstack([np.empty((0, len(shares)), np.float32), *found]).T)
+
+
+def _bisect(columns: NDArray[Any], shares: Sequence[float], shards: Communicator) -> NDArray[Any]:
+    """Find each quantile bit by bit, so that hosts exchange only counts of smaller values."""
+    filled = np.sum(shards.all_gather((~np.isnan(columns)).sum(axis=1).tolist()), axis=0)
+    ranks = np.outer(np.maximum(filled - 1, 0), shares).astype(np.int64)
+    found = np.zeros(ranks.shape, np.uint32)
+    for bit in reversed(range(32)):
+        trial = found | np.uint32(1 << bit)
+        smaller = [c.searchsorted(t).tolist() for c, t in zip(columns, _float(trial), strict=True)]
+        found = np.where(np.sum(shards.all_gather(smaller), axis=0) <= ranks, trial, found)
+    return _float(found)
+
+
+def _float(keys: NDArray[Any]) -> NDArray[Any]:
+    """The float32 values that these integers stand for, in the same order."""
+    return np.where(keys >> 31, keys ^ np.uint32(1 << 31), ~keys).view(np.float32)

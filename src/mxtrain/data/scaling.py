@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mxtrain.data.loading.feed import DecodePool
 from mxtrain.data.loading.feed_builder import Split
 from mxtrain.data.loading.loader import Loader
-from mxtrain.data.quantiles import gather_rows, quantiles
+from mxtrain.data.quantiles import quantiles
 from mxtrain.data.samples import LazySamples, Samples
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.job.communicator import Communicator, SingleHost
@@ -55,10 +55,9 @@ def _robust(
     content = samples.content if len(samples) else empty
     if not isinstance(content, np.ndarray) or content.ndim != 2:
         raise UserError("normalization=robust is for rows in a table or an array. Use `data`.")
-    rows = gather_rows(content, samples.positions, shards)
-    shares = (0.5, *_TAILS, *(1 - tail for tail in _TAILS))
-    found = quantiles(schema.features.numbers(rows) if schema else rows, shares)
-    median, *ends = found.astype(np.float64)
+    positions, shares = samples.positions, (0.5, *_TAILS, *(1 - tail for tail in _TAILS))
+    rows = schema.features.numbers(content) if schema else content
+    median, *ends = quantiles(rows, positions, shares, shards).astype(np.float64)
     ranges = np.subtract(ends[len(_TAILS) :], ends[: len(_TAILS)])
     spread = ranges[(ranges > 0).argmax(axis=0), np.arange(len(median))]
     spread[spread < 1e-30] = 1

@@ -9,7 +9,8 @@ ANY_SIGN = ("$", "€", "£", "¥", "₹", "%", "")
 """These formats took any of these signs in any column of numbers."""
 LAST_YEAR = 2068
 """They read a year of two digits as one from 1969 to this."""
-_DEVIATION_OF_AN_ID = 1e20
+STD_OF_AN_ID = 1e20
+"""A table of numbers kept its id as an input, and divided it by this."""
 
 
 def upgraded(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def _schema(table: Mapping[str, Any], std: Sequence[float]) -> dict[str, Any]:
             column = {"kind": "date", "last_year": LAST_YEAR, **filled, **encoding["dates"][key]}
         elif feature in encoding.get("unused", ()):
             column = {"kind": "unused"}
-        elif feature < len(std) and std[feature] == _DEVIATION_OF_AN_ID:
+        elif feature < len(std) and std[feature] == STD_OF_AN_ID:
             column = {"kind": "unused", "reason": "an id", "has_input": True}
         else:
             column = {"kind": "number", "units": ANY_SIGN, **filled}

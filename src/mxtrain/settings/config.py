@@ -38,7 +38,7 @@ class ResumedRecipe:
     kind_of_job: list[Any] | None = None
     """`kind_of_job` of the job that wrote it."""
     has_old_columns: bool = False
-    """It began in release 0.1.0, which read some of a table's columns differently."""
+    """It began before model format 3; see `training/migration.py`."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Prepares a job, for training and for `inspect` alike: reads its data and resolves its settings."""
+"""Reads a job's data and resolves its settings, for training and for `inspect` alike."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.selection import chosen_metric
 from mxtrain.tasks.task import Planner
 from mxtrain.training.context import JobContext
-from mxtrain.training.migration import columns_of_old_checkpoint
+from mxtrain.training.migration import OldTable
 from mxtrain.training.resume import resumed_recipe
 
 _NO_WEIGHTS = (
@@ -58,19 +58,21 @@ def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iter
         planner = task.planner(before_data, job)
         facts = planner.add_facts(facts)
     encoder = planner.target_encoder if planner else task.target_encoder(before_data)
+    old_table = OldTable() if facts.resumed and facts.resumed.has_old_columns else None
     with DatasetBuilder(resolve(given, facts).data, encoder, job.comm) as builder:
         if job.options.arrays:
             summary = builder.read_arrays(*job.options.arrays)
         else:
             initial = TableSchema.of_model(facts.initial_card) if facts.initial_card else None
-            is_old = facts.resumed and facts.resumed.has_old_columns
-            retype = columns_of_old_checkpoint if is_old else None
+            retype = old_table.columns if old_table else None
             summary = builder.read_channels(job.channels, job.output_dir, initial, retype)
         config = resolve(given, replace(facts, data=summary))
         if planner and to_train:
             config = _with_weights(given, config, planner)
         test = job.options.test or (None if job.options.arrays else job.channels.test)
         data = builder.build(config.data, network_input(config), test, config.network.is_robust)
+        if old_table and data.schema:
+            data = old_table.adjusted(data, config.network.is_robust)
         if reason := config.facts.weights_unavailable:
             data.description.warn(_NO_WEIGHTS.format(reason))
         unused = list(without_effect(given, config))

@@ -1,7 +1,7 @@
-"""What it takes to resume a table's checkpoint from release 0.1.0.
+"""Resumes a table's checkpoint from before model format 3.
 
-Its weights expect the inputs that this release made of the table, and it does not record them. So
-the columns are typed as they were then; the checkpoint's fingerprint shows whether that was right.
+Such a checkpoint does not record how the columns were read, and its weights depend on that. So they
+are read by the rules of that time, and the checkpoint's fingerprint confirms the result.
 """
 
 import dataclasses
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from mxtrain.data.checks import identity
+from mxtrain.data.dataset import Dataset
 from mxtrain.data.tables import column_types as types
 from mxtrain.data.tables.cells import as_text, folded, is_missing
 from mxtrain.data.tables.columns import (
@@ -24,7 +26,8 @@ from mxtrain.data.tables.columns import (
 from mxtrain.data.tables.fitting import ColumnFitter
 from mxtrain.data.tables.numbers import read_amount
 from mxtrain.data.tables.schema import TableSchema
-from mxtrain.model.migration import ANY_SIGN, LAST_YEAR
+from mxtrain.model.input import Normalization
+from mxtrain.model.migration import ANY_SIGN, LAST_YEAR, STD_OF_AN_ID
 
 _MAX_CATEGORIES = 4096
 _ID = re.compile(r"(.*[ _.-])?id|id[ _].*|unnamed: .*|level_0|rownames")
@@ -35,20 +38,42 @@ _DATE = re.compile(
 )
 
 
-def columns_of_old_checkpoint(fitter: ColumnFitter) -> list[Column]:
-    columns = _with_old_categories(
-        [_downgraded(c, f, fitter) for f, c in enumerate(fitter.columns())], fitter
-    )
-    if not all(isinstance(column, Number) or column == types.ID for column in columns):
-        return columns
-    # A table of numbers kept its ids, and skipped rows with missing values if that was allowed.
-    schema = TableSchema(fitter.layout, tuple(columns), fitter.settings.missing_texts)
-    rows = schema.transform(fitter.frame, fitter.settings).rows[fitter.positions]
-    incomplete = sum(fitter.shards.all_gather(int(np.isnan(rows).any(axis=1).sum())))
-    if incomplete > fitter.settings.max_bad_samples or schema.missing_values:
-        return columns
-    numbers = (column if isinstance(column, Number) else Number() for column in columns)
-    return [dataclasses.replace(each, fill=None if incomplete else 0.0) for each in numbers]
+class OldTable:
+    """Give `columns` to the reader of the data, and pass the data set through `adjusted`."""
+
+    def __init__(self) -> None:
+        self._ids: dict[int, Any] = {}
+        """The cells of each column of numeric ids, by feature."""
+
+    def columns(self, fitter: ColumnFitter) -> list[Column]:
+        columns = _with_old_categories(
+            [_downgraded(c, f, fitter) for f, c in enumerate(fitter.columns())], fitter
+        )
+        self._ids = {f: fitter.frame.iloc[:, f] for f, c in enumerate(columns) if c == types.ID}
+        if not all(isinstance(column, Number) or column == types.ID for column in columns):
+            return columns
+        # A table of numbers kept its ids, and skipped rows with missing values if that was allowed.
+        schema = TableSchema(fitter.layout, tuple(columns), fitter.settings.missing_texts)
+        rows = schema.transform(fitter.frame, fitter.settings).rows[fitter.positions]
+        incomplete = sum(fitter.shards.all_gather(int(np.isnan(rows).any(axis=1).sum())))
+        if incomplete > fitter.settings.max_bad_samples or schema.missing_values:
+            return columns
+        numbers = (column if isinstance(column, Number) else Number() for column in columns)
+        return [dataclasses.replace(each, fill=None if incomplete else 0.0) for each in numbers]
+
+    def adjusted(self, data: Dataset, robust: bool) -> Dataset:
+        """Ids stayed in the rows. Where they were inputs too, robust scaling made them 0."""
+        samples, fingerprint = data.feed.samples, {**data.fingerprint, "old columns": True}
+        std = list(data.normalization.std)
+        if data.schema and data.schema.unused and self._ids and "content" in fingerprint:
+            rows = np.array(samples.content)
+            for feature, cells in self._ids.items():
+                rows[:, feature] = cells.to_numpy(np.float32, na_value=np.nan)
+            fingerprint["content"] = identity(samples.with_content(rows), {})["content"]
+        elif data.schema and not data.schema.unused and robust:
+            std = [STD_OF_AN_ID if f in self._ids else each for f, each in enumerate(std)]
+        scaling = Normalization(data.normalization.mean, tuple(std))
+        return dataclasses.replace(data, fingerprint=fingerprint, normalization=scaling)
 
 
 def _with_old_categories(columns: list[Column], fitter: ColumnFitter) -> list[Column]:

@@ -41,7 +41,7 @@ def resumed_recipe(job: JobContext) -> ResumedRecipe | None:
         chosen = (name for name, source in (saved.sources or {}).items() if source == "recipe")
         choices = {name: saved.settings[name] for name in chosen}
         found = [saved.settings.get("recipe") or "plain", choices, saved.reasons, saved.kind_of_job]
-        found.append(saved.identity.get("data old columns", True))
+        found.append(saved.identity.get("data old columns", "data columns" not in saved.identity))
     leaders = job.comm.all_gather(found)[0]
     return ResumedRecipe(*leaders) if leaders else None
 

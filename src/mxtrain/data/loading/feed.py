@@ -107,7 +107,7 @@ class Feed:
         local_size: int = 1,
     ) -> None:
         """`loader` gives the first input, and `targets` go by position. A host's ranks split its batches evenly."""
-        self.order, self.loader = order, loader
+        self.order, self.samples, self.loader = order, samples, loader
         self.positions, self.targets = samples.positions, targets
         self._first_name, *names = samples.inputs
         self._other_inputs = {name: samples.inputs[name] for name in names}
@@ -149,6 +149,7 @@ class Feed:
         """The same order and targets, with `rows[i]` in place of the sample at `positions[i]`."""
         other, indices = copy.copy(self), np.arange(len(rows))
         samples = Samples.of(rows, Labels(np.empty((len(rows), 0))), str, indices)
+        other.samples = samples
         other.loader = Loader(samples, ModelInput(rows.shape[1:], "float32"))
         other.positions, other.targets = indices, rows_of(self.targets, self.positions)
         other._other_inputs, other._meter = rows_of(self._other_inputs, self.positions), None

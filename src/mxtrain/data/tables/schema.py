@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, ValidationError
 
-from mxtrain.data.quantiles import gather_rows, quantiles
+from mxtrain.data.quantiles import quantiles
 from mxtrain.data.tables.cells import as_text
 from mxtrain.data.tables.columns import BadCell, Column, Date, Number, Style, Unused
 from mxtrain.data.tables.features import TableFeatures
@@ -69,14 +69,12 @@ class TableSchema:
             columns = [dataclasses.replace(c, fill=None) for c in columns if isinstance(c, Number)]
         found = cls(layout, tuple(columns), missing).transform(frame, settings)
         good = positions[~np.isin(positions, list(found.problems))]
-        lows, medians, highs = quantiles(
-            gather_rows(found.rows, good, shards), [0, 0.5, 1]
-        ).tolist()
+        lows, medians, highs = quantiles(found.rows, good, [0, 0.5, 1], shards).tolist()
         has_missing = np.any(shards.all_gather(np.isnan(found.rows)[good].any(axis=0).tolist()), 0)
         for index, column in enumerate(columns):
             if isinstance(column, Number) and column.decimal_mark == "comma":
                 column = dataclasses.replace(column, largest=max(-lows[index], highs[index]))
-            if isinstance(column, Number | Date) and column.fill is not None:
+            if isinstance(column, Number | Date) and not settings.image_shape:
                 flagged = bool(has_missing[index]) and not all_numbers
                 columns[index] = dataclasses.replace(column, fill=medians[index], flagged=flagged)
         return cls(layout, tuple(columns), missing), found

@@ -48,7 +48,10 @@ def count_values(
         for feature, theirs in enumerate(zip(*(kinds for _, kinds in hosts), strict=True))
         if feature in wanted or "text" in theirs or "fractions" not in theirs
     ]
-    counts = [columns[feature].value_counts(sort=False).astype(np.int64) for feature in counted]
+    counts = [
+        pd.Series(np.bincount(codes + 1, minlength=1)[1:], distinct)  # an empty cell has the code -1
+        for codes, distinct in (pd.factorize(columns[feature]) for feature in counted)
+    ]
     if len(hosts) > 1:
         own = [[list(map(_as_json, each.index.tolist())), each.tolist()] for each in counts]
         counts = [
@@ -57,7 +60,7 @@ def count_values(
             .sum()
             for parts in zip(*_gather(own, shards), strict=True)
         ]
-    return {f: ValueCounts(each[each > 0], rows) for f, each in zip(counted, counts, strict=True)}
+    return {f: ValueCounts(each, rows) for f, each in zip(counted, counts, strict=True)}
 
 
 def _kind_of_numbers(column: Any) -> str:
