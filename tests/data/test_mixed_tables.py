@@ -36,7 +36,7 @@ def treatments(data):
 
 
 def test_the_input_is_scikit_learns(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_file, "_BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(csv_file, "_BLOCK_CELLS", 500)
     frame = mixed_table(101).drop(columns="joined")
     path = saved(frame, tmp_path / "t.csv")
     data, found = opened(path), np.array(read(path)[0])

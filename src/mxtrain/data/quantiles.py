@@ -16,9 +16,12 @@ def quantiles(
 ) -> NDArray[Any]:
     """(shares, columns), as `nanquantile` gives with method="lower". 0 for an empty column."""
     step = min(1024, _CELLS_AT_ONCE // (1 + max(shards.all_gather(len(positions)))) + 1)
-    blocks = (rows[positions, first : first + step] for first in range(0, rows.shape[1], step))
-    found = [_bisect(np.sort(b.T.astype(np.float32, order="C")), shares, shards) for b in blocks]
-    return np.nan_to_num(np.vstack([np.empty((0, len(shares)), np.float32), *found]).T)
+    found = np.empty((len(shares), rows.shape[1]), np.float32)
+    for part in (slice(first, first + step) for first in range(0, rows.shape[1], step)):
+        columns = np.ascontiguousarray(rows[:, part].T, np.float32).take(positions, axis=1)
+        columns.sort()  # NaN goes to the end
+        found[:, part] = _bisect(columns, shares, shards).T
+    return np.nan_to_num(found)
 
 
 def _bisect(columns: NDArray[Any], shares: Sequence[float], shards: Communicator) -> NDArray[Any]:

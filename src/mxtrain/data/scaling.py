@@ -11,6 +11,7 @@ from mxtrain.data.loading.feed_builder import Split
 from mxtrain.data.loading.loader import Loader
 from mxtrain.data.quantiles import quantiles
 from mxtrain.data.samples import LazySamples, Samples
+from mxtrain.data.shapes import chunks
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.job.communicator import Communicator, SingleHost
 from mxtrain.job.errors import UserError
@@ -56,7 +57,11 @@ def _robust(
     if not isinstance(content, np.ndarray) or content.ndim != 2:
         raise UserError("normalization=robust is for rows in a table or an array. Use `data`.")
     positions, shares = samples.positions, (0.5, *_TAILS, *(1 - tail for tail in _TAILS))
-    rows = schema.features.numbers(content) if schema else content
+    rows = content
+    if schema:
+        rows = np.empty((len(content), schema.features.numeric), np.float32)
+        for part in chunks(content):
+            rows[part] = schema.features.numbers(content[part])
     median, *ends = quantiles(rows, positions, shares, shards).astype(np.float64)
     ranges = np.subtract(ends[len(_TAILS) :], ends[: len(_TAILS)])
     spread = ranges[(ranges > 0).argmax(axis=0), np.arange(len(median))]

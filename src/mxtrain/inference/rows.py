@@ -80,7 +80,7 @@ def _cells_of(row: Any, schema: TableSchema, where: Where, index: int) -> Any:
             f"{where(index)} {found}, but the model takes {len(schema.columns)}: "
             f"{_features(schema)}. Give only these, in this order or by their names."
         )
-    if any(isinstance(cell, _NESTED) for cell in row):
+    if any(issubclass(kind, _NESTED) for kind in set(map(type, row))):
         raise BadInput(f"{where(index)} holds a list or an object. Give one value for each column.")
     return row
 

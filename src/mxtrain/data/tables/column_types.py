@@ -29,6 +29,7 @@ MAX_CATEGORIES = 16_384
 """The limit for all columns together."""
 ID = Unused(reason="an id")
 ROW_COUNTER = Unused(reason="a row counter")
+_PROBED_FOR_DATES = 1000
 _FEW_VALUES = 32
 _FEW_WORDS = 8
 _LEAST_USES = 3
@@ -65,16 +66,12 @@ class ColumnTyper:
     warn: Callable[[str], None]
 
     def find(self) -> Column:
-        missing = self.settings.missing_texts
-        cells = {
-            c: n for c, n in self.counts.sample().items() if not is_missing(as_text(c), missing)
-        }
-        if not cells:
+        if not (cells := self._filled(self.counts.sample())):
             return Unused(reason="empty")
+        if _are_dates(self._filled(self.counts.sample(_PROBED_FOR_DATES))):
+            return self.date_column()
         amounts = amounts_among(cells)
         words = {as_text(cell): n for cell, n in cells.items() if cell not in amounts}
-        if _are_dates(words, sum(cells.values())):
-            return self.date_column()
         number = number_column(cells, self.table_mark, self.title, self.settings.decimal_mark)
         if words:
             return self._with_words(number, words, cells)
@@ -101,6 +98,10 @@ class ColumnTyper:
             days = read(last_year) if any(map(dates.needs_century, texts)) else days
         origin, has_time = math.floor(min(days, default=0)), bool((days % 1).any())
         return Date("date", 0.0, False, origin, has_time, order, last_year, language)
+
+    def _filled(self, cells: Counts) -> Counts:
+        missing = self.settings.missing_texts
+        return {cell: n for cell, n in cells.items() if not is_missing(as_text(cell), missing)}
 
     def _with_words(self, number: Number, words: Counts, cells: Counts) -> Column:
         """Rare words among numbers are mistakes. Others are missing values, or make categories."""
@@ -162,11 +163,13 @@ class ColumnTyper:
 def are_values(texts: Collection[str]) -> bool:
     """Whether most of these texts are numbers or dates."""
     cells = dict.fromkeys(texts, 1)
-    return 2 * len(amounts_among(cells)) > len(cells) or _are_dates(cells, len(cells))
+    return 2 * len(amounts_among(cells)) > len(cells) or _are_dates(cells)
 
 
-def _are_dates(words: Counts, rows: float) -> bool:
-    """Whether dates among these texts fill over half of so many rows."""
+def _are_dates(cells: Counts) -> bool:
+    """Whether over half of the rows hold a date that is no number."""
+    amounts, rows = amounts_among(cells), sum(cells.values())
+    words = {as_text(cell): uses for cell, uses in cells.items() if cell not in amounts}
     if 2 * sum(words.values()) <= rows:
         return False
     language = dates.find_language(words)
@@ -236,7 +239,7 @@ def frequent_names(counts: ValueCounts, name_of: Callable[[Any], str]) -> list[t
 
 
 def hardly_repeats(counts: ValueCounts) -> bool:
-    filled = counts.series.drop(["", "NA"], errors="ignore")
+    filled = counts.series[~counts.series.index.isin(["", "NA"])]
     return len(filled) > max(1, _DISTINCT_SHARE_OF_IDS * filled.sum())
 
 

@@ -94,7 +94,8 @@ class Number:
 
     def may_show_other_mark(self, cells: Sequence[Any]) -> bool:
         """A quick test that spares most requests the search for their decimal mark."""
-        return self.decimal_mark == "comma" or any(isinstance(c, str) and "," in c for c in cells)
+        texts = filter(str.__instancecheck__, cells)
+        return self.decimal_mark == "comma" or "," in "".join(texts)
 
     def _may_have_point(self, amount: Amount) -> bool:
         """3.125 among values near 3 was written by a program, whatever the training table did."""

@@ -134,16 +134,19 @@ class TableSchema:
     def _read(
         self, feature: int, cells: Sequence[Any], style: Style
     ) -> tuple[list[float], dict[int, str]]:
-        """Each cell's value, and what is wrong with those that have none."""
-        read, values, problems = self.columns[feature].reader(cells, style), [], {}
-        for index, cell in enumerate(cells):
+        """Each cell's value, and what is wrong with those that have none, by their index."""
+        values, problems = dict.fromkeys(cells, math.nan), {}
+        read = self.columns[feature].reader(list(values), style)
+        for cell in values:
             try:
-                values.append(read(cell))
+                values[cell] = read(cell)
             except BadCell as problem:
-                values.append(math.nan)
                 title = self.layout.title(feature)
-                problems[index] = f"column {title} holds {excerpt(as_text(cell))}, {problem}"
-        return values, problems
+                problems[cell] = f"column {title} holds {excerpt(as_text(cell))}, {problem}"
+        by_index = (
+            {n: problems[c] for n, c in enumerate(cells) if c in problems} if problems else {}
+        )
+        return list(map(values.__getitem__, cells)), by_index
 
     def _checked(self, found: Transformed, style: Style) -> Transformed:
         rows, problems = found

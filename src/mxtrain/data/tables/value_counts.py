@@ -10,8 +10,6 @@ import numpy as np
 from mxtrain.data.tables.cells import as_text, is_typed_number
 from mxtrain.job.communicator import Communicator, all_gather_bytes
 
-_MOST_JUDGED = 50_000
-
 
 @dataclass(frozen=True)
 class ValueCounts:
@@ -21,10 +19,10 @@ class ValueCounts:
     """A pandas Series of counts by value. Empty cells are counted as "" or not at all."""
     rows: int
 
-    def sample(self) -> dict[Any, float]:
+    def sample(self, most: int = 50_000) -> dict[Any, float]:
         """All the counts or, of many, the largest and a sample that is weighted to the total."""
-        counts, half = self.series, _MOST_JUDGED // 2
-        if len(counts) <= _MOST_JUDGED:
+        counts, half = self.series, most // 2
+        if len(counts) <= most:
             return dict(zip(counts.index.tolist(), counts.tolist(), strict=True))
         order = np.argsort(-counts.to_numpy(), kind="stable")
         others = np.random.default_rng(0).choice(order[half:], half, replace=False)
@@ -49,7 +47,9 @@ def count_values(
         if feature in wanted or "text" in theirs or "fractions" not in theirs
     ]
     counts = [
-        pd.Series(np.bincount(codes + 1, minlength=1)[1:], distinct)  # an empty cell has the code -1
+        pd.Series(
+            np.bincount(codes + 1, minlength=1)[1:], distinct
+        )  # an empty cell has the code -1
         for codes, distinct in (pd.factorize(columns[feature]) for feature in counted)
     ]
     if len(hosts) > 1:

@@ -1,9 +1,9 @@
 """Delimited text. Rows are checked line by line, and Arrow splits the good ones in bulk."""
 
 import csv
-import io
 import itertools
 import re
+import types
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -17,7 +17,7 @@ from mxtrain.job.errors import UserError, excerpt
 
 _NO_DELIMITER = "\x1f"
 _SNIFFED_CHARACTERS = 1 << 13
-_BLOCK_CHARACTERS = 16 << 20
+_BLOCK_CELLS = 1 << 20
 _USUAL_BLANKS = ["", "NA", "N/A", "NULL", "null", "?"]
 _EXCELS_HINT = re.compile(r"sep=(.)\n?")
 
@@ -35,7 +35,7 @@ class CsvFile:
         self._delimiter = options.settings.delimiter or _find_delimiter(
             lines, origin, usual, is_one_cell
         )
-        rows = self._rows(is_plain=lambda line: False)
+        rows = self._rows(is_plain=lambda number, line: False)
         self.head = head_of(RowFilter.filled(rows), lambda numbered: len(numbered[1]) * 8)
 
     def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
@@ -53,6 +53,7 @@ class CsvFile:
             is_text = whole.type == pa.string()
             series[index] = pd.arrays.ArrowExtensionArray(whole) if is_text else _floats(whole)
             parts.clear()
+        pa.default_memory_pool().release_unused()
         return Body(pd.DataFrame(series, copy=False), np.array(numbers, np.uint32), marks)
 
     def _read(
@@ -67,10 +68,11 @@ class CsvFile:
             dict[int, DecimalMark](),
         )
         columns: list[list[Any]] = [[] for _ in names]
-        for block in self._blocks(rows, numbers):
+        lines = self._sample_lines(rows, numbers)
+        while block := "".join(itertools.islice(lines, _BLOCK_CELLS // max(50, rows.width) + 1)):
             table = arrow_csv.read_csv(
-                pa.py_buffer(block),
-                arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1),
+                pa.py_buffer(content := block.encode(errors="backslashreplace")),
+                arrow_csv.ReadOptions(column_names=names, block_size=len(content) + 1),
                 arrow_csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
@@ -82,37 +84,26 @@ class CsvFile:
                 parts.append(cells)
         return numbers, columns, marks
 
-    def _blocks(self, rows: RowFilter, numbers: list[int]) -> Iterator[bytes]:
-        """Yield the samples as plain CSV, and add their line numbers to `numbers`."""
-        delimiter, block = self._delimiter, io.StringIO()
-        writer = csv.writer(block, delimiter=delimiter, lineterminator="\n")
+    def _sample_lines(self, rows: RowFilter, numbers: list[int]) -> Iterator[str]:
+        """Yield each sample as plain CSV, and add its line number to `numbers`."""
+        delimiter, count = self._delimiter, rows.width - 1 if self._delimiter != " " else -1
+        as_line = csv.writer(types.SimpleNamespace(write=str), delimiter=delimiter).writerow
         odd_starts = ("#", " ", "\t", "\n", "sep=", delimiter, *filter(None, rows.header[:1]))
 
-        def is_plain(line: str) -> bool:
-            fits = line.count(delimiter) == rows.width - 1 and delimiter != " "
+        def is_plain(number: int, line: str) -> bool:
+            fits = number >= rows.first and line.count(delimiter) == count
             return fits and '"' not in line and not line.startswith(odd_starts)
 
         for number, row in self._rows(is_plain):
-            if isinstance(row, str) and number >= rows.first:
-                block.write(row)
-            elif cells := rows.sample(
-                number, row.rstrip("\n").split(delimiter) if isinstance(row, str) else row
-            ):
-                writer.writerow(cells)
-            else:
-                continue
-            numbers.append(number)
-            if block.tell() > _BLOCK_CHARACTERS:
-                yield block.getvalue().encode(errors="backslashreplace")
-                block.truncate(block.seek(0))
-        if block.tell():
-            yield block.getvalue().encode(errors="backslashreplace")
+            if isinstance(row, str) or (cells := rows.sample(number, row)):
+                numbers.append(number)
+                yield row if isinstance(row, str) else as_line(cells)
 
-    def _rows(self, is_plain: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
+    def _rows(self, is_plain: Callable[[int, str], bool]) -> Iterator[tuple[int, Any]]:
         """Yield each row's line number, and its cells or, if it `is_plain`, its line."""
         lines = enumerate(self._lines(), 1)
         for number, line in lines:
-            if is_plain(line):
+            if is_plain(number, line):
                 yield number, line
                 continue
             line = "" if _EXCELS_HINT.fullmatch(line) else line
@@ -165,13 +156,12 @@ def _as_numbers(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    mark = (
-        stated or mark or shown_mark(cells[:20].to_pylist()) or shown_mark(cells[:500].to_pylist())
-    )
-    text = pc.ascii_trim_whitespace(cells)
-    if mark != "point" and pc.any(pc.match_substring(text, ".")).as_py():
-        return cells, None
-    text = pc.replace_substring(text, ",", ".") if mark == "comma" else text
+    mark = stated or mark or shown_mark(cells[:20].to_pylist())
+    mark, text = mark or shown_mark(cells[:500].to_pylist()), pc.ascii_trim_whitespace(cells)
+    if mark != "point":
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return cells, None
+        text = pc.replace_substring(text, ",", ".") if mark else text
     try:
         values = pc.if_else(pc.is_in(text, pa.array(_USUAL_BLANKS)), None, text).cast(pa.float64())
     except pa.ArrowInvalid:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,7 +138,7 @@ class _FileReader:
         marks = {f: body.decimal_marks[c] for f, c in enumerate(columns) if c in body.decimal_marks}
         return _Table(
             *(origin, layout, file.unit, body.numbers, ~np.isin(body.numbers, list(kept.bad))),
-            features=body.frame[list(columns)].set_axis(names, axis=1),
+            features=_columns_of(body.frame, columns, names),
             decimal_marks=marks,
             labels=labels.set_axis(range(labels.shape[1]), axis=1),
             ids=list(map(as_text, body.frame[own_id[0]].tolist())) if own_id else [],
@@ -226,6 +226,15 @@ class _FileReader:
 
     def _too_wide(self) -> UserError:
         return UserError(f"{self._origin} is over the limit of {MAX_FEATURES:,} features.")
+
+
+def _columns_of(frame: Any, columns: Sequence[int], names: Sequence[Any]) -> Any:
+    """Selecting columns in the usual way would copy them."""
+    import pandas as pd
+
+    selected = pd.DataFrame({n: frame[column] for n, column in enumerate(columns)}, copy=False)
+    selected.columns = names
+    return selected
 
 
 def _is_one_number(options: ReadOptions, line: str) -> bool:
