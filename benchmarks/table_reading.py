@@ -2,13 +2,11 @@
 
 import argparse
 import functools
-import io
 import itertools
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -85,7 +83,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         sources = {"ours": ROOT / "src", "theirs": folder / "src"}
         write_table(large := folder / "large.csv", options.rows)
         write_table(small := folder / "small.csv", 21_000)

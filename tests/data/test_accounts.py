@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mxtrain.data.limits import half_the_memory
+from mxtrain.runtime.memory import half_the_memory
 from mxtrain.tasks.registry import metric_definitions
 from tests.data.helpers import (
     encoded,

@@ -51,6 +51,8 @@ def test_training_predict_and_serve_read_a_row_alike(tmp_path, name, rows):
     decode, as_json = table_decoder(schema, HandlerConfig()), {"date_format": "iso"}
     for body, content_type in (
         (frame.to_csv(index=False), "text/csv"),
+        (frame.to_csv(index=False, sep=";", decimal=","), "text/csv"),
+        (frame.to_csv(index=False, sep="\t", header=False), "text/csv"),
         (frame.to_json(orient="values", **as_json), "application/json"),
         (frame.to_json(orient="records", lines=True, **as_json), "application/jsonlines"),
     ):
@@ -107,3 +109,13 @@ def test_a_file_with_the_wrong_extension_is_read_by_its_content(tmp_path):
     clean = read(save_as(frame, tmp_path, "t.csv"))
     assert read(write(tmp_path / "book.csv", book.getvalue())) == clean
     assert read(write(tmp_path / "text.xls", frame.to_csv(index=False, sep="\t"))) == clean
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_last_row_of_totals_is_no_sample(tmp_path, name):
+    frame = pd.DataFrame({"shop": ["a", "b"] * 6, "size": np.arange(12) / 4, "target": range(12)})
+    totals = pd.DataFrame([["Total", *frame.iloc[:, 1:].sum()]], columns=frame.columns)
+    data = opened(save_as(pd.concat([frame, totals]), tmp_path, name), algorithm="regress")
+    assert (data.train.size, data.description.sets[0].not_samples["totals"].count) == (12, 1)
+    frame["shop"] = ["Women", "Men", "Total"] * 4
+    assert opened(save_as(frame, tmp_path, name), algorithm="regress").train.size == 12

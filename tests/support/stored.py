@@ -1,7 +1,7 @@
 """Small jobs whose checkpoints, models and predictions were stored by release 0.1.0.
 
-`python tests/support/stored.py FOLDER` makes them with whichever release is installed. Keep those in
-tests/fixtures/stored as they are: they stand for what users have on their disks.
+`python tests/support/stored.py FOLDER` makes them with whichever release is installed. Keep
+those in tests/fixtures/stored as they are: they stand for what users have on their disks.
 """
 
 import datetime

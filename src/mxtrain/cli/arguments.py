@@ -29,9 +29,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         if options.command:
             data, *others = options.command
             if others:
-                parser.error(
-                    f"give one DATA, more with --channel NAME=PATH, and a program after --: {others[0]}"
-                )
+                remedy = "give one DATA, more with --channel NAME=PATH, and a program after --"
+                parser.error(f"{remedy}: {others[0]}")
             options.channel = [f"train={data}", *options.channel]
         options.command = tail[1:]
     options.unknown_flags = unknown

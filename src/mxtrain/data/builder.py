@@ -127,7 +127,7 @@ class DatasetBuilder(Folders):
         )
 
     def _test_set(self, source: Channel | ArrayPair, model_input: ModelInput) -> EvalSet | None:
-        """Training can do without a test set, and a competition's has no labels, so it ends no job."""
+        """A test set that cannot be used is only a warning: a competition's has no labels."""
         sets, description, ranks = self._sets, self._description, self._sets.ranks
         if not self._encoder.kind.required:
             description.warn("The channel test is not used.")

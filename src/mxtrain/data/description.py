@@ -68,7 +68,7 @@ class SetDescription:
     columns: list[tuple[str, str]] = field(default_factory=list)
     """Each feature's name and treatment, in a table that holds more than numbers."""
     unknown_cells: str = ""
-    """The columns with missing values or categories that training did not learn, and their counts."""
+    """The columns with missing values or unseen categories, and the count in each."""
     not_samples: dict[str, Names] = field(default_factory=dict)
     """The lines and records that hold no sample, by what they are."""
     guesses: list[Guess] = field(default_factory=list)

@@ -1,12 +1,9 @@
 """The limits on what is read: the size of a sample, and the memory that a file may take."""
 
-import contextlib
-import functools
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from mxtrain.job.errors import UserError
+from mxtrain.runtime.memory import half_the_memory
 
 MAX_FEATURES = 200_000
 MAX_SAMPLE_BYTES = 256 << 20
@@ -36,25 +33,3 @@ def too_large(file: object, limit: int) -> UserError:
 def check_fits_memory(file: Path, size: int) -> None:
     if size > (limit := memory_limit(file)):
         raise too_large(file, limit)
-
-
-@functools.cache
-def half_the_memory(root: Path = Path("/")) -> int:
-    """Half of the machine's memory or the container's limit, whichever is less."""
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_limits(root)]) // 2
-
-
-def _limits(root: Path) -> Iterator[int]:
-    """The memory limits of this process's cgroup and of each one above it, in either version."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for _, controllers, group in (line.split(":", 2) for line in lines):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            with contextlib.suppress(OSError, ValueError):  # "max" stands for no limit
-                yield int((root / "sys/fs/cgroup" / mount / folder / file).read_text())

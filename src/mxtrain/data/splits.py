@@ -39,7 +39,7 @@ def names_labels(name: str) -> bool:
 
 
 def may_lack_labels(name: str) -> bool:
-    """A competition's test set may lack labels, as may the manifest that a labelling job started from."""
+    """A competition's test set may lack labels, as may a labelling job's input manifest."""
     base = name.rpartition("/")[2]
     return split_of(base) == "test" or base.lower().endswith((".manifest", ".jsonl"))
 

@@ -117,9 +117,7 @@ def _describe(schema: TableSchema, settings: DataSettings, findings: Findings) -
     findings.features = Names.of([title(f) for f in range(len(columns)) if f not in schema.unused])
     for feature in sorted(schema.unused):
         findings.ignored_columns.add(title(feature))
-    if not settings.decimal_mark and any(
-        getattr(c, "decimal_mark", "") == "comma" for c in columns
-    ):
+    if schema.has_decimal_comma and not settings.decimal_mark:
         findings.guesses.append(Guess("the decimal mark", "comma", ["point"], "decimal_mark"))
     is_usual = [isinstance(c, Number) and not c.flagged and c.units == ("",) for c in columns]
     described = sorted(range(len(columns)), key=is_usual.__getitem__)[:_MOST_DESCRIBED]

@@ -80,7 +80,7 @@ class InputReader(Folders):
     def read_paths(
         self, paths: Sequence[Path], held_out: Role = "remaining", id_column: str | None = None
     ) -> list[InputSet]:
-        """A path that holds a training set and others gives two sets; `held_out` picks the second."""
+        """A path with a training set and others gives two sets; `held_out` picks the second."""
         card, schema, found = self._card, self._schema, []
         kind = LabelKind(required=False, continuous=bool(card.targets), several=card.multi_label)
         options = ReadOptions(self._settings, kind, "prediction", id_column)

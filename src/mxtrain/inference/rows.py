@@ -86,7 +86,7 @@ def _cells_of(row: Any, schema: TableSchema, where: Where, index: int) -> Any:
 
 
 def _by_name(row: Mapping[Any, Any], schema: TableSchema, where: Where, index: int) -> list[Any]:
-    """Spark and others leave out the key of a missing value. Beside an unknown key, it may be a typo."""
+    """Spark leaves out the key of a missing value. Beside an unknown key, that may be a typo."""
     header, needed = schema.layout.header, schema.needed_names
     if not header or not (wanted := schema.layout.feature_names):
         raise BadInput(

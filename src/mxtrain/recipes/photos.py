@@ -39,8 +39,8 @@ def photo_recipe(config: Config) -> Config:
         return _fine_tuning(config, data)
     if not augments(config) and data.samples < _LEAST_TO_FINE_TUNE:
         config = config.with_choice(
-            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so each "
-            "goes through the backbone once. Set freeze_backbone=false to fine-tune.",
+            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so "
+            "each goes through the backbone once. Set freeze_backbone=false to fine-tune.",
             freeze_backbone=True,
         )
     elif not augments(config):
@@ -59,7 +59,7 @@ def augments(config: Config) -> bool:
 
 
 def head_lr(steps: int) -> float:
-    """Adam's learning rate for a head on standardized features. A short run must take longer strides."""
+    """Adam's learning rate for a head on standardized features. A short run needs a higher one."""
     return float(f"{min(max(0.03 / math.sqrt(steps), 0.001), 0.005):.2g}")
 
 

@@ -117,7 +117,8 @@ class DataSettings(Group):
     )
     missing_values: str | None = setting(
         None,
-        "Further texts or numbers that mark a missing value among a table's features, with commas between.",
+        "Further texts or numbers that mark a missing value among a table's features, with "
+        "commas between.",
         only=_OF_FEATURES,
     )
     date_order: Literal["day_first", "month_first"] | None = setting(

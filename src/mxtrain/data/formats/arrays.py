@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.limits import MAX_FEATURES, half_the_memory
+from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import ABSENT, Labels, LazySamples, Samples, no_samples
 from mxtrain.data.text import composed
 from mxtrain.job.errors import UserError
+from mxtrain.runtime.memory import half_the_memory
 from mxtrain.settings.data import MAX_CHANNELS
 
 

@@ -1,4 +1,4 @@
-"""Manifests: JSON Lines with an image's address or a list of features, and a label, on each line."""
+"""Manifests: JSON Lines with a label, and an image's address or a list of features."""
 
 import json
 from array import array
@@ -59,7 +59,7 @@ def read_manifests(source: Source, options: ReadOptions) -> Reading:
 
 
 def is_manifest(path: str, encoding: str | None) -> bool:
-    """Whether a file of JSON Lines starts with an image or a list of features, and so is no table."""
+    """Whether JSON Lines start with an image or a list of features, unlike those of a table."""
     try:
         return bool(_sample_keys(_parse(next(filter(str.strip, read_lines(path, encoding)), ""))))
     except (BadSample, UserError):

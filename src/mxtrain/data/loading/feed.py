@@ -106,7 +106,7 @@ class Feed:
         local_rank: int = 0,
         local_size: int = 1,
     ) -> None:
-        """`loader` gives the first input, and `targets` go by position. A host's ranks split its batches evenly."""
+        """`loader` gives the first input. The host's ranks split each of its batches evenly."""
         self.order, self.samples, self.loader = order, samples, loader
         self.positions, self.targets = samples.positions, targets
         self._first_name, *names = samples.inputs
@@ -125,7 +125,7 @@ class Feed:
     def batches(
         self, start: int, stop: int, references: bool = False
     ) -> Generator[Batch, None, None]:
-        """The batches of steps `start` to `stop - 1`. With `references`, see `Loader.references`."""
+        """The batches of steps `start` to `stop - 1`. For `references`, see that of `Loader`."""
         started = (self._start(step, references) for step in range(start, stop))
         ahead = deque(itertools.islice(started, _BATCHES_AHEAD * self.loader.needs_threads))
         try:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mxtrain.data.images.augmentation import Augmentation
-from mxtrain.data.limits import half_the_memory
 from mxtrain.data.loading.feed import DecodePool, EvalSet, Feed, Targets, WaitMeter, rows_of
 from mxtrain.data.loading.loader import Loader
 from mxtrain.data.loading.order import Order
@@ -19,6 +18,7 @@ from mxtrain.job.errors import some_of
 from mxtrain.job.logs import log
 from mxtrain.job.ranks import HostCommunicator, local_rank, local_size
 from mxtrain.model.input import ModelInput
+from mxtrain.runtime.memory import half_the_memory
 from mxtrain.settings.data import DataSettings
 
 _FILLER_BYTES = 4 << 20

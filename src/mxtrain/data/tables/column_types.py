@@ -43,7 +43,10 @@ ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
 _SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key)|index|row")
 _CODE_NAME = re.compile(r"(.* )?(code|sku|plz|cep|fips|(zip|post|postal|pin)code)|(.* )?zip( .*)?")
 _TIME_NAME = re.compile(r"(.* )?(t|time|timestamp|year|month|week|day|hour|minute|age)s?( .*)?")
-DATE_NAME = re.compile(r"(.* )?(\w*date|\w*datum|fecha|dob|born|birthday|dt)( .*)?|.* (at|on)")
+DATE_NAME = re.compile(
+    r"(.* )?(\w*date|\w*datum|fecha|dob|born|birthday|dt)( .*)?"
+    r"|.* (at|on)|joined|created|updated|modified|hired"
+)
 
 Counts = Mapping[Any, float]
 
@@ -88,8 +91,8 @@ class ColumnTyper:
 
         if not order and (unclear := [text for text in texts if dates.needs_order(text)]):
             raise UserError(
-                f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the day "
-                "or the month could come first. Set date_order to day_first or month_first."
+                f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the "
+                "day or the month could come first. Set date_order to day_first or month_first."
             )
         days = read(last_year or 2068)
         if not last_year:

@@ -26,7 +26,7 @@ _AMOUNT = re.compile(
     r"([-)]?) ?([^\d\s()+.,:-][^\d()-]{0,11}(?:(?<=m)[23])?)?([-)]?)"
 )
 _DURATION = re.compile(r"(-?)(?:(\d+):(?=\d\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
-_TYPOGRAPHY = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019\uff0d\uff0e\uff0c", "--   '-.,")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _CONSTANTS = {"true": 1.0, "false": 0.0}
 _MOST_CHARACTERS = 400

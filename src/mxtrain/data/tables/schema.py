@@ -106,7 +106,7 @@ class TableSchema:
         return self._checked(found, style)
 
     def transform_rows(self, rows: Sequence[Sequence[Any]], settings: DataSettings) -> Transformed:
-        """The same for lists of cells. A DataFrame would cost a request more than its prediction."""
+        """Read lists of cells. Making a DataFrame would take longer than a request's prediction."""
         cells = dict(enumerate(zip(*rows, strict=True)))
         style = self._style(cells, {}, settings)
         values, problems = zip(*(self._read(f, cells[f], style) for f in cells), strict=True)
@@ -189,6 +189,10 @@ class TableSchema:
         return not self.missing_values and all(
             isinstance(c, Number) and "" in c.units and not c.flagged for c in self.columns
         )
+
+    @functools.cached_property
+    def has_decimal_comma(self) -> bool:
+        return any(isinstance(c, Number) and c.decimal_mark == "comma" for c in self.columns)
 
     def as_json(self) -> dict[str, Any]:
         """What model.json holds under `table`."""

@@ -215,9 +215,9 @@ def _explain_csv(lines: list[str]) -> HttpError:
     return _bad("The body is not a table of plain numbers with commas between them.")
 
 
-def split_csv_line(line: str, number: int) -> list[str]:
+def split_csv_line(line: str, number: int, delimiter: str = ",") -> list[str]:
     try:
-        return next(csv.reader([line], skipinitialspace=True, strict=True))
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
         raise _bad(
             f"Line {number} is not one row of CSV. Close each quote, and end each line with LF or "

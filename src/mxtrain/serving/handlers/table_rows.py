@@ -25,8 +25,7 @@ def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes
             return numbers.decode(body, content_type)
         return rows.decode(body, content_type)
 
-    has_commas = any(getattr(column, "decimal_mark", None) == "comma" for column in schema.columns)
-    return numbers_first if schema.is_plain and not has_commas else rows.decode
+    return numbers_first if schema.is_plain and not schema.has_decimal_comma else rows.decode
 
 
 class _RowDecoder(Decoder):
@@ -55,10 +54,11 @@ class _RowDecoder(Decoder):
 
     def _read_csv_text(self, text: str) -> Samples:
         first, newline, _ = text.lstrip("\r\n").partition("\n")
-        header = split_csv_line(first, 1) if first.strip() else []
+        delimiter = self._delimiter_of(first)
+        header = split_csv_line(first, 1, delimiter) if first.strip() else []
         indices = indices_in_header(header, self._schema) if header else None
         if indices is None:
-            return self.read_lines(text, self._read_csv)
+            return self.read_lines(text, lambda lines: self._read_csv(lines, delimiter))
         if self._config.batch_transform and indices != list(range(len(header))):
             raise HttpError(
                 400,
@@ -67,13 +67,29 @@ class _RowDecoder(Decoder):
             )
         # The header's line stays, empty, so that each line of the reply is still its own line's.
         blanked = text.replace(first + newline, "\n", 1)
-        return self.read_lines(blanked, lambda lines: self._read_csv(lines, indices, len(header)))
+        return self.read_lines(
+            blanked, lambda lines: self._read_csv(lines, delimiter, indices, len(header))
+        )
+
+    def _delimiter_of(self, line: str) -> str:
+        """The first that makes this line a header or a row. Beside decimal commas, `;` leads."""
+        order = ";\t," if self._schema.has_decimal_comma else ",;\t"
+        if len(present := [each for each in order if each in line]) < 2:
+            return "".join(present) if present and len(self._schema.columns) > 1 else ","
+        for delimiter in present:
+            with contextlib.suppress(HttpError):
+                cells = split_csv_line(line, 1, delimiter)
+                if len(cells) == len(self._schema.columns) or indices_in_header(
+                    cells, self._schema
+                ):
+                    return delimiter
+        return max(present, key=line.count)
 
     def _read_csv(
-        self, lines: list[str], indices: Sequence[int] = (), width: int = 0
+        self, lines: list[str], delimiter: str, indices: Sequence[int] = (), width: int = 0
     ) -> NDArray[Any]:
         numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
-        rows = [split_csv_line(lines[number - 1], number) for number in numbers]
+        rows = [split_csv_line(lines[number - 1], number, delimiter) for number in numbers]
         for number, row in zip(numbers, rows if indices else (), strict=False):
             if len(row) != width:
                 raise HttpError(

@@ -93,7 +93,7 @@ class HeaderFinder:
         return Header(None, start, width, doubtful)
 
     def _find_width(self) -> int:
-        """Empty cells at the ends of rows are missing values if all rows have them, or training did."""
+        """Trailing empty cells count as columns if all rows have them, or training did."""
         rows, known = self._rows, self._options.layout
         width, lengths = usual_width(rows), {len(row) for row in rows}
         if len(lengths) > 1:

@@ -85,7 +85,7 @@ class LabelFile:
             ids = list(map(_id_of, frame[key[0]].tolist()))
             if spare := len(set(self._ids).difference(ids)):
                 findings.warnings.append(
-                    f"{spare:,} labels in {self.path} are not used: {origin} has no row with their ids."
+                    f"{spare:,} labels in {self.path} are not used: {origin} lacks their ids."
                 )
             return labels.set_axis(self._ids).reindex(ids).reset_index(drop=True)
         # A lone first cell can only be told for a header by the count. pandas writes 0 there.
@@ -96,8 +96,8 @@ class LabelFile:
                 labels = labels.iloc[1:].reset_index(drop=True)
         if len(labels) != len(frame):
             raise UserError(
-                f"{self.path} has {len(labels):,} labels, but {origin} has {len(frame):,} rows. Give "
-                "each row its label, or both files a column of ids with the same name."
+                f"{self.path} has {len(labels):,} labels, but {origin} has {len(frame):,} rows. "
+                "Give each row its label, or both files a column of ids with the same name."
             )
         return labels
 

@@ -84,7 +84,7 @@ def guess_labels(
 def describe_guess(
     origin: str, layout: Layout, frame: Any, rivals: list[int], findings: Findings, warn: bool
 ) -> None:
-    """Name the `rivals` that could also be the label. The rows may be sorted, so all are sampled."""
+    """Name the `rivals` that could also be the label, going by rows from all over the table."""
     (label,), header = layout.labels, layout.header
     rows = frame.iloc[spread(len(frame), _JUDGED_ROWS)]
 

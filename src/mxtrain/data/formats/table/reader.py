@@ -19,7 +19,7 @@ from mxtrain.data.formats.table.header import Header, HeaderFinder
 from mxtrain.data.formats.table.label_files import LabelFile, pair_label_files
 from mxtrain.data.formats.table.label_guess import describe_guess
 from mxtrain.data.formats.table.roles import find_layout
-from mxtrain.data.formats.table.rows import RowFilter
+from mxtrain.data.formats.table.rows import RowFilter, ends_in_totals
 from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.tables.cells import BLANKS, Row, as_text, folded, usual_width
@@ -129,6 +129,9 @@ class _FileReader:
         kept = RowFilter.after(file.head, header.start, header.width, bool(header.written))
         as_numbers = {layout.features[feature] for feature in self._numeric_features(layout)}
         body = file.body(kept, set(range(header.width)) - as_numbers | set(own_id))
+        if ends_in_totals(body.frame):
+            kept.not_samples[int(body.numbers[-1])] = "totals"
+            body = body._replace(frame=body.frame.iloc[:-1], numbers=body.numbers[:-1])
         self._describe(header, layout, kept, body.frame)
         labels = body.frame[list(layout.labels)]
         if label_file:

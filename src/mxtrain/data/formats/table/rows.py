@@ -1,5 +1,6 @@
 """Tells the rows of a table file that are samples from its titles, comments and empty lines."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +12,7 @@ from mxtrain.data.tables.numbers import DecimalMark
 
 _HEAD_ROWS, _LEAST_HEAD_ROWS = 200, 8
 _HEAD_CHARACTERS = 1 << 18
+_TOTAL = re.compile(r"(?i)((grand )?total[es]?|sum|summe|gesamt(summe)?|итого|合計):?")
 
 NumberedRow = tuple[int, Row]
 T = TypeVar("T")
@@ -45,7 +47,7 @@ class RowFilter:
         return cls(last[0] + 1, width, last[1] if has_header else [])
 
     def sample(self, number: int, cells: Sequence[Any]) -> Sequence[Any] | None:
-        """The cells of a sample, or None. A bad row stays, empty, as its label may come by order."""
+        """A sample's cells, or None. A bad row stays, empty, to keep in step with a label file."""
         row = [cell if isinstance(cell, str) else as_text(cell) for cell in cells]
         if what := _without_cells(row):
             self.not_samples[number] = what
@@ -63,6 +65,14 @@ class RowFilter:
     @staticmethod
     def filled(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
         return (numbered for numbered in rows if not _without_cells(numbered[1]))
+
+
+def ends_in_totals(frame: Any) -> bool:
+    """Whether a DataFrame's last row starts with a word such as Total, as no other row does."""
+    for _, cells in frame.iloc[:, :3].items() if len(frame) > 2 else ():
+        if _TOTAL.fullmatch(as_text(last := cells.iloc[-1])):
+            return bool((cells == last).sum() == 1)
+    return False
 
 
 def _without_cells(row: Row) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mxtrain.data.formats.program import samples_and_labels
+from mxtrain.api.datasets import samples_and_labels
 from mxtrain.engines.protocol import Arrays
 from mxtrain.inference.loading import load_model
 from mxtrain.inference.model import Model
