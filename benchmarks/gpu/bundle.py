@@ -18,6 +18,7 @@ PRESENT = {"numpy", "opencv-python-headless", "scikit-learn", "rich", "safetenso
 PRESENT |= {"scipy", "threadpoolctl"}
 # For S3, the model hub, tables and --config, which no part touches.
 UNUSED = {"boto3", "huggingface-hub", "pandas", "pyyaml"}
+UNUSED |= {"chardet", "clevercsv", "dateparser", "pyarrow", "python-calamine", "python-dateutil"}
 FOR_TESTS = ["hypothesis"]
 PROJECT = ["pyproject.toml", "benchmarks", "tests", "local_test"]
 # MXNet's wheel links to these and does not bring them.

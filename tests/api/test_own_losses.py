@@ -72,7 +72,7 @@ HEADS = [
     (S.LogisticRegressionOutput(scores(1), label), YES, "classify"),
     (S.LogisticRegressionOutput(scores(1), label, grad_scale=3), YES, "classify"),
     (S.LogisticRegressionOutput(scores(3), label), FLAGS, "classify"),
-    (S.LogisticRegressionOutput(scores(3), label), FLAGS / 2 + 0.2, "regress"),
+    (S.LogisticRegressionOutput(scores(3), label), FLAGS / 2 + 0.2, "custom"),
     (S.SVMOutput(scores(3), label, 0.7, regularization_coefficient=0.4), CLASSES, "classify"),
     (S.SVMOutput(scores(3), label, use_linear=True), CLASSES, "classify"),
     (make_loss(grad_scale=0.3), VALUES, "regress"),

@@ -6,6 +6,8 @@ import pytest
 
 import mxtrain
 from tests.data.helpers import logged, write
+from tests.support.datasets import mixed_table
+from tests.support.jobs import MXTRAIN
 
 PROGRAM = """
 import sys
@@ -45,6 +47,13 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
     refused = inspect(data, "--set", "label_column=age", "--set", "ignore_columns=sex")
     assert (refused.returncode, "regression target" in refused.stderr) == (1, True)
+
+
+def test_a_local_jobs_summary_names_the_columns_that_it_dropped(tmp_path):
+    mixed_table(30).to_csv(tmp_path / "t.csv", index=False)
+    job = [*MXTRAIN, "local", tmp_path / "t.csv", "--output", tmp_path / "out", "--epochs=1"]
+    done = subprocess.run(job, capture_output=True, text=True, check=True)
+    assert "\nColumns not used (2): 'customer_id', 'note'\n" in done.stdout
 
 
 def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path):

@@ -62,7 +62,7 @@ def test_the_result_is_that_of_training_on_the_images(start, tmp_path, monkeypat
     cached = frozen_job(start, tmp_path / "cached", report=True)
     assert counter.calls == 9 + 3  # of 8 rows each, with none for the report
     assert "data:image/" in (tmp_path / "cached/output/data/report.html").read_text()
-    with monkeypatch.context() as uncached:  # as release 0.1.0 trained
+    with monkeypatch.context() as uncached:
         uncached.setattr(frozen, "_MOST_FEATURES", 0)
         slow = frozen_job(start, tmp_path / "slow")
         frozen_job(start, tmp_path / "mixed", callbacks=[StopAfter(7)])

@@ -70,6 +70,9 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
         task = TASKS.get(settings.get("algorithm", {}).get("value"), task)  # a symbol may imply it
         for warning in content.get("warnings", ()):
             print(f"Warning: {warning}")
+        for training in content.get("data", {}).get("sets", ())[:1]:
+            if count := (unused := training["ignored_columns"])["count"]:
+                print(f"Columns not used ({count:,}): {', '.join(unused['first'])}")
         if not has_trained:
             print("Nothing was trained: this job had finished. To start it again, add --fresh.")
         for line in _figures(task, final, settings):

@@ -29,7 +29,7 @@ class Checkpoint:
     settings: dict[str, Any]
     """What it may change."""
     sources: dict[str, str] | None = None
-    """Where those came from. Release 0.1.0 has none, and stored its settings unresolved."""
+    """Where those came from. The oldest checkpoints have none, and their settings are unresolved."""
     changes: Sequence[str] = ()
     """Each setting that changed when the job was resumed, with the step."""
     reasons: Mapping[str, str] = field(default_factory=dict)

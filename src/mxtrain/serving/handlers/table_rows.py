@@ -58,7 +58,7 @@ class _RowDecoder(Decoder):
         header = split_csv_line(first, 1, delimiter) if first.strip() else []
         indices = indices_in_header(header, self._schema) if header else None
         if indices is None:
-            return self.read_lines(text, lambda lines: self._read_csv(lines, delimiter))
+            return self.read_lines(text, lambda lines: self._read_rows(lines, delimiter))
         if self._config.batch_transform and indices != list(range(len(header))):
             raise HttpError(
                 400,
@@ -68,7 +68,7 @@ class _RowDecoder(Decoder):
         # The header's line stays, empty, so that each line of the reply is still its own line's.
         blanked = text.replace(first + newline, "\n", 1)
         return self.read_lines(
-            blanked, lambda lines: self._read_csv(lines, delimiter, indices, len(header))
+            blanked, lambda lines: self._read_rows(lines, delimiter, indices, len(header))
         )
 
     def _delimiter_of(self, line: str) -> str:
@@ -85,7 +85,7 @@ class _RowDecoder(Decoder):
                     return delimiter
         return max(present, key=line.count)
 
-    def _read_csv(
+    def _read_rows(
         self, lines: list[str], delimiter: str, indices: Sequence[int] = (), width: int = 0
     ) -> NDArray[Any]:
         numbers = [number for number, line in enumerate(lines, 1) if line.strip()]

@@ -11,7 +11,7 @@ from mxtrain.job.errors import UserError
 from mxtrain.networks import heads, sources
 from mxtrain.networks.losses import OwnLoss
 from mxtrain.networks.network import Network
-from mxtrain.networks.symbols import output_kind, read_symbol
+from mxtrain.networks.symbols import read_symbol
 from mxtrain.settings.config import Config, Facts
 from mxtrain.settings.resolve import UserSettings, resolve
 from mxtrain.tasks.registry import TASKS, parse_hyperparameters
@@ -80,6 +80,4 @@ def _what_is_learnt(own: OwnLoss, labels: NDArray[Any] | None) -> str:
         return "classes" if is_one else "outputs"
     if np.isin(labels, (0, 1)).all() or (is_one and (labels % 1 == 0).all()):
         return "classes"
-    # Shares, such as LogisticRegressionOutput is also used for, or soft labels.
-    ends_in_sigmoid = output_kind(own.link(own.symbol[0])) == "sigmoid"
-    return "quantities" if ends_in_sigmoid else "outputs"
+    return "outputs"  # soft labels

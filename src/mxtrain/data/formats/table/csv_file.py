@@ -95,9 +95,9 @@ class CsvFile:
             return fits and '"' not in line and not line.startswith(odd_starts)
 
         for number, row in self._rows(is_plain):
-            if isinstance(row, str) or (cells := rows.sample(number, row)):
+            if sample := row if isinstance(row, str) else rows.sample(number, row):
                 numbers.append(number)
-                yield row if isinstance(row, str) else as_line(cells)
+                yield sample if isinstance(sample, str) else as_line(sample)
 
     def _rows(self, is_plain: Callable[[int, str], bool]) -> Iterator[tuple[int, Any]]:
         """Yield each row's line number, and its cells or, if it `is_plain`, its line."""
