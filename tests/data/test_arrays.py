@@ -192,3 +192,18 @@ def test_no_damage_to_npz_crashes(tmp_path, at, junk):
     content = bytearray((npz(tmp_path, x=NHWC, y=LABELS) / "data.npz").read_bytes())
     content[at : at + len(junk)] = junk
     read_or_refused(write(tmp_path / "data.npz", bytes(content)))
+
+
+def test_a_file_with_both_sets_beside_one_with_a_training_set(tmp_path):
+    x, y = np.arange(8.0).reshape(4, 2), np.arange(4) % 2
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=y, x_test=x[:2], y_test=y[:2])
+    np.savez(tmp_path / "b.npz", x=x, y=y, labels=np.array(["cat", "dog"]))
+    data = opened(tmp_path)
+    assert (data.train.size, data.validation.size) == (8, 2)
+
+
+def test_files_of_images_on_different_scales_are_refused(tmp_path):
+    x, y = np.full((2, 8, 8), 200, np.uint8), np.arange(2)
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    np.savez(tmp_path / "b.npz", x=x / 255, y=y)
+    assert "from 0 to 255 and from 0 to 1" in refusal(tmp_path)

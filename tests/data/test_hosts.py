@@ -89,8 +89,37 @@ def test_sharded_tables_with_a_test_file_on_one_host(tmp_path):
     datas = on_hosts(3, lambda comm: opened(sharded(tmp_path / str(comm.rank)), comm=comm))
     assert trained_and_validated(datas) == ([([1], 1), ([2], 1), ([3], 0)], [([4], 1)])
     write(tmp_path / "1/train-1.csv", "0,3\n")
-    with pytest.raises(UserError, match="Some shards have numbers for labels"):
+    with pytest.raises(UserError, match="took different columns for the label"):
         on_hosts(3, lambda comm: opened(sharded(tmp_path / str(comm.rank)), comm=comm))
+    with pytest.raises(UserError, match="Some shards have numbers for labels"):
+        on_hosts(3, lambda c: opened(sharded(tmp_path / str(c.rank)), comm=c, label_column="1"))
+
+
+@pytest.mark.parametrize("other", ["sample_submission.csv", "copy.jsonl", "metadata.json"])
+def test_a_shard_with_no_data_is_judged_with_the_others(tmp_path, other):
+    write(tmp_path / "0/a.csv", "x,photo,label\n1.5,a.jpg,0\n2.5,b.jpg,1\n")
+    text = "x,photo,label\n7.5,c,0\n" if other.endswith("csv") else '{"x": 7.5, "label": 0}\n'
+    write(tmp_path / "1" / other, text)
+    datas = on_hosts(
+        2, lambda c: opened(sharded(tmp_path / str(c.rank)), comm=c, ignore_columns="photo")
+    )
+    assert trained_and_validated(datas) == ([([1.5], 0), ([2.5], 1)], [])
+
+
+def test_a_replicated_list_counts_each_line_once(tmp_path):
+    entries = [(name.partition("/")[2], *rest) for name, *rest in ENTRIES]
+    lists = write(tmp_path / "lists/a.lst", list_text(entries) + "not a line.png\n").parent
+
+    def host(comm):
+        return opened(sharded(tmp_path / str(comm.rank)), comm=comm, lists=lists, max_bad_samples=1)
+
+    for rank in range(2):
+        write_folders(tmp_path / f"{rank}/train", entries[rank::2])
+    assert on_hosts(2, host)[0].train.size == len(entries)
+    for rank in range(2):
+        write_folders(tmp_path / f"{rank}/test", entries[1 - rank :: 2])
+    with pytest.raises(UserError, match="could mean several files"):
+        on_hosts(2, host)
 
 
 @pytest.mark.parametrize("is_sharded", [False, True])

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import json
 import re
 import struct
@@ -307,3 +308,11 @@ def test_exactly_as_many_features_as_the_limit(root):
 
     assert np.shape(read(table(200_000), batch_size=2)[0]) == (2, 200_000)
     assert "over the limit of 200,000 features" in refusal(table(200_001))
+
+
+def test_thousands_of_class_folders_are_all_used(tmp_path):
+    (_, _, content), *_ = images(3)
+    for name in itertools.product(("train", "val"), range(1050)):
+        write(tmp_path / "{}/c{}/1.png".format(*name), content)
+    data = opened(tmp_path, num_classes=1050)
+    assert (len(data.classes), data.train.size, data.validation.size) == (1050, 1050, 1050)

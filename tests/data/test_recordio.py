@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrain.data.formats.recordio import MAGIC, RecordFile
+from mxtrain.data.formats.record_framing import MAGIC, RecordFile
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx

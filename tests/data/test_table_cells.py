@@ -56,6 +56,7 @@ def test_amounts(tmp_path, form):
     [
         (["26:34:08", "0:00:30", "1:00:00"], [95_648, 30, 3600]),
         (["\uff11\uff12\uff0e\uff15", "3"], [12.5, 3]),
+        (["5:45", "1:06:41", "\u22120:30"], [345, 4001, -30]),
         (["12,34,567", "1,000.50", "12"], [1_234_567, 1000.5, 12]),
         (["1,204,000", "31,884", "950"], [1_204_000, 31_884, 950]),
         (["1.204.000", "31.884", "950"], [1_204_000, 31_884, 950]),
@@ -105,9 +106,49 @@ def test_dates(tmp_path, form):
     assert opened(path).schema.columns[1].origin == (DAYS[0] - datetime.date(1970, 1, 1)).days
 
 
-def test_numbers_are_dates_only_where_the_name_says_so(tmp_path):
-    cells = [30_000 + 7 * n * n for n in range(40)]
-    assert values_of(tmp_path, cells, "income") == cells
+@pytest.mark.parametrize(
+    "name", ["income", "sales_to_date", "candidate_votes", "days_since_last_date", "followers_num"]
+)
+def test_a_name_alone_makes_no_date_or_id_of_a_quantity(tmp_path, name):
+    cells = [3000 + 61 * n * n for n in range(40)]
+    assert values_of(tmp_path, cells, name) == cells
+
+
+@pytest.mark.parametrize("name", ["customerid", "Invoice #", "account_number"])
+def test_random_numbers_of_one_length_named_like_ids_are_ids(tmp_path, name):
+    cells = np.random.default_rng(0).integers(10**6, 10**7, 40)
+    assert list(treatments(opened(with_column(tmp_path, cells, name))).values())[1:] == [
+        "an id; not used"
+    ]
+
+
+@pytest.mark.parametrize(
+    "cells", [["5200-08", "4100-05", "1900-5"] * 9, ["4GB", "8GB", "16GB"] * 9 + ["other"]]
+)
+def test_codes_that_look_like_months_or_amounts_are_categories(tmp_path, cells):
+    assert "categories" in treatments(opened(with_column(tmp_path, cells)))["x"]
+
+
+def test_three_decimals_are_thousands_only_beside_several_hundreds(tmp_path):
+    def values(cells):
+        frame = pd.DataFrame({"x": cells, "label": np.arange(len(cells)) % 2})
+        return [row[0] for row in read(saved(frame, tmp_path / "t.csv"))[0]]
+
+    cells = [f"{n}.125" for n in range(1, 40)]
+    assert values([*cells, "7"])[0] == 1.125
+    assert values([*cells, "950", "720", "310"])[0] == 1125
+
+
+def test_dates_that_may_start_with_a_short_year_are_refused(tmp_path):
+    cells = pd.date_range("2023-01-01", periods=90).strftime("%y-%m-%d")
+    assert "years with four digits" in refusal(with_column(tmp_path, cells))
+
+
+def test_one_new_row_does_not_change_how_another_is_read(tmp_path):
+    schema = opened(with_column(tmp_path, ["01/04/2024", "13/04/2024"])).schema
+    new = write(tmp_path / "p.csv", "a,x\n1,03/04/2024\n1,12/25/2024\n")
+    with pytest.raises(UserError, match=r"line 3: .* not a date in the order day_first"):
+        read_for_prediction(new, schema)
 
 
 def test_predict_and_serve_group_thousands_as_training_did(tmp_path):

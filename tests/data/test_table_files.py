@@ -3,9 +3,10 @@
 import io
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from mxtrain.serving.config import HandlerConfig
@@ -35,7 +36,7 @@ FIRST_ROWS = [
 ] * 2
 
 
-@settings(quick, max_examples=6)
+@settings(quick, max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(ROWS, max_size=8))
 @pytest.mark.parametrize("name", WRITERS)
 def test_training_predict_and_serve_read_a_row_alike(tmp_path, name, rows):
@@ -111,11 +112,73 @@ def test_a_file_with_the_wrong_extension_is_read_by_its_content(tmp_path):
     assert read(write(tmp_path / "text.xls", frame.to_csv(index=False, sep="\t"))) == clean
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
-def test_a_last_row_of_totals_is_no_sample(tmp_path, name):
-    frame = pd.DataFrame({"shop": ["a", "b"] * 6, "size": np.arange(12) / 4, "target": range(12)})
-    totals = pd.DataFrame([["Total", *frame.iloc[:, 1:].sum()]], columns=frame.columns)
-    data = opened(save_as(pd.concat([frame, totals]), tmp_path, name), algorithm="regress")
-    assert (data.train.size, data.description.sets[0].not_samples["totals"].count) == (12, 1)
-    frame["shop"] = ["Women", "Men", "Total"] * 4
-    assert opened(save_as(frame, tmp_path, name), algorithm="regress").train.size == 12
+SALES = pd.DataFrame({"shop": ["a", "b"] * 6, "size": np.arange(12) / 4, "target": range(12)})
+
+
+def with_rows(*rows):
+    return pd.concat([SALES, pd.DataFrame(rows, columns=SALES.columns)])
+
+
+@pytest.mark.parametrize("name", ["t.csv", "german.csv", "t.xlsx"])
+@pytest.mark.parametrize(
+    ("rows", "samples"),
+    [
+        ([("Total", 16.5, 66)], 12),
+        ([(None, 16.5, 66)], 12),
+        ([("Total", 16.5, 66), ("Average", 1.375, 5.5)], 12),
+        ([("sum", 1.5, 7)], 13),
+    ],
+)
+def test_a_last_row_of_sums_is_no_sample(tmp_path, name, rows, samples):
+    data = opened(save_as(with_rows(*rows), tmp_path, name), algorithm="regress")
+    assert data.train.size == samples
+
+
+def test_subtotals_are_refused(tmp_path):
+    frame = with_rows(("a Total", 7.5, 30), ("b Total", 9, 36), ("Grand Total", 16.5, 66))
+    assert "rows of subtotals" in refusal(save_as(frame, tmp_path, "t.csv"), algorithm="regress")
+
+
+def test_merged_cells_and_hidden_sheets(tmp_path):
+    frame = SALES.sort_values("shop").assign(target=[0, 1] * 6)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        frame.set_index(["shop", "size"]).to_excel(book)
+        mixed_table(100).to_excel(book, sheet_name="Lookup")
+        book.sheets["Lookup"].sheet_state = "hidden"
+    assert read(tmp_path / "t.xlsx") == read(save_as(frame, tmp_path, "t.csv"))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
+def test_typed_durations_are_seconds(tmp_path, name):
+    seconds = [9.75, 10.25, 3600, 45_000.5]
+    frame = pd.DataFrame({"lap": pd.to_timedelta(seconds, "s"), "label": [0, 1] * 2})
+    path = save_as(frame, tmp_path, name)
+    if name == "t.xlsx":  # pandas writes plain numbers of days
+        book = openpyxl.Workbook()
+        for row in [("lap", "label"), *frame.to_numpy().tolist()]:
+            book.active.append(row)
+        book.save(path)
+    assert read(path)[0] == [[each] for each in seconds]
+
+
+def test_json_as_pandas_and_web_services_write_it(tmp_path):
+    frame = mixed_table(30).rename(columns={"joined": "joined_at"})
+    clean, records = read(save_as(frame, tmp_path, "t.csv")), frame.to_json(orient="records")
+    for text in (records, frame.to_json(orient="index"), f'{{"count": 30, "results": {records}}}'):
+        assert read(write(tmp_path / "t.json", text)) == clean
+
+
+@pytest.mark.parametrize("other", ["age", "sex"])
+def test_a_column_named_after_one_of_its_values_has_a_header(tmp_path, other):
+    cells = {"age": [30.5, 41.5], "sex": ["m", "f"]}[other]
+    frame = pd.DataFrame(
+        {"smoker": ["smoker", "no"] * 5, other: cells * 5, "label": ["a", "b"] * 5}
+    )
+    samples, _, classes = read(save_as(frame, tmp_path, "t.csv"))
+    assert (len(samples), classes) == (10, ("a", "b"))
+
+
+def test_labels_are_joined_by_ids_that_have_another_name(tmp_path):
+    write(tmp_path / "data.csv", "customer_id,x\nu1,1.5\nu2,2.5\nu3,3.5\n")
+    write(tmp_path / "labels.csv", "id,label\nu3,1\nu1,0\nu2,0\n")
+    assert read(tmp_path)[:2] == ([[1.5], [2.5], [3.5]], [0, 0, 1])

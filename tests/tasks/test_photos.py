@@ -33,7 +33,7 @@ def published(monkeypatch, tmp_path):
 
 
 def choices(samples, shape=(3, 224, 224), dtype="uint8", hosts=1, gpus=0, **given):
-    data = DataSummary(frozenset(), (samples,), False, {shape}, holds_bytes=dtype == "uint8")
+    data = DataSummary(frozenset(), (samples,), False, {shape}, has_8bit_pixels=dtype == "uint8")
     config = resolve(parse_hyperparameters(given), Facts(hosts, gpus=gpus, data=data))
     return {name: config.get(name) for name in config.reasons}
 

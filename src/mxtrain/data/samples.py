@@ -42,7 +42,7 @@ class LazySamples:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     compute: Callable[[Sequence[int], int], NDArray[Any]]
-    """From positions and a seed to rows. It seeds global generators, so it must have no thread."""
+    """From positions and a seed to rows. Main thread only: it seeds global generators."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Labels:
     """(samples, most labels of one sample) floats: numbers or, with `names`, indices into it."""
     names: tuple[str, ...] | None = None
     titles: Mapping[int, str] = field(default_factory=dict)
-    """The names that the data gives to its class numbers."""
+    """The class name that the data gives beside each class number, as Ground Truth does."""
 
     def by_name(self, name_of: Callable[[float], str] | None = None) -> "Labels":
         """The same labels with names for numbers: their titles, unless `name_of` gives others."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.loading.feed import DecodePool
-from mxtrain.data.loading.feed_builder import Split
+from mxtrain.data.loading.feed_builder import LabelledSet
 from mxtrain.data.loading.loader import Loader
 from mxtrain.data.quantiles import quantiles
 from mxtrain.data.samples import LazySamples, Samples
@@ -22,7 +22,7 @@ _TAILS = (0.25, 0.125, 0.06, 0.03, 0.01, 0.003, 0.001, 0)
 
 
 def measure(
-    train: Split,
+    train: LabelledSet,
     schema: TableSchema | None,
     model_input: ModelInput,
     workers: DecodePool,
@@ -33,16 +33,16 @@ def measure(
     samples, schema = train.samples, None if model_input.is_image else schema
     width = model_input.shape[0]
     if robust:
-        centre, spread = _robust(samples, schema, width, comm if train.sharded else SingleHost())
+        centre, scale = _robust(samples, schema, width, comm if train.sharded else SingleHost())
     else:
         own = None
         if len(samples) and (train.sharded or comm.rank == 0):
             own = [len(samples), *(m.tolist() for m in _moments(samples, model_input, workers))]
-        centre, variance = _pool(*zip(*filter(None, comm.all_gather(own)), strict=True))
-        spread = np.sqrt(variance)
-        spread[spread <= 1e-7 * np.abs(centre)] = 1  # a constant must not be divided by 0
+        centre, variance = _combined_moments(*zip(*filter(None, comm.all_gather(own)), strict=True))
+        scale = np.sqrt(variance)
+        scale[scale <= 1e-7 * np.abs(centre)] = 1  # a constant must not be divided by 0
     flags = width - len(centre)  # a table's flags need no scaling
-    return Normalization((*centre.tolist(), *[0.0] * flags), (*spread.tolist(), *[1.0] * flags))
+    return Normalization((*centre.tolist(), *[0.0] * flags), (*scale.tolist(), *[1.0] * flags))
 
 
 def _robust(
@@ -64,9 +64,9 @@ def _robust(
             rows[part] = schema.features.numbers(content[part])
     median, *ends = quantiles(rows, positions, shares, shards).astype(np.float64)
     ranges = np.subtract(ends[len(_TAILS) :], ends[: len(_TAILS)])
-    spread = ranges[(ranges > 0).argmax(axis=0), np.arange(len(median))]
-    spread[spread < 1e-30] = 1
-    return median, spread
+    scale = ranges[(ranges > 0).argmax(axis=0), np.arange(len(median))]
+    scale[scale < 1e-30] = 1
+    return median, scale
 
 
 def _moments(
@@ -90,10 +90,10 @@ def _moments(
     rows = max(1, (1 << 18) // size)
     parts = (positions[first : first + rows] for first in range(0, len(positions), rows))
     results = workers.map(of, parts) if loader.needs_threads else map(of, parts)
-    return _pool(*zip(*results, strict=True))
+    return _combined_moments(*zip(*results, strict=True))
 
 
-def _pool(counts: Any, means: Any, variances: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _combined_moments(counts: Any, means: Any, variances: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     mean = np.average(means, axis=0, weights=counts)
-    spread = np.array(variances) + (np.array(means) - mean) ** 2
-    return mean, np.average(spread, axis=0, weights=counts)
+    squares = np.array(variances) + (np.array(means) - mean) ** 2
+    return mean, np.average(squares, axis=0, weights=counts)

@@ -1,9 +1,11 @@
 """Reads the training, validation and test sets, and checks them with the other hosts."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
-from mxtrain.data import checks, table_samples
+from mxtrain.data import checks, fingerprint, table_samples
 from mxtrain.data.channels.channel import ChannelReader
 from mxtrain.data.channels.inventory import Inventory
 from mxtrain.data.channels.listing import Folders
@@ -11,14 +13,14 @@ from mxtrain.data.description import DataDescription, Findings
 from mxtrain.data.formats.arrays import array_samples
 from mxtrain.data.formats.reader import Reading, ReadOptions
 from mxtrain.data.loading.feed import DecodePool, Targets
-from mxtrain.data.loading.feed_builder import Split
+from mxtrain.data.loading.feed_builder import LabelledSet
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.shapes import as_images
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.data.tables.schema import Retype, TableSchema
 from mxtrain.job.access import check_reachable
 from mxtrain.job.channels import Channel, Channels
-from mxtrain.job.communicator import Communicator, SingleHost
+from mxtrain.job.communicator import Communicator, SingleHost, failing_together
 from mxtrain.job.errors import UserError
 from mxtrain.job.ranks import HostCommunicator
 
@@ -43,17 +45,17 @@ class SetReader:
 
     @property
     def hosts(self) -> Communicator:
-        """All ranks of a host read the same files, and part only when they take their rows."""
+        """One rank of each host. A host's ranks read the same files, and divide each batch."""
         return HostCommunicator(self.ranks)
 
     def read_channels(
         self, channels: Channels, initial: TableSchema | None, retype: Retype | None
-    ) -> tuple[Split, Split]:
+    ) -> tuple[LabelledSet, LabelledSet]:
         for channel in channels.by_name.values():
             self._folders.add_channel(channel.path)
         reader, lists = self._open(channels.train), channels.get("train_lst")
         reading, sharded = reader.read("train", lists, self.options), reader.is_sharded(lists)
-        shards, settings = self.hosts if sharded else SingleHost(), self.options.settings
+        shards, settings = self.shards(sharded), self.options.settings
         samples, schema = table_samples.fit_schema(reading, settings, shards, initial, retype)
         train = self._checked("training", samples, reading.findings, sharded)
         _require_samples(train, channels.train)
@@ -78,13 +80,13 @@ class SetReader:
             _require_samples(validation, channels.validation)
         return train, validation
 
-    def read_arrays(self, name: str, pair: ArrayPair | None) -> Split:
+    def read_arrays(self, name: str, pair: ArrayPair | None) -> LabelledSet:
         samples, continuous = no_samples(), self.options.labels.continuous
         if pair is not None:
             samples = array_samples(f"The {name} array", *pair, continuous=continuous)
         return self._checked(name, samples, self.options.new_findings(), sharded=False)
 
-    def read_test(self, source: Channel | ArrayPair, lists: Channel | None) -> Split:
+    def read_test(self, source: Channel | ArrayPair, lists: Channel | None) -> LabelledSet:
         if not isinstance(source, Channel):
             return self.read_arrays("test", source)
         self._folders.add_channel(source.path)
@@ -93,34 +95,51 @@ class SetReader:
             "test", reader.read("test", lists, self.options), reader.is_sharded(lists)
         )
 
-    def counted(self, samples: Samples, targets: Targets, sharded: bool) -> Split:
+    def with_agreed_sizes(self, samples: Samples, targets: Targets, sharded: bool) -> LabelledSet:
+        """Count the skipped and the usable samples with the other hosts."""
         self.skipped.agree(self.hosts, sharded)
         sizes = self.hosts.all_gather(len(samples)) if sharded else [len(samples)]
-        return Split(samples, sharded, sizes, targets)
+        return LabelledSet(samples, sharded, sizes, targets)
+
+    def shards(self, sharded: bool) -> Communicator:
+        return self.hosts if sharded else SingleHost()
+
+    @contextlib.contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """Inside, an error on one host is raised on all, so that the job can drop a set."""
+        ranks = self.ranks
+        try:
+            with failing_together(ranks) as guarded:
+                self.ranks = guarded
+                yield
+        finally:
+            self.ranks = ranks
 
     def _open(self, channel: Channel) -> ChannelReader:
         if channel.mode != "Pipe" and not channel.sharded:
             check_reachable(channel.path, f"The channel {channel.name}: ")
         return ChannelReader(channel, self.options, self._folders, self.inventory, self.hosts)
 
-    def _later_set(self, name: str, reading: Reading, sharded: bool) -> Split:
+    def _later_set(self, name: str, reading: Reading, sharded: bool) -> LabelledSet:
         samples = table_samples.transformed(reading, self.options.schema, self.options.settings)
         return self._checked(name, samples, reading.findings, sharded)
 
-    def _checked(self, name: str, samples: Samples, findings: Findings, sharded: bool) -> Split:
+    def _checked(
+        self, name: str, samples: Samples, findings: Findings, sharded: bool
+    ) -> LabelledSet:
         findings.name = name
         self.description.add(findings, self._folders.shortened)
         for where, problem in findings.bad.items():
             self.skipped.add(where, problem)
         sharded = sharded and len(self.hosts.hosts) > 1
-        checks.require_same(samples, name, SingleHost() if sharded else self.hosts)
+        fingerprint.require_same(samples, name, SingleHost() if sharded else self.hosts)
         samples = as_images(samples, self.options.settings)
-        sharers = SingleHost() if sharded else self.ranks
-        samples = checks.without_damaged(samples, self.skipped, self._workers, sharers)
-        return self.counted(samples, {}, sharded)
+        replicas = SingleHost() if sharded else self.ranks
+        samples = checks.without_damaged(samples, self.skipped, self._workers, replicas)
+        return self.with_agreed_sizes(samples, {}, sharded)
 
 
-def _require_samples(split: Split, channel: Channel) -> None:
+def _require_samples(split: LabelledSet, channel: Channel) -> None:
     if not split.total:
         raise UserError(
             f"The channel {channel.name} ({channel.path}) holds no usable samples. "

@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     is_training: bool
     shapes: Sequence[Sequence[int]]
     are_files: bool
-    holds_bytes: bool
+    has_8bit_pixels: bool
     """They are images whose pixels are whole numbers from 0 to 255."""
 
 
@@ -61,10 +61,12 @@ def survey(train: Samples, other: Samples, comm: Communicator) -> list[Survey]:
 def input_of_model(samples: Samples, card: ModelCard) -> ModelInput:
     """The input of a trained model, which these samples must suit."""
     own = _survey(samples, is_training=False)
-    dtype = card.input_dtype or ("uint8" if own.holds_bytes else "float32")
+    dtype = card.input_dtype or ("uint8" if own.has_8bit_pixels else "float32")
     model_input = ModelInput(card.input_shape or tuple(own.shapes[0]), dtype, card.resize)
     _check_shape(own, model_input)
-    _check_scale(own, own._replace(where="the model's training data", holds_bytes=dtype == "uint8"))
+    _check_scale(
+        own, own._replace(where="the model's training data", has_8bit_pixels=dtype == "uint8")
+    )
     return model_input
 
 
@@ -77,9 +79,9 @@ def check_fit(surveys: Sequence[Survey], model_input: ModelInput) -> None:
 def _survey(samples: Samples, is_training: bool) -> Survey:
     content = samples.content
     if isinstance(content, np.ndarray | LazySamples):
-        holds_bytes = len(content.shape) == 4 and _holds_bytes(content)
+        has_8bit_pixels = len(content.shape) == 4 and _has_8bit_pixels(content)
         shape = (samples.schema.features.width,) if samples.schema else content.shape[1:]
-        return Survey(_first(samples), is_training, [shape], False, holds_bytes)
+        return Survey(_first(samples), is_training, [shape], False, has_8bit_pixels)
     from mxtrain.data.images.decoding import read_shape
 
     shapes = set()
@@ -91,7 +93,7 @@ def _survey(samples: Samples, is_training: bool) -> Survey:
     return Survey(_first(samples), is_training, sorted(shapes), True, True)
 
 
-def _holds_bytes(array: NDArray[Any] | LazySamples) -> bool:
+def _has_8bit_pixels(array: NDArray[Any] | LazySamples) -> bool:
     if array.dtype == np.uint8 or isinstance(array, LazySamples):
         return array.dtype == np.uint8
     parts = (array[rows] for rows in chunks(array))
@@ -115,8 +117,8 @@ def _check_shape(found: Survey, model_input: ModelInput) -> None:
 
 
 def _check_scale(one: Survey, other: Survey) -> None:
-    if one.holds_bytes != other.holds_bytes:
-        whole, scaled = (one, other) if one.holds_bytes else (other, one)
+    if one.has_8bit_pixels != other.has_8bit_pixels:
+        whole, scaled = (one, other) if one.has_8bit_pixels else (other, one)
         raise UserError(
             f"{whole.where} has pixels from 0 to 255, but {scaled.where} is on another scale. Save "
             "all images the same way."

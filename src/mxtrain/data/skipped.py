@@ -1,4 +1,4 @@
-"""The job's allowance of bad samples, and the list of those it skipped."""
+"""Samples that cannot be used: the errors, the job's allowance, and the list of skipped ones."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,10 @@ from mxtrain.job.logs import log
 
 LIST_NAME = "skipped-samples.jsonl"
 _LOGGED = 10
+
+
+class NoLabels(UserError):
+    """Samples come without the labels that the job needs, as a competition's test set does."""
 
 
 class BadSample(Exception):
@@ -52,7 +56,7 @@ class SkippedSamples:
         return len(self._agreed)
 
     def report(self, folder: Path | None) -> None:
-        """`folder` is where `save` will list them."""
+        """Log the skipped samples, and the `folder` in which `save` will list them."""
         if not self._agreed:
             return
         for where, problem in self._agreed[:_LOGGED]:

@@ -29,7 +29,8 @@ def parse_pair_name(name: str, *, any_name: bool = False) -> tuple[tuple[str, ..
     folder, _, base = name.rpartition("/")
     words = words_of(base)
     rest = (folder, *(word for word in words if word not in (*_LABEL_WORDS, *_DATA_WORDS)))
-    if len(rest) > len(words) and not any_name:
+    has_pair_word = any(word in (*_LABEL_WORDS, *_DATA_WORDS) for word in words)
+    if not has_pair_word and not any_name:
         return None
     return rest, names_labels(base)
 
@@ -72,7 +73,8 @@ def choose(names: Iterable[str], among: Iterable[str], role: Role) -> list[str]:
     """The `names` that serve `role`. `among` holds the names on all hosts."""
     among = list(among)
     held_out = held_out_split(among)
-    if role == "test" and {"test"} < set(map(split_of, among)) - {None}:
+    found = set(map(split_of, among)) - {None}
+    if role == "test" and "test" in found and len(found) > 1:
         held_out = "test"
     if held_out is None:
         return list(names)

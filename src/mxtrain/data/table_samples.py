@@ -39,7 +39,7 @@ def fit_schema(
     frame: Any = samples.content if own else pd.DataFrame(columns=[""] * len(layout.features))
     if initial and not initial.is_plain:
         if not initial.layout.has_same_features(layout):
-            titles = some_of(list(map(initial.layout.name, initial.layout.features)))
+            titles = some_of(list(map(initial.layout.column_name, initial.layout.features)))
             raise UserError(
                 f"The starting model was trained on a table with the features {titles}. Give this "
                 "table the same ones in the same order, or train without the model."
@@ -72,7 +72,7 @@ def transformed(reading: Reading, schema: TableSchema | None, settings: DataSett
     found = schema.transform(samples.content, settings)
     counts = np.isnan(found.rows[samples.positions]).sum(axis=0).tolist()
     unknown = {
-        schema.layout.title(feature): count
+        schema.layout.feature_name(feature): count
         for feature, (column, count) in enumerate(zip(schema.columns, counts, strict=True))
         if count and not getattr(column, "flagged", False)
     }
@@ -109,11 +109,15 @@ def _shared_layout(own: Layout | None, shards: Communicator) -> Layout | None:
                 f"The training table on {host} has other features than that on {leader}. Give all "
                 "tables the same columns in the same order."
             )
+        if first and not (first.header and theirs.header) and first.labels != theirs.labels:
+            raise UserError(
+                f"{host} and {leader} took different columns for the label. Set label_column."
+            )
     return first
 
 
 def _describe(schema: TableSchema, settings: DataSettings, findings: Findings) -> None:
-    columns, title = schema.columns, schema.layout.title
+    columns, title = schema.columns, schema.layout.feature_name
     findings.features = Names.of([title(f) for f in range(len(columns)) if f not in schema.unused])
     for feature in sorted(schema.unused):
         findings.ignored_columns.add(title(feature))

@@ -20,12 +20,12 @@ COMPRESSED = r"(\.(gz|bz2|xz))?"
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _SAMPLE_BYTES = 1 << 16
-# A table has few words, and among all encodings they fit a rare one too often.
+# Detection is limited to these, since a table's few words often match some rare encoding.
 _DETECTED = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp932"),
 )
-# Numbers and lone letters such as é or £ fit them all, and would outweigh the words that tell.
+# Only cells with two non-ASCII bytes in a row, or a Shift-JIS lead byte, tell encodings apart.
 _TELLING = re.compile(rb"[\x80-\xff]{2}|[\x81-\x83]")
 
 

@@ -105,4 +105,4 @@ def _by_name(row: Mapping[Any, Any], schema: TableSchema, where: Where, index: i
 
 
 def _features(schema: TableSchema) -> str:
-    return some_of(list(map(schema.layout.name, schema.layout.features)), 12)
+    return some_of(list(map(schema.layout.column_name, schema.layout.features)), 12)

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from mxtrain.recipes.aws import AWS_SOURCE
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config, ResumedRecipe
 from mxtrain.settings.data import DataSettings
 
-# Each of these was chosen for the plain network and optimizer, or in their place.
+# Setting any of these turns the automatic recipe off.
 _OWN_RECIPE = (
     *("network", "num_layers", "hidden_units", "use_pretrained_model", "load_epoch"),
     *("optimizer", "momentum", "learning_rate", "lr_mult", "warmup_lr", "target_lr"),
@@ -55,7 +56,7 @@ def _resumed_recipe(config: Config) -> ResumedRecipe | None:
 
 
 def _own_recipe(config: Config) -> str | None:
-    if "AWS's defaults" in config.sources.values():
+    if AWS_SOURCE in config.sources.values():
         return "was written for AWS's built-in algorithm"
     if config.facts.has_graph or config.facts.fine_tuning:
         return "has a network or starting weights of its own"
@@ -66,7 +67,7 @@ def _own_recipe(config: Config) -> str | None:
 
 
 def kind_of_job(config: Config) -> list[Any]:
-    """As JSON, what two jobs must have alike for one's choices to make sense in the other."""
+    """The algorithm and the input's shape. A checkpoint's choices only suit a job with the same."""
     return [config.algorithm, *network_input(config, DataSettings()).shape]
 
 

@@ -51,7 +51,7 @@ def automatic_features(config: Config) -> Config:
         reason = "A larger batch of photos would keep the pretrained network busy for too long."
         config = config.with_choice(reason, global_batch_size=_BACKBONE_BATCH)
     elif not config.data.batch_size:
-        config = config.with_defaults("preset", {"global_batch_size": 256})
+        config = config.with_defaults("preset", {"global_batch_size": _GLOBAL_BATCH})
     steps = min(max(20 * config.steps_per_epoch, 500), 10_000)
     config = config.with_choice(
         "Good features need only a small encoder and about 20 passes.",

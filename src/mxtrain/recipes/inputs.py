@@ -31,4 +31,4 @@ def network_input(config: Config, settings: DataSettings | None = None) -> Model
     if not resize and sizes != {shape[1:]}:
         # Photos have a margin to spare; digits and icons do not.
         resize = round(min(shape[1:]) * 8 / 7) if are_photos else min(shape[1:])
-    return ModelInput(shape, "uint8" if data.holds_bytes else "float32", resize)
+    return ModelInput(shape, "uint8" if data.has_8bit_pixels else "float32", resize)

@@ -14,7 +14,7 @@ LEAST_ERRORS_TO_FINE_TUNE = 300
 """The training photos times the head's share of errors in validation: what is left to learn."""
 _LEAST_TO_FINE_TUNE = 2000
 _LEAST_SIDE = 42
-"""Three patches."""
+"""Three of the backbone's patches of 14 pixels."""
 _LEAST_TO_SPLIT, _MANY = 50, 50_000
 _ADAMS = ("adam", "adamw")
 

@@ -17,7 +17,7 @@ class DataSummary:
     """The shapes that were seen among the training samples."""
     are_files: bool = False
     """The samples are image files, which can be decoded at any size."""
-    holds_bytes: bool = False
+    has_8bit_pixels: bool = False
     """They are images whose pixels are whole numbers from 0 to 255."""
     numeric_inputs: int | None = None
     """How many of a table's inputs are numbers. Flags of missing values and categories follow."""

@@ -42,7 +42,7 @@ def check_classes(
         return
     problem, is_certain = _too_many(counts, numbers)
     # Where no column was chosen as the label, a rare class is meant.
-    is_chosen = training.format_key and not FORMATS[training.format_key].holds_only_labels
+    is_chosen = training.format_key and FORMATS[training.format_key].label_is_guessed
     if problem and is_certain and is_chosen:
         raise UserError(f"{source} {problem} If they are classes, set num_classes.")
     if problem:

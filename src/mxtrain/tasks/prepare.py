@@ -43,6 +43,7 @@ class PreparedJob:
 @contextlib.contextmanager
 def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iterator[PreparedJob]:
     """Unless it is `to_train`, this opens no device, and loads MXNet only for a user's network."""
+    # `facts` grows in stages: the hosts, the devices and checkpoint, the network, and the data.
     facts, planner, engine = Facts(hosts=len(set(job.comm.hosts))), None, None
     if needs_planner := to_train or _starts_from_a_network(resolve(given, facts), job):
         from mxtrain.tasks.supervised.implied import with_implied
@@ -75,8 +76,8 @@ def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iter
             data = old_table.adjusted(data, config.network.is_robust)
         if reason := config.facts.weights_unavailable:
             data.description.warn(_NO_WEIGHTS.format(reason))
-        unused = list(without_effect(given, config))
-        yield PreparedJob(config, data, encoder, selection_metric, unused, planner, engine)
+        ineffective = list(without_effect(given, config))
+        yield PreparedJob(config, data, encoder, selection_metric, ineffective, planner, engine)
 
 
 def _starts_from_a_network(config: Config, job: JobContext) -> bool:

@@ -29,7 +29,7 @@ class Checkpoint:
     settings: dict[str, Any]
     """What it may change."""
     sources: dict[str, str] | None = None
-    """Where those came from. The oldest checkpoints have none, and their settings are unresolved."""
+    """Where those came from. The oldest checkpoints have none, and unresolved settings."""
     changes: Sequence[str] = ()
     """Each setting that changed when the job was resumed, with the step."""
     reasons: Mapping[str, str] = field(default_factory=dict)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mxtrain.data.checks import identity
 from mxtrain.data.dataset import Dataset
+from mxtrain.data.fingerprint import identity
 from mxtrain.data.tables import column_types as types
 from mxtrain.data.tables.cells import as_text, folded, is_missing
 from mxtrain.data.tables.columns import (
@@ -24,7 +24,7 @@ from mxtrain.data.tables.columns import (
     category_name,
 )
 from mxtrain.data.tables.fitting import ColumnFitter
-from mxtrain.data.tables.numbers import read_amount
+from mxtrain.data.tables.numbers import DURATION, read_amount
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.model.input import Normalization
 from mxtrain.model.migration import ANY_SIGN, LAST_YEAR, STD_OF_AN_ID
@@ -32,6 +32,7 @@ from mxtrain.model.migration import ANY_SIGN, LAST_YEAR, STD_OF_AN_ID
 _MAX_CATEGORIES = 4096
 _ID = re.compile(r"(.*[ _.-])?id|id[ _].*|unnamed: .*|level_0|rownames")
 _COUNTER = re.compile(r"\w{3,}(?<![aeiou])id|index|row|key")
+_TIME = re.compile(r"([01]?\d|2[0-3]):[\d:.]+")
 _DATE = re.compile(
     r"(?i)((\d+|[a-z]{3,9})([-./, ]+(\d+|[a-z]{3,9})){1,2})?"
     r"([ t]*\d+:[\d:.]+( ?([ap]m|z|utc|gmt|[-+][\d:]+))*)?"
@@ -100,6 +101,9 @@ def _downgraded(column: Column, feature: int, fitter: ColumnFitter) -> Column:
     typer = fitter.typers[feature]
     texts = [text for text in map(as_text, typer.counts.sample()) if not is_missing(text)]
     units = [amount.unit if (amount := read_amount(text)) else None for text in texts]
+    if isinstance(column, Number) and DURATION in column.units:
+        are_times = all(_TIME.fullmatch(text) for text in texts)
+        return typer.date_column(LAST_YEAR) if are_times else Category()
     if isinstance(column, Number):
         is_known = set(column.units) <= set(ANY_SIGN)
         return dataclasses.replace(number, markers=column.markers) if is_known else Category()

@@ -3,20 +3,24 @@
 from collections.abc import Mapping
 
 from mxtrain.data import splits
-from mxtrain.data.channels.contents import LISTS, ChannelFiles, choose_format, find_files
+from mxtrain.data.channels.contents import (
+    LISTS,
+    ChannelFiles,
+    among_shards,
+    choose_format,
+    find_files,
+)
 from mxtrain.data.channels.inventory import Inventory
+from mxtrain.data.channels.listed_images import with_image_files
 from mxtrain.data.channels.listing import Folders
-from mxtrain.data.channels.references import with_image_files
 from mxtrain.data.description import Findings, Guess, Names
 from mxtrain.data.formats.folders import ClassFolders
 from mxtrain.data.formats.locations import ListedImages
-from mxtrain.data.formats.numpy_files import npz_holds_both_sets
 from mxtrain.data.formats.reader import Reading, ReadOptions, Source
 from mxtrain.data.formats.registry import FORMATS
 from mxtrain.data.images.files import ImageFiles
-from mxtrain.data.samples import no_samples
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.splits import Role
-from mxtrain.data.tables.layout import NoLabels
 from mxtrain.data.text import detected_encoding
 from mxtrain.job.channels import Channel
 from mxtrain.job.communicator import Communicator, SingleHost
@@ -41,12 +45,8 @@ class ChannelReader:
         self._channel, self._folders, self._inventory = channel, folders, inventory
         self._shards = comm if channel.sharded else SingleHost()
         self._damaged_in_pipe = options.new_findings()
-        self._contents = find_files(channel, options, folders, self._damaged_in_pipe.add_bad)
-        # One shard alone can mislead: a lone class folder looks like a wrapping folder.
-        self._outline: dict[str, list[str]] = {}
-        for outline in self._shards.all_gather(self._contents.outline()):
-            for kind, names in outline.items():
-                self._outline.setdefault(kind, []).extend(names)
+        own = find_files(channel, options, folders, self._damaged_in_pipe.add_bad)
+        self._contents, self._outline = among_shards(own, self._shards)
         self._format = choose_format(self._outline, channel.content_type)
         self._packed_images = 0
         inventory.add_channel(channel.name, self._contents, self._format)
@@ -54,49 +54,49 @@ class ChannelReader:
     def is_sharded(self, lists: Channel | None) -> bool:
         return self._channel.sharded or bool(lists and self._uses(lists) and lists.sharded)
 
-    def read(
-        self, role: Role, lists: Channel | None, options: ReadOptions, *, optional: bool = False
-    ) -> Reading:
-        """If the set is `optional`, its files that have no labels are skipped."""
+    def read(self, role: Role, lists: Channel | None, options: ReadOptions) -> Reading:
         contents, key = self._contents, self._format
         if lists and self._uses(lists):
             return self._read_with_lists(role, lists, options)
         if key is None and contents.files and not self._channel.sharded:
+            formats = ", ".join(each.title for each in FORMATS.values() if each.extensions)
             raise UserError(
                 f"{self._channel.path} holds no data of a known format, only "
-                f"{some_of(list(contents.files), 5)}. Give it class folders of images, tables "
-                "(CSV, Excel, Parquet or JSON), or .rec, .lst, .manifest, .npz, .npy or IDX files."
+                f"{some_of(list(contents.files), 5)}. Give it one of these: {formats}."
             )
         if key is None:
-            return Reading(no_samples(), options.new_findings())
-        files = contents.named(key)
-        if key != "image":
-            files = {name: files[name] for name in splits.choose(files, self._outline[key], role)}
-        try:
-            return self._read_set(key, files, role, contents, options, optional)
-        except NoLabels:
-            if not optional:
-                raise
-        unlabelled = (
-            path for name, path in files.items() if key != "image" and splits.split_of(name)
-        )
-        self._inventory.add_reading((), dict.fromkeys(unlabelled, ("it has no labels", False)))
-        return Reading(no_samples(), options.new_findings())
+            return Reading.empty(options)
+        return self._read_set(key, self._files_of(key, role), role, contents, options)
 
     def read_held_out(self, role: Role, lists: Channel | None, options: ReadOptions) -> Reading:
         """Read the validation set that a training channel may hold, for a job with no other."""
-        key, files = self._format, self._contents.named(self._format or "")
+        if lists and self._uses(lists):
+            return self._read_with_lists(role, lists, options)
+        if not (key := self._format):
+            return Reading.empty(options)
+        files = self._files_of(key, role)
         if key == "image":
             folders = ClassFolders(self._outline[key])
             found = bool(folders.sets) if role == "remaining" else folders.holds_both_sets
-        else:
-            found = splits.held_out_split(self._outline.get(key or "", ())) is not None
-        if key == "npz" and files and not found:
-            found = all(map(npz_holds_both_sets, files.values()))
-        if not found and not (lists and self._uses(lists)):
-            return Reading(no_samples(), options.new_findings())
+        elif not (found := splits.held_out_split(self._outline[key]) is not None):
+            files = {n: path for n, path in files.items() if FORMATS[key].holds_both_sets(path)}
+            found = bool(files)
+        if not found:
+            return Reading.empty(options)
         log.info("There is no validation channel; using the held-out set in the training channel.")
-        return self.read(role, lists, options, optional=True)
+        try:
+            return self._read_set(key, files, role, self._contents, options, may_lack_labels=True)
+        except NoLabels:
+            if key != "image":  # class folders list the training images here too
+                named = (path for name, path in files.items() if splits.split_of(name))
+                self._inventory.mark_unused(dict.fromkeys(named, ("it has no labels", False)))
+            return Reading.empty(options)
+
+    def _files_of(self, key: str, role: Role) -> dict[str, str]:
+        """The files of one set. The reader of class folders gets all, and picks them itself."""
+        files = self._contents.named(key)
+        chosen = files if key == "image" else splits.choose(files, self._outline[key], role)
+        return {name: files[name] for name in chosen}
 
     def _uses(self, lists: Channel) -> bool:
         """Whether the list channel counts: jobs often keep it after a move to RecordIO."""
@@ -112,16 +112,16 @@ class ChannelReader:
         contents = find_files(lists, options, self._folders, on_bad, holds_lists=True)
         key = next((key for key in LISTS if contents.named(key)), None)
         if key is None and lists.sharded:
-            return Reading(no_samples(), options.new_findings())
+            return Reading.empty(options)
         if key is None:
             raise UserError(f"{lists.path} holds no .lst file. Check the channel's address.")
         self._inventory.add_channel(lists.name, contents, key)
         self._inventory.add_channel(self._channel.name, self._contents, key)
         if lists.sharded:  # the other hosts' lists name the rest
-            self._inventory.add_reading(self._contents.named("image").values(), {})
+            self._inventory.mark_used(self._contents.named("image").values())
         files = contents.named(key)
         files = {name: files[name] for name in splits.choose(files, files, role)}
-        return self._read_set(key, files, role, contents, options, False, self._shards)
+        return self._read_set(key, files, role, contents, options)
 
     def _read_set(
         self,
@@ -130,29 +130,30 @@ class ChannelReader:
         role: Role,
         contents: ChannelFiles,
         options: ReadOptions,
-        optional: bool,
-        sharers: Communicator | None = None,
+        may_lack_labels: bool = False,
     ) -> Reading:
-        """`sharers` are the hosts that read these same lists, each for its shard of the images."""
+        """Run the format's reader, find the images that it lists, and note the files used."""
         title = FORMATS[key].title
         names = "" if key == "image" or contents.pipe else f": {some_of(list(files), 4)}"
         log.info(
             "Reading the %s data of %s as %s%s.", role, self._channel.name, title, escaped(names)
         )
-        may_lack_labels = {
+        optional = {
             path
             for name, path in (files if key != "image" else {}).items()
-            if optional or (len(files) > 1 and splits.may_lack_labels(name))
+            if may_lack_labels or (len(files) > 1 and splits.may_lack_labels(name))
         }
         ids = self._contents.image_ids if key == "image table" else ()
-        source = Source(
-            files, role, self._outline.get(key, ()), contents.pipe, ids, may_lack_labels
+        source = Source(files, role, self._outline.get(key, ()), contents.pipe, ids, optional)
+        samples, findings, layout = (
+            FORMATS[key].read(source, options) if files else Reading.empty(options)
         )
-        reading = Reading(no_samples(), options.new_findings())
-        samples, findings, layout = FORMATS[key].read(source, options) if files else reading
         if isinstance(listed := samples.content, ListedImages):
-            images, comm = self._contents.files, sharers or SingleHost()
-            samples = with_image_files(samples, listed, images, role, comm, findings)
+            # A list from another channel is the same on all hosts, however the images are sharded.
+            shards = SingleHost() if contents is self._contents else self._shards
+            samples = with_image_files(
+                samples, listed, self._contents.files, role, shards, findings
+            )
         findings.channel, findings.form, findings.format_key = self._channel.name, title, key
         findings.bad |= self._damaged_in_pipe.bad
         self._damaged_in_pipe.bad.clear()
@@ -161,7 +162,7 @@ class ChannelReader:
         if key == "recordio":
             self._account_for_packed(files, len(samples))
         if isinstance(samples.content, ImageFiles):
-            self._inventory.add_reading(samples.content.paths, {})
+            self._inventory.mark_used(samples.content.paths)
         return Reading(samples, findings, layout)
 
     def _account_for(
@@ -172,8 +173,9 @@ class ChannelReader:
         options: ReadOptions,
         findings: Findings,
     ) -> None:
-        self._inventory.add_reading(files.values(), findings.skipped_files)
         used = [name for name, path in files.items() if path not in findings.skipped_files]
+        self._inventory.mark_used(files[name] for name in used)
+        self._inventory.mark_unused(findings.skipped_files)
         findings.files = Names.of([pipe] if pipe else used)
         is_text = findings.format_key in (*LISTS, "table") and not options.settings.encoding
         for name in used[:_MOST_DESCRIBED_FILES] if is_text else ():
@@ -203,4 +205,4 @@ class ChannelReader:
         }
         if len(images) <= self._packed_images:
             skipped |= dict.fromkeys(images.values(), ("the records hold as many images", False))
-        self._inventory.add_reading((), skipped)
+        self._inventory.mark_unused(skipped)

@@ -2,22 +2,24 @@
 
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mxtrain.data import splits
 from mxtrain.data.channels import image_tables, listing, pipes
 from mxtrain.data.formats.manifests import is_manifest
 from mxtrain.data.formats.reader import ReadOptions
-from mxtrain.data.formats.recordio import OnBad
+from mxtrain.data.formats.record_framing import OnBad
 from mxtrain.data.formats.registry import FORMATS
 from mxtrain.data.formats.table.files import file_type, peek
 from mxtrain.data.images.files import image_id, is_image_content, is_image_name
 from mxtrain.data.limits import check_plain_file
 from mxtrain.job.archives import unpack_archive
 from mxtrain.job.channels import Channel
+from mxtrain.job.communicator import Communicator, all_gather_bytes
 from mxtrain.job.errors import UserError
 from mxtrain.job.escaping import escaped
 from mxtrain.job.logs import log
@@ -26,7 +28,9 @@ LISTS = [key for key, each in FORMATS.items() if each.lists_images]
 OTHER_TYPE = "the tables beside it are files of another type"
 _NOT_DATA = re.compile(r"(?i)(^|/)(readme|license|licence|_success)[^/]*$|\.(md|idx|ipynb|py)$")
 _MAY_BE_IDX = re.compile(r"(?i)(images?|labels?)(\.idx|\.bin)?(\.gz)?$")
-_OUTLINE_NAMES = 2000
+
+Outline = dict[str, list[str]]
+"""Names of files, by their kind."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,14 @@ class ChannelFiles:
     def named(self, kind: str) -> dict[str, str]:
         return {name: self.files[name] for name, found in self.kinds.items() if found == kind}
 
-    def outline(self) -> dict[str, list[str]]:
-        """Enough names of each kind to show the layout: of images, one for each folder."""
+    def outline(self) -> Outline:
+        """The names of each kind. Of images, one in each folder is enough to show the layout."""
         outline = {}
         for kind in set(self.kinds.values()):
             names = list(self.named(kind))
             if kind == "image":
                 names = list({name.rpartition("/")[0]: name for name in names}.values())
-            outline[kind] = [*names[: -1 : len(names) // _OUTLINE_NAMES + 1], names[-1]]
+            outline[kind] = names
         return outline
 
 
@@ -70,7 +74,7 @@ def find_files(
     classify = functools.partial(_classified, options, channel.sharded or holds_lists)
     if channel.mode == "Pipe":
         copy, kind = pipes.receive(channel, folders.new_scratch(), on_bad)
-        kind = "manifest" if kind == "table" and is_manifest(str(copy), None) else kind
+        kind = "manifest" if kind == "table" and is_manifest(str(copy), options.settings) else kind
         files, kinds = ({"pipe": str(copy)}, {"pipe": kind}) if kind else ({}, {})
         found = ChannelFiles(files, kinds, pipe=str(pipes.fifo_of(channel)))
     else:
@@ -93,7 +97,33 @@ def find_files(
     return found
 
 
-def choose_format(outline: Mapping[str, list[str]], content_type: str) -> str | None:
+def among_shards(own: ChannelFiles, shards: Communicator) -> tuple[ChannelFiles, Outline]:
+    """This host's files as the whole channel shows them, and the outline of all hosts' files.
+
+    One shard alone can mislead: a lone class folder looks like a wrapping folder, and a lone
+    template like the data.
+    """
+
+    def outline_of(files: ChannelFiles) -> Outline:
+        outline: Outline = {}
+        for part in all_gather_bytes(shards, json.dumps(files.outline()).encode()):
+            for kind, names in json.loads(part).items():
+                outline.setdefault(kind, []).extend(names)
+        return outline
+
+    outline = outline_of(own)
+    if "image table" in outline and "image" not in outline:
+        kinds = {n: "table" if kind == "image table" else kind for n, kind in own.kinds.items()}
+        outline = outline_of(own := replace(own, kinds=kinds))
+    if len(tables := outline.get("table", [])) < 2 or not (others := _other_tables(tables)):
+        return own, outline
+    kinds = {name: kind for name, kind in own.kinds.items() if name not in others}
+    not_data = {own.files[name]: reason for name, reason in others.items() if name in own.files}
+    own = replace(own, kinds=kinds, not_data={**own.not_data, **not_data})
+    return own, outline_of(own)
+
+
+def choose_format(outline: Outline, content_type: str) -> str | None:
     keys = [key for key in FORMATS if key in outline]
     if "image" in keys and re.match(r"application/x-image|image/", content_type):
         keys = [key for key in keys if key != "recordio"]
@@ -112,8 +142,8 @@ def is_submission(name: str, tables: Collection[str]) -> bool:
         )
 
     pattern = "submission|template|samplesub"
-    is_alone = all(is_named(other, pattern) for other in tables)
-    return is_named(name, pattern) and (is_named(name, "sample") or not is_alone)
+    has_data_beside = (not is_named(other, pattern) for other in tables)
+    return is_named(name, pattern) and (is_named(name, "sample") or any(has_data_beside))
 
 
 def _unpack(packed: Mapping[str, str], folders: listing.Folders) -> dict[str, str]:
@@ -136,21 +166,14 @@ def _unpack(packed: Mapping[str, str], folders: listing.Folders) -> dict[str, st
     return files
 
 
-def _classified(options: ReadOptions, has_images: bool, files: dict[str, str]) -> ChannelFiles:
-    """With `has_images`, the job has images whether or not they are among these files."""
-    kinds = {name: kind for name in files if (kind := listing.kind_of(name))}
-    if not kinds:  # JSON counts only here, since beside other data it mostly describes that
-        unknown = [name for name in files if not _NOT_DATA.search(name)]
-        unknown = [name for name in unknown if not name.lower().endswith(".json")] or unknown
-        kinds = {name: kind for name in unknown if (kind := _sniff(Path(files[name])))}
-    for name in (name for name in files if name not in kinds and _MAY_BE_IDX.search(name)):
-        kinds |= {name: "idx"} if _sniff(Path(files[name])) == "idx" else {}
-    for name in [name for name, kind in kinds.items() if kind == "table"]:
-        if is_manifest(files[name], options.settings.encoding):
-            kinds[name] = "manifest"
+def _classified(
+    options: ReadOptions, images_elsewhere: bool, files: dict[str, str]
+) -> ChannelFiles:
+    """Find each file's kind. `images_elsewhere`: another shard or channel may have images."""
+    kinds = _kinds(files, options)
     not_data = _not_data(files, kinds, options) if len(kinds) > 1 else {}
-    kinds = {name: kind for name, kind in kinds.items() if files[name] not in not_data}
-    if has_images or {"image", "archive"} & set(kinds.values()):
+    kinds = {name: kind for name, kind in kinds.items() if name not in not_data}
+    if images_elsewhere or {"image", "archive"} & set(kinds.values()):
         tables = [name for name, kind in kinds.items() if kind == "table"]
         images = [name for name, kind in kinds.items() if kind == "image"]
         ids = frozenset(map(image_id, images) if tables else ())
@@ -160,25 +183,45 @@ def _classified(options: ReadOptions, has_images: bool, files: dict[str, str]) -
                 images and image_tables.labels_images_by_id(rows, images, ids, options)
             ):
                 kinds[name] = "image table"
-    return ChannelFiles(files, kinds, not_data)
+    return ChannelFiles(files, kinds, {files[name]: why for name, why in not_data.items()})
+
+
+def _kinds(files: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
+    """Files are known by their extensions or, where those do not tell, by their content."""
+    kinds = {name: kind for name in files if (kind := listing.kind_of(name))}
+    if not kinds:  # JSON counts only here, since beside other data it mostly describes that
+        unknown = [name for name in files if not _NOT_DATA.search(name)]
+        unknown = [name for name in unknown if not name.lower().endswith(".json")] or unknown
+        kinds = {name: kind for name in unknown if (kind := _sniff(Path(files[name])))}
+    for name, path in files.items():
+        if name not in kinds and _MAY_BE_IDX.search(name) and _sniff(Path(path)) == "idx":
+            kinds[name] = "idx"
+        elif kinds.get(name) == "table" and is_manifest(path, options.settings):
+            kinds[name] = "manifest"
+    return kinds
 
 
 def _not_data(
     files: Mapping[str, str], kinds: Mapping[str, str], options: ReadOptions
 ) -> dict[str, str]:
-    """The tables and manifests that must not be read in place of the samples, and why."""
-    tables, found = [name for name, kind in kinds.items() if kind == "table"], {}
+    """By name, why a table or a manifest must not be read in place of the samples."""
+    found = {}
     for name in (name for name, kind in kinds.items() if kind in ("table", "manifest")):
         if not options.settings.label_column and listing.is_predictions_file(files[name]):
-            found[files[name]] = "it holds mxtrain's predictions"
-        elif name in tables and is_submission(name, tables):
-            found[files[name]] = "it is a competition's template, whose labels are placeholders"
+            found[name] = "it holds mxtrain's predictions"
         elif re.search(r"(^|/)manifests/intermediate/", name):
-            found[files[name]] = "it is a labelling job's unfinished output"
-    types = {n: file_type(n) for n in tables if files[n] not in found}
-    for name in (name for name, own in types.items() if own > min(types.values())):
-        found[files[name]] = OTHER_TYPE
-    return found
+            found[name] = "it is a labelling job's unfinished output"
+    tables = [name for name, kind in kinds.items() if kind == "table" and name not in found]
+    return found | _other_tables(tables)
+
+
+def _other_tables(names: Collection[str]) -> dict[str, str]:
+    """By name, why a table is no data beside these others."""
+    template = "it is a competition's template, whose labels are placeholders"
+    found = {name: template for name in names if is_submission(name, names)}
+    types = {name: file_type(name) for name in names if name not in found}
+    first = min(types.values(), default=0)
+    return found | {name: OTHER_TYPE for name, own in types.items() if own > first}
 
 
 def _sniff(path: Path) -> str | None:

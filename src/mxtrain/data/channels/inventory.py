@@ -26,9 +26,12 @@ class Inventory:
             path: (reason, reason == OTHER_TYPE) for path, reason in contents.not_data.items()
         }
 
-    def add_reading(self, used: Iterable[str], skipped: Mapping[str, tuple[str, bool]]) -> None:
-        self._used.update(path for path in used if path not in skipped)
-        self._reasons |= skipped
+    def mark_used(self, paths: Iterable[str]) -> None:
+        self._used.update(paths)
+
+    def mark_unused(self, reasons: Mapping[str, tuple[str, bool]]) -> None:
+        """By path: why a file was not used, and whether that is worth a warning."""
+        self._reasons |= reasons
 
     def unused(self) -> tuple[list[UnusedFiles], list[str]]:
         """The files that no set has used, and warnings of those whose samples may be missed."""
@@ -43,7 +46,8 @@ class Inventory:
             for (reason, warn, are_images), names in groups.items():
                 unused.append(UnusedFiles(channel, reason, Names.of(names)))
                 what = _images(names) if are_images else some_of(names, 4)
-                warnings += [f"Not used in the channel {channel}: {what}, since {reason}."] * warn
+                if warn:
+                    warnings.append(f"Not used in the channel {channel}: {what}, since {reason}.")
         return unused, warnings
 
     def _is_used_elsewhere(self, name: str, path: str) -> bool:
@@ -68,10 +72,10 @@ def _usual_reason(name: str, kind: str | None, format_key: str | None) -> tuple[
         return "they are not in the class folders of a set that this job reads", True
     if kind == format_key:
         return "the name gives a set that this job does not read", True
-    remedy = " (to label the images by the table, set image_column and label_column)"
-    return f"the channel is read as {read_as.title}" + remedy * (
-        {kind, format_key} == {"image", "table"}
-    ), True
+    reason = f"the channel is read as {read_as.title}"
+    if {kind, format_key} == {"image", "table"}:
+        reason += " (to label the images by the table, set image_column and label_column)"
+    return reason, True
 
 
 def _images(names: list[str]) -> str:

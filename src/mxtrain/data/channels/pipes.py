@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from mxtrain.data.channels.listing import kind_of_content
-from mxtrain.data.formats.recordio import OnBad, RecordFile
-from mxtrain.data.formats.records import unpacked
+from mxtrain.data.formats.record_framing import OnBad, RecordFile
+from mxtrain.data.formats.recordio import unpacked
 from mxtrain.data.images.files import is_image_content
 from mxtrain.data.skipped import BadSample, refusal
 from mxtrain.job.channels import Channel

@@ -101,6 +101,12 @@ def joined(parts: Sequence[Samples]) -> Samples:
                 f"(shape {arrays[0].shape[1:]}) in its shape or its kind of label. Give all "
                 "files of a channel one form."
             )
+    are_mixed_images = arrays[0].ndim == 4 and len({array.dtype.kind for array in arrays}) > 1
+    if are_mixed_images and len({array.max() > 1 for array in arrays}) > 1:
+        raise UserError(
+            f"{parts[0].where(0)} and the other files of its channel have pixels from 0 to 255 and "
+            "from 0 to 1. Save all images the same way."
+        )
     if sum(array.nbytes for array in arrays) > half_the_memory():
         raise UserError(
             f"{parts[0].where(0)} and the other files of its channel are joined in memory, and "

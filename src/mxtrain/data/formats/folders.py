@@ -9,8 +9,8 @@ from mxtrain.data.description import Names
 from mxtrain.data.formats.reader import Reading, ReadOptions, Source
 from mxtrain.data.images.files import ImageFiles
 from mxtrain.data.samples import ABSENT, Labels, Samples
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.splits import Role
-from mxtrain.data.tables.layout import NoLabels
 
 
 def read_folders(source: Source, options: ReadOptions) -> Reading:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from mxtrain.data.formats.arrays import array_samples, joined
 from mxtrain.data.formats.reader import Reading, ReadOptions, Source
 from mxtrain.data.limits import check_fits_memory
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.splits import names_labels
-from mxtrain.data.tables.layout import NoLabels
 from mxtrain.data.text import READ_ERRORS, decompressed
 from mxtrain.job.errors import UserError
 

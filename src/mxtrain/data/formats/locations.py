@@ -35,7 +35,7 @@ class Locations:
 
 @dataclass(frozen=True)
 class ListedImages:
-    """Images as a list names them. `channels/references.py` then finds their files."""
+    """Images as a list names them. `channels/listed_images.py` then finds their files."""
 
     names: list[str]
     locations: Locations

@@ -17,6 +17,7 @@ from mxtrain.data.samples import Samples
 from mxtrain.data.skipped import BadSample
 from mxtrain.data.text import composed, read_lines
 from mxtrain.job.errors import UserError, excerpt, some_of
+from mxtrain.settings.data import DataSettings
 
 _FEATURE_NAMES = ("features", "x")
 
@@ -58,12 +59,14 @@ def read_manifests(source: Source, options: ReadOptions) -> Reading:
     return Reading(samples, findings)
 
 
-def is_manifest(path: str, encoding: str | None) -> bool:
+def is_manifest(path: str, settings: DataSettings) -> bool:
     """Whether JSON Lines start with an image or a list of features, unlike those of a table."""
     try:
-        return bool(_sample_keys(_parse(next(filter(str.strip, read_lines(path, encoding)), ""))))
+        entry = _parse(next(filter(str.strip, read_lines(path, settings.encoding)), ""))
     except (BadSample, UserError):
         return False
+    ignored = _attributes((settings.ignore_columns or "").lower())
+    return any(key not in ignored for key in _sample_keys(entry))
 
 
 class _Inputs:
@@ -95,7 +98,7 @@ class _Inputs:
 
 
 def _titles(pairs: set[tuple[str, str]]) -> dict[int, str] | None:
-    """Each class number's name, or None if the two do not pair up, so that only the names count.
+    """Each class number's name. Empty if the labels are no numbers; None if only names count.
 
     Ground Truth numbers its classes. Rekognition ignores the number, so people write 1 for all.
     """
@@ -164,8 +167,10 @@ def label_texts(label: Any) -> list[str]:
     labels = label if isinstance(label, list) else [label]
     if not all(isinstance(one, str | int | float) for one in labels):
         raise BadSample(f"its label {excerpt(label)} is not a number, a name or a list of them")
-    labels[:] = (int(one) if isinstance(one, float) and one.is_integer() else one for one in labels)
-    return [str(int(one) if isinstance(one, bool) and labels is label else one) for one in labels]
+    labels = [int(one) if isinstance(one, float) and one.is_integer() else one for one in labels]
+    if isinstance(label, list):  # there, true is a flag; alone, it is a class name
+        labels = [int(one) if isinstance(one, bool) else one for one in labels]
+    return list(map(str, labels))
 
 
 def load_json(text: str) -> Any:

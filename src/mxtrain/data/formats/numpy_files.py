@@ -15,7 +15,7 @@ from mxtrain.data import splits
 from mxtrain.data.formats.arrays import array_samples, joined
 from mxtrain.data.formats.reader import Reading, ReadOptions, Source
 from mxtrain.data.limits import check_fits_memory
-from mxtrain.data.tables.layout import NoLabels
+from mxtrain.data.skipped import NoLabels
 from mxtrain.job.errors import UserError, some_of
 
 _MAPPED_ABOVE_BYTES = 1 << 30
@@ -23,7 +23,7 @@ _UNNAMED = {"arr_0": "x", "arr_1": "y"}
 
 
 def read_npz_files(source: Source, options: ReadOptions) -> Reading:
-    findings, parts = options.new_findings(), []
+    findings, parts, continuous = options.new_findings(), [], options.labels.continuous
     for path in map(Path, source.files.values()):
         with _errors_named(path), zipfile.ZipFile(path) as archive:
             members = _members(archive)
@@ -39,7 +39,7 @@ def read_npz_files(source: Source, options: ReadOptions) -> Reading:
             for pair in pairs:
                 findings.label = f"the array {pair[1]}" if len(pair) > 1 else None
                 arrays = (_read_member(path, archive, members[key]) for key in pair)
-                parts.append(array_samples(f"{path} ({pair[0]})", *arrays))
+                parts.append(array_samples(f"{path} ({pair[0]})", *arrays, continuous=continuous))
     return Reading(joined(parts), findings)
 
 
@@ -64,7 +64,10 @@ def read_npy_files(source: Source, options: ReadOptions) -> Reading:
         findings.skip_file(str(paths[name]), "it is not named as samples or labels are")
     findings.label = some_of([f"{pair[1]}.npy" for pair in pairs if len(pair) > 1]) or None
     files_of = ([paths[name] for name in pair] for pair in pairs)
-    parts = [array_samples(str(pair[0]), *map(_read_npy, pair)) for pair in files_of]
+    parts = [
+        array_samples(str(pair[0]), *map(_read_npy, pair), continuous=options.labels.continuous)
+        for pair in files_of
+    ]
     return Reading(joined(parts), findings)
 
 
@@ -78,7 +81,8 @@ def _parse(name: str) -> tuple[tuple[str, ...], bool] | None:
 
 def _pairs(names: Collection[str], needs_labels: bool) -> list[tuple[str, ...]]:
     """The names of samples and, where there are any, of their labels."""
-    found = {parsed: name for name in names if (parsed := _parse(name))}
+    y_last = sorted(names, key=lambda name: "y" in splits.words_of(name))  # `labels` may be names
+    found = {parsed: name for name in y_last if (parsed := _parse(name))}
     if not found and not needs_labels:
         return [(name,) for name in names]
     return [

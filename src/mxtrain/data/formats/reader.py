@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mxtrain.data.description import Findings
-from mxtrain.data.samples import LabelKind, Samples
+from mxtrain.data.samples import LabelKind, Samples, no_samples
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.splits import Role
-from mxtrain.data.tables.layout import Layout, NoLabels
+from mxtrain.data.tables.layout import Layout
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.settings.data import DataSettings
 
@@ -61,6 +62,10 @@ class Reading(NamedTuple):
     findings: Findings
     layout: Layout | None = None
     """The columns of the first file, if the files are tables."""
+
+    @classmethod
+    def empty(cls, options: ReadOptions) -> "Reading":
+        return cls(no_samples(), options.new_findings())
 
 
 Reader = Callable[[Source, ReadOptions], Reading]

@@ -1,143 +1,180 @@
-"""RecordIO's framing: finds the records of a file, and reads one by its offset.
+"""Images in RecordIO: as im2rec packs them, or as an augmented manifest's pipe sends them."""
 
-A part is a magic number, a word of kind and length, the content, and padding to 4 bytes. Content
-that holds the magic number is split there into several parts, so it only ever marks a start.
-"""
-
-import bisect
-import os
+import math
 import struct
+import zlib
 from array import array
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
-from mxtrain.data.limits import MAX_SAMPLE_BYTES, check_plain_file
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.description import Findings
+from mxtrain.data.formats.labels import TextLabels, label_rows
+from mxtrain.data.formats.manifests import label_texts, load_json
+from mxtrain.data.formats.reader import Reading, ReadOptions, Source
+from mxtrain.data.formats.record_framing import RecordFile, Records
+from mxtrain.data.images.files import is_image_content
+from mxtrain.data.samples import Labels, Samples
 from mxtrain.data.skipped import BadSample
+from mxtrain.data.tables.numbers import parse_number
+from mxtrain.data.text import read_lines
 from mxtrain.job.errors import UserError
+from mxtrain.settings.data import MAX_CLASSES
 
-MAGIC = struct.pack("<I", 0xCED7230A)
-_FRAME = struct.Struct("<4sI")
-_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
-_LENGTH_BITS = 29
-_LENGTH_MASK = (1 << _LENGTH_BITS) - 1
-_SEARCH_BYTES = 1 << 20
-
-OnBad = Callable[[str, object], None]
-"""Takes where a damaged record is, and what is wrong with it."""
+# The count of labels that follow (0: there is one, here), that label, the list's index, a spare.
+_HEADER = struct.Struct("<IfQQ")
+_MAX_LABEL_BYTES = 1 << 20
+_FRAME_BYTES = 8
 
 
-class RecordFile:
-    def __init__(self, path: str, origin: str) -> None:
-        self.path, self.origin = path, origin
-
-    def scan(self, on_bad: OnBad, head_bytes: int) -> Iterator[tuple[int, int, int, bytes]]:
-        """Yield each good record's number from 1, offset, size in the file, and first bytes."""
-        try:
-            check_plain_file(self.path, self.origin)
-            with Path(self.path).open("rb") as file:
-                yield from self._scan(file, on_bad, head_bytes)
-        except OSError as error:
-            raise UserError(f"Cannot read {self.origin}: {error.strerror}.") from None
-
-    def read(self, offset: int, size: int) -> bytes:
-        try:
-            # Not kept open: a channel can have more files than a process has descriptors.
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                stored = os.pread(descriptor, size, offset)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise BadSample(f"it cannot be read ({error.strerror})") from None
-        parts, at = [], 0
-        while at < size:
-            if stored[at : at + 4] != MAGIC or at + _FRAME.size > len(stored):
-                raise BadSample("the file changed while it was read")
-            length = _FRAME.unpack_from(stored, at)[1] & _LENGTH_MASK
-            parts.append(stored[at + _FRAME.size : at + _FRAME.size + length])
-            at += _FRAME.size + (length + 3 & ~3)
-        return MAGIC.join(parts)
-
-    def _scan(
-        self, file: BinaryIO, on_bad: OnBad, head_bytes: int
-    ) -> Iterator[tuple[int, int, int, bytes]]:
-        end = os.fstat(file.fileno()).st_size
-        if not MAGIC.startswith(file.read(4)):
-            raise UserError(f"{self.origin} does not start as RecordIO does. Make it with im2rec.")
-        offset = number = 0
-        while offset < end:
-            number += 1
-            try:
-                size, head = self._measure(file, offset, end, head_bytes)
-            except BadSample as problem:
-                on_bad(f"{self.origin}, record {number} (byte {offset})", problem)
-                offset = _next_start(file, offset + 4, end)
-                continue
-            yield number, offset, size, head
-            offset += size
-
-    def _measure(self, file: BinaryIO, offset: int, end: int, head_bytes: int) -> tuple[int, bytes]:
-        at, expected = offset, (_WHOLE, _FIRST)
-        while True:
-            file.seek(at)
-            start = file.read(_FRAME.size + head_bytes)
-            if len(start) < _FRAME.size:
-                raise BadSample("the file is cut short there")
-            magic, word = _FRAME.unpack_from(start)
-            kind, length = word >> _LENGTH_BITS, word & _LENGTH_MASK
-            if magic != MAGIC or kind not in expected:
-                raise BadSample("the file is damaged there")
-            if at + _FRAME.size + length > end:
-                raise BadSample("the file is cut short there")
-            at += _FRAME.size + (length + 3 & ~3)
-            if at - offset > MAX_SAMPLE_BYTES:
-                raise BadSample(f"it is over the limit of {MAX_SAMPLE_BYTES >> 20} MiB")
-            if kind == _WHOLE:
-                return at - offset, start[_FRAME.size : _FRAME.size + length]
-            if kind == _LAST:
-                return at - offset, self.read(offset, at - offset)[:head_bytes]
-            expected = (_MIDDLE, _LAST)
-
-
-def _next_start(file: BinaryIO, offset: int, end: int) -> int:
-    while offset < end:
-        file.seek(offset)
-        block, at = file.read(_SEARCH_BYTES + _FRAME.size), -1
-        while 0 <= (at := block.find(MAGIC, at + 1)) <= len(block) - _FRAME.size:
-            if _FRAME.unpack_from(block, at)[1] >> _LENGTH_BITS in (_WHOLE, _FIRST):
-                return offset + at
-        offset += _SEARCH_BYTES
-    return end
-
-
-class Records:
-    """The records that hold samples, over several files, in 16 bytes each."""
-
-    def __init__(self) -> None:
-        self._files: list[RecordFile] = []
-        self._firsts: list[int] = []
-        self._numbers, self._offsets, self._sizes = array("I"), array("Q"), array("I")
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def add(self, file: RecordFile, number: int, offset: int, size: int) -> None:
-        if not self._files or self._files[-1] is not file:
-            self._files.append(file)
-            self._firsts.append(len(self))
-        self._numbers.append(number)
-        self._offsets.append(offset)
-        self._sizes.append(size)
-
+class _PackedImages(Records):
     def read(self, position: int) -> bytes:
-        return self._file(position).read(self._offsets[position], self._sizes[position])
+        return unpacked(super().read(position))
 
-    def sizes(self, positions: Iterable[int]) -> list[int]:
-        return [self._sizes[position] for position in positions]
 
-    def where(self, position: int) -> str:
-        return f"{self._file(position).origin}, record {self._numbers[position]}"
+def unpacked(record: bytes) -> bytes:
+    """The image that follows the header and labels."""
+    return record[_HEADER.size + 4 * int.from_bytes(record[:4], "little") :]
 
-    def _file(self, position: int) -> RecordFile:
-        return self._files[bisect.bisect_right(self._firsts, position) - 1]
+
+def read_records(source: Source, options: ReadOptions) -> Reading:
+    """Read records in the order of the list they were packed from, however it was shuffled."""
+    records, findings = _PackedImages(), options.new_findings()
+    findings.label = "each record's header"
+    labels, counts, indices = array("f"), array("I"), array("Q")
+    for file in (RecordFile(path, source.pipe or path) for path in source.files.values()):
+        first, first_label = len(indices), len(labels)
+        imageless: list[tuple[int, int]] = []
+        for number, offset, size, head in file.scan(findings.add_bad, _HEADER.size):
+            try:
+                if len(head) < _HEADER.size:
+                    raise BadSample("it is too short to hold a label and an image")
+                count, label, index, _ = _HEADER.unpack(head)
+                if count == 2 and size == _FRAME_BYTES + _HEADER.size + 4 * count:
+                    imageless.append((number, index))
+                    continue
+                if count:
+                    labels.frombytes(_more_labels(file.read(offset, size), count))
+                else:
+                    labels.append(label)
+            except BadSample as problem:
+                findings.add_bad(f"{file.origin}, record {number}", problem)
+                continue
+            counts.append(count or 1)
+            indices.append(index)
+            records.add(file, number, offset, size)
+        if _has_face_index(file, imageless, findings):
+            # The label after the person's number says whether the face was aligned.
+            starts = np.cumsum(counts[first:], dtype=np.int64) - counts[first:] + first_label
+            labels[first_label:] = array("f", [labels[start] for start in starts.tolist()])
+            counts[first:] = array("I", [1]) * len(starts)
+        _report_lost_records(file, findings)
+        if options.labels.required and len(labels) - first_label == len(indices) - first:
+            _check_against_list(file, dict(zip(indices[first:], labels[first_label:], strict=True)))
+    values = label_rows(np.asarray(labels), np.asarray(counts), records.where)
+    order = np.argsort(indices, kind="stable")
+    if source.pipe and len(np.unique(indices)) < len(indices):
+        order = np.lexsort((*values.T, _checksums(records), np.asarray(indices)))
+    return Reading(Samples.of(records, Labels(values), records.where, order), findings)
+
+
+def _has_face_index(file: RecordFile, imageless: list[tuple[int, int]], findings: Findings) -> bool:
+    """InsightFace adds records with a range and no image: one of index 0, and one a person.
+
+    `imageless` holds the number and index of such records. In other files they are bad samples.
+    """
+    found = any(index == 0 for _, index in imageless)
+    for number, _ in imageless:
+        if found:
+            where = f"{Path(file.origin).name} record {number}"
+            findings.add_non_sample("InsightFace's index records", where)
+        else:
+            findings.add_bad(f"{file.origin}, record {number}", "it holds no image")
+    return found
+
+
+def _check_against_list(file: RecordFile, packed: dict[int, float]) -> None:
+    """A list that was corrected after it was packed no longer matches its records."""
+    path = Path(file.path).with_suffix(".lst")
+    rows = (line.split("\t") for line in read_lines(str(path), "latin-1")) if path.is_file() else ()
+    for index, label, _ in (row for row in rows if len(row) == 3 and row[0][:19].isdecimal()):
+        listed, stored = parse_number(label), packed.get(int(index[:19]))
+        if (
+            listed is not None
+            and stored is not None
+            and not math.isclose(listed, stored, rel_tol=1e-6)
+        ):
+            raise UserError(
+                f"The image with index {index} has the label {stored:.7g} in {file.origin}, and "
+                f"{listed:.7g} in {path.name}. Pack the list again, or remove the wrong file."
+            )
+
+
+def _more_labels(record: bytes, count: int) -> bytes:
+    if count > MAX_CLASSES or _HEADER.size + 4 * count > len(record):
+        raise BadSample("it has no im2rec header (RecordIO of protobuf is another format)")
+    return record[_HEADER.size : _HEADER.size + 4 * count]
+
+
+def _report_lost_records(file: RecordFile, findings: Findings) -> None:
+    """Report the records that a cut file has lost, which only its .idx can tell."""
+    path = Path(file.path)
+    index = next(filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX"))), None)
+    if index is None:
+        return
+    end = path.stat().st_size
+    for number, line in enumerate(read_lines(str(index), "latin-1"), 1):
+        offset = "".join(line.split()[1:2])
+        if offset.isdecimal() and len(offset) < 20 and int(offset) >= end:
+            problem = (
+                f"the file is cut short at byte {end}, or {index.name} is another file's index"
+            )
+            findings.add_bad(f"{file.origin}, record {number}", problem)
+
+
+def read_manifest_records(source: Source, options: ReadOptions) -> Reading:
+    """Read pairs of records, which are an image and its label in either order."""
+    (path,), findings = source.files.values(), options.new_findings()
+    file, records, labels = RecordFile(path, source.pipe or path), Records(), TextLabels()
+    findings.label = "the attribute beside each image"
+    image_first = None
+    waiting: tuple[int, int, int] | None = None
+    for number, offset, size, head in file.scan(findings.add_bad, 16):
+        if image_first is None:
+            image_first = is_image_content(head) == (number % 2 == 1)
+        if number % 2:
+            waiting = number, offset, size
+            continue
+        if waiting and waiting[0] == number - 1:  # else the scan has named its other half
+            pair = [waiting, (number, offset, size)]
+            image, label = pair if image_first else reversed(pair)
+            try:
+                labels.add(_label_of(file, *label[1:]))
+                records.add(file, *image)
+            except BadSample as problem:
+                findings.add_bad(f"{file.origin}, record {label[0]}", problem)
+        waiting = None
+    if waiting:
+        findings.add_bad(
+            f"{file.origin}, record {waiting[0]}", "the pipe ends before its other half"
+        )
+    found, positions = labels.finish(np.arange(len(records)), records.where, options, findings)
+    found = found.in_name_order()
+    order = np.lexsort((*found.values[positions].T, _checksums(records)[positions]))
+    return Reading(Samples.of(records, found, records.where, positions[order]), findings)
+
+
+def _label_of(file: RecordFile, offset: int, size: int) -> list[str]:
+    content = file.read(offset, size) if size <= _MAX_LABEL_BYTES else b"\0"
+    if is_image_content(content) or b"\0" in content:
+        raise BadSample("it should be a label (AttributeNames must be the image and the label)")
+    text = content.decode(errors="backslashreplace").strip()
+    return label_texts(load_json(text) if text.startswith(('"', "{")) else text)
+
+
+def _checksums(records: Records) -> NDArray[Any]:
+    """A sort key, because ShuffleConfig gives each host and each run another order."""
+    sums = (zlib.crc32(records.read(position)) for position in range(len(records)))
+    return np.fromiter(sums, np.uint32, len(records))

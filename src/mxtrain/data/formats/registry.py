@@ -1,9 +1,10 @@
 """The table of data formats."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from mxtrain.data.formats import folders, idx, lists, manifests, numpy_files, records
+from mxtrain.data.formats import folders, idx, lists, manifests, numpy_files, recordio
 from mxtrain.data.formats.reader import Reader
 from mxtrain.data.formats.table import files as table_files
 from mxtrain.data.formats.table import reader as tables
@@ -18,21 +19,39 @@ class Format:
     """A pattern for the end of its files' names. None: only a file's content shows the format."""
     lists_images: bool = False
     """Its files name images, which may be in another channel."""
-    holds_only_labels: bool = False
-    """The labels cannot be some other column that was taken for them."""
+    label_is_guessed: bool = False
+    """The reader picks the label among several columns or arrays."""
+    holds_both_sets: Callable[[str], bool] = lambda path: False
+    """Whether one file has a validation set beside its training set."""
 
 
 FORMATS = {
-    "manifest records": Format("an augmented manifest", records.read_manifest_records),
-    "recordio": Format("RecordIO", records.read_records, r"\.(rec|recordio)", False, True),
-    "list": Format("a list of images", lists.read_lists, r"\.lst", True, True),
-    "manifest": Format("JSON Lines", manifests.read_manifests, r"\.manifest", True),
-    "image table": Format("a table of images", tables.read_image_tables, None, True),
-    "image": Format("class folders", folders.read_folders, IMAGE_EXTENSIONS, False, True),
-    "idx": Format("IDX", idx.read_idx_files, idx.EXTENSIONS, False, True),
-    "npz": Format("NPZ", numpy_files.read_npz_files, r"\.npz"),
-    "npy": Format("NPY", numpy_files.read_npy_files, r"\.npy"),
-    "table": Format("a table", tables.read_tables, table_files.EXTENSIONS),
+    "manifest records": Format(
+        "an augmented manifest", recordio.read_manifest_records, label_is_guessed=True
+    ),
+    "recordio": Format("RecordIO", recordio.read_records, r"\.(rec|recordio)"),
+    "list": Format("a list of images", lists.read_lists, r"\.lst", lists_images=True),
+    "manifest": Format(
+        "JSON Lines",
+        manifests.read_manifests,
+        r"\.manifest",
+        lists_images=True,
+        label_is_guessed=True,
+    ),
+    "image table": Format(
+        "a table of images", tables.read_image_tables, lists_images=True, label_is_guessed=True
+    ),
+    "image": Format("class folders", folders.read_folders, IMAGE_EXTENSIONS),
+    "idx": Format("IDX", idx.read_idx_files, idx.EXTENSIONS),
+    "npz": Format(
+        "NPZ",
+        numpy_files.read_npz_files,
+        r"\.npz",
+        label_is_guessed=True,
+        holds_both_sets=numpy_files.npz_holds_both_sets,
+    ),
+    "npy": Format("NPY", numpy_files.read_npy_files, r"\.npy", label_is_guessed=True),
+    "table": Format("a table", tables.read_tables, table_files.EXTENSIONS, label_is_guessed=True),
 }
 """A channel with files of several formats is read in the first. im2rec, for one, leaves its list
 and images beside the records."""

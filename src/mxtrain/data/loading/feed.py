@@ -127,7 +127,7 @@ class Feed:
     ) -> Generator[Batch, None, None]:
         """The batches of steps `start` to `stop - 1`. For `references`, see that of `Loader`."""
         started = (self._start(step, references) for step in range(start, stop))
-        ahead = deque(itertools.islice(started, _BATCHES_AHEAD * self.loader.needs_threads))
+        ahead = deque(itertools.islice(started, _BATCHES_AHEAD if self.loader.needs_threads else 0))
         try:
             while True:
                 ahead.extend(itertools.islice(started, 1))

@@ -25,7 +25,7 @@ _FILLER_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Split:
+class LabelledSet:
     """The training, the validation or the test set."""
 
     samples: Samples
@@ -60,7 +60,7 @@ class FeedBuilder:
         self._workers, self._short_name = workers, short_name
         self._cache_left = min(cache_bytes, half_the_memory())
 
-    def for_training(self, split: Split, augmentation: Augmentation | None) -> Feed:
+    def for_training(self, split: LabelledSet, augmentation: Augmentation | None) -> Feed:
         if max(split.sizes) > 1.25 * min(split.sizes) and self._comm.rank == 0:
             log.warning(
                 "The shards are uneven (%s samples), so hosts with less fill their batches with "
@@ -69,14 +69,14 @@ class FeedBuilder:
             )
         return self._feed(split, augmentation, training=True)
 
-    def for_evaluation(self, split: Split) -> EvalSet:
+    def for_evaluation(self, split: LabelledSet) -> EvalSet:
         return EvalSet(
             self._feed(split, None, training=False),
             split.sizes,
             lambda position: self._short_name(split.samples.where(position)),
         )
 
-    def _feed(self, split: Split, augmentation: Augmentation | None, training: bool) -> Feed:
+    def _feed(self, split: LabelledSet, augmentation: Augmentation | None, training: bool) -> Feed:
         settings, spec, samples, targets = self._settings, self._input, split.samples, split.targets
         order = split.order(settings, self._comm, settings.seed if training else None)
         if split.total and 0 in split.sizes:
@@ -96,7 +96,7 @@ class FeedBuilder:
         meter = WaitMeter(self._workers.count) if training else None
         return Feed(order, samples, targets, loader, self._workers, meter, rank, ranks)
 
-    def _filler(self, split: Split, rows: int) -> Samples:
+    def _filler(self, split: LabelledSet, rows: int) -> Samples:
         """Padding for a host with an empty shard: blank images would spoil BatchNorm's means."""
         spec = self._input
         size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize

@@ -92,7 +92,7 @@ class Loader:
     def take(
         self, positions: NDArray[Any], draws: NDArray[Any] | None = None, key: Sequence[int] = ()
     ) -> NDArray[Any]:
-        """The random transforms of `LazySamples` follow from `key`."""
+        """The rows at these positions. `key` seeds the random transforms of `LazySamples`."""
         if self._lazy:
             seed = int(np.random.default_rng(key).integers(1 << 31))
             return self._augmented(self._lazy.compute(positions.tolist(), seed), draws)
@@ -103,7 +103,7 @@ class Loader:
         return self._take_resident(positions, draws)
 
     def fill(self, out: NDArray[Any], positions: NDArray[Any], draws: NDArray[Any] | None) -> None:
-        """Safe to call from several threads."""
+        """Write the rows at these positions into `out`. Safe to call from several threads."""
         if self._resident is not None and self._present is None and self._by_batch:
             out[:] = self._take_resident(positions, draws)
             return

@@ -1,1 +1,1 @@
-"""Tables: files become DataFrames, and a `TableSchema` turns those into numbers."""
+"""Finds the kind of each column of a table, and turns its cells into numbers. See `schema.py`."""

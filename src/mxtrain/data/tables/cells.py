@@ -28,8 +28,8 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        sign, rest = "-" if cell.days < 0 else "", datetime.timedelta(0, abs(cell.total_seconds()))
+        return f"{sign}{rest.days} days {rest - datetime.timedelta(rest.days)}"
     return "" if cell is None else str(cell).strip()
 
 

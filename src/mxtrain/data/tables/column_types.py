@@ -40,13 +40,15 @@ _SCALING_UNIT = re.compile(r"%|‰|h:mm:ss|\W*(k|m|mn|mio|b|bn|million|billion)"
 """A bare number among these is on another scale: 0.638 beside 63.8%, or 950 beside 1.2k."""
 # These match a column's name as lower-case words with spaces between.
 ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
-_SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key)|index|row")
+_SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key|phone|\w{3,}id)|index|row")
 _CODE_NAME = re.compile(r"(.* )?(code|sku|plz|cep|fips|(zip|post|postal|pin)code)|(.* )?zip( .*)?")
 _TIME_NAME = re.compile(r"(.* )?(t|time|timestamp|year|month|week|day|hour|minute|age)s?( .*)?")
 DATE_NAME = re.compile(
-    r"(.* )?(\w*date|\w*datum|fecha|dob|born|birthday|dt)( .*)?"
-    r"|.* (at|on)|joined|created|updated|modified|hired"
+    r"(.* )?((?!\w*(candi|up|man|vali)date)\w*date|\w*datum|fecha|dob|born|birthday|dt)( .*)?"
+    r"|(.* )?\w+ed (at|on)|joined|created|updated|modified|hired"
 )
+_QUANTITY_NAME = re.compile(r"(.* )?(to date|of code|since|until|days|count|total|per)( .*)?")
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):\d\d(:\d\d(\.\d+)?)?")
 
 Counts = Mapping[Any, float]
 
@@ -89,6 +91,11 @@ class ColumnTyper:
             days = (dates.days_since_1970(text, order, last_year, language) for text in texts)
             return np.array([day for day in days if day is not None and not math.isnan(day)])
 
+        if not last_year and dates.may_start_with_year(texts):
+            raise UserError(
+                f"Column {self.title} holds dates such as {excerpt(max(texts))}, which could start "
+                "or end with the year. Write the years with four digits."
+            )
         if not order and (unclear := [text for text in texts if dates.needs_order(text)]):
             raise UserError(
                 f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the "
@@ -113,6 +120,8 @@ class ColumnTyper:
         has_many_numbers = len(cells) > _FEW_VALUES and rows - uses > _FEW_VALUES
         if 2 * uses > rows and not (are_few and has_many_numbers):
             return Category()
+        if len(cells) <= _FEW_VALUES and number.units[-1] and not is_currency(number.units[-1]):
+            return Category()  # 4GB, 8GB, other
         is_scale = len(cells) <= _FEW_VALUES and min(words.values()) >= _LEAST_USES  # 1, 2, 3+
         are_bounds = 2 * sum(bool(read_amount(word.lstrip("<>~"))) for word in words) > len(words)
         are_codes = uses > 0.1 * rows and not are_few and not are_bounds  # 1601, PC 17599
@@ -135,7 +144,8 @@ class ColumnTyper:
 
     def _without_unit(self, number: Number) -> Column:
         """Dates, ids and codes are often written as plain numbers."""
-        name, missing = as_words(self.name), self.settings.missing_texts
+        name, missing = as_words(self.name.replace("#", " number ")), self.settings.missing_texts
+        name = "" if _QUANTITY_NAME.fullmatch(name) else name  # sales_to_date is no date
         counts = self.counts.series
         if counts.index.dtype.kind not in "fiu":
             counts = counts[[not is_missing(as_text(c), missing) for c in counts.index.tolist()]]
@@ -155,12 +165,14 @@ class ColumnTyper:
             return ID if distinct >= _DISTINCT_SHARE_OF_IDS * rows else Category()
         if _CODE_NAME.fullmatch(name) and 2 < distinct <= rows / _LEAST_USES:
             return Category()
-        if distinct < rows or _TIME_NAME.fullmatch(name):
-            return number
-        if _SERIAL_NAME.fullmatch(name):
-            return ID
         # Of so many measurements in so small a range, two would be equal 999 times in 1,000.
-        return ROW_COUNTER if rows**2 > 14 * (np.ptp(values) + 1) else number
+        is_counter = distinct == rows and rows**2 > 14 * (np.ptp(values) + 1)
+        is_serial = distinct >= _DISTINCT_SHARE_OF_IDS * rows and values.max() < 10 * values.min()
+        if _TIME_NAME.fullmatch(as_words(self.name)):
+            return number
+        if _SERIAL_NAME.fullmatch(name) and (is_counter or is_serial):
+            return ID
+        return ROW_COUNTER if is_counter else number
 
 
 def are_values(texts: Collection[str]) -> bool:
@@ -170,8 +182,11 @@ def are_values(texts: Collection[str]) -> bool:
 
 
 def _are_dates(cells: Counts) -> bool:
-    """Whether over half of the rows hold a date that is no number."""
+    """Whether over half of the rows hold a time of day, or a date that is no number."""
     amounts, rows = amounts_among(cells), sum(cells.values())
+    if times := [as_text(cell) for cell, amount in amounts.items() if amount.unit == DURATION]:
+        # 26:34:08 is a duration, and so is 5:45 beside 1:06:41.
+        return all(map(_TIME_OF_DAY.fullmatch, times)) and len({t.count(":") for t in times}) == 1
     words = {as_text(cell): uses for cell, uses in cells.items() if cell not in amounts}
     if 2 * sum(words.values()) <= rows:
         return False
@@ -189,13 +204,11 @@ def amounts_among(cells: Counts) -> dict[Any, Amount]:
     amounts = {cell: amount for cell, amount in found.items() if amount}
     words = {unit for *_, unit in amounts.values() if unit and not is_currency(unit)}
     with_word = [cell for cell, amount in amounts.items() if amount.unit in words]
-    if words == {DURATION}:  # under 24 hours they are times of day
-        are_units = any(int(as_text(cell).partition(":")[0]) not in range(24) for cell in with_word)
-    else:  # 12 kg beside 300 g is a mistake, while 1st and 2nd or 12A and 14B are categories
-        is_measured = len(with_word) > _FEW_VALUES and any(
-            re.search(r"\d[ .,]", as_text(cell)) for cell in with_word
-        )
-        are_units = len(words) <= (_FEW_WORDS if is_measured else 1)
+    # 12 kg beside 300 g is a mistake, while 1st and 2nd or 12A and 14B are categories.
+    is_measured = len(with_word) > _FEW_VALUES and any(
+        re.search(r"\d[ .,]", as_text(cell)) for cell in with_word
+    )
+    are_units = len(words) <= (_FEW_WORDS if is_measured else 1)
     if are_units and 2 * sum(cells[cell] for cell in with_word) > sum(cells.values()):
         return amounts
     return {cell: amount for cell, amount in amounts.items() if amount.unit not in words}
@@ -223,10 +236,10 @@ def number_column(
 
 
 def _mark_by_grouping(amounts: Mapping[Any, Amount]) -> DecimalMark | None:
-    """Many values like 31.884 beside a bare 950 are thousands: fractions would vary in length."""
+    """Many values like 31.884 beside 950 and 720 are thousands: fractions would vary in length."""
     ambiguous = [as_text(cell) for cell, amount in amounts.items() if amount.is_ambiguous]
-    has_bare = any(not a.is_ambiguous and 0 < abs(a.point or 0) < 1000 for a in amounts.values())
-    if len(ambiguous) < _LEAST_GROUPED_VALUES or not has_bare:
+    hundreds = sum(not a.is_ambiguous and 100 <= abs(a.point or 0) < 1000 for a in amounts.values())
+    if len(ambiguous) < _LEAST_GROUPED_VALUES or hundreds < _LEAST_USES:
         return None
     return "point" if "," in ambiguous[0] else "comma"
 

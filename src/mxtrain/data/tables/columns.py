@@ -17,7 +17,6 @@ from mxtrain.data.tables.numbers import (
     DecimalMark,
     is_currency,
     read_amount,
-    shown_mark,
 )
 from mxtrain.data.text import composed
 from mxtrain.job.errors import excerpt, some_of
@@ -39,12 +38,12 @@ class BadCell(Exception):
 
 @dataclass(frozen=True)
 class Style:
-    """How one table or request writes its cells, where that is known apart from the column."""
+    """How a table or a request writes the cells of one column, as far as it shows or says."""
 
     stated_mark: DecimalMark | None = None
     stated_order: DateOrder | None = None
-    other_mark: DecimalMark | None = None
-    """A decimal mark that its cells show, and that the training table did not use."""
+    shown_mark: DecimalMark | None = None
+    """The decimal mark that the column's cells show, or else all its other columns."""
     missing_values: tuple[str, ...] = ()
 
 
@@ -65,9 +64,7 @@ class Number:
 
     def reader(self, cells: Sequence[Any], style: Style) -> CellReader:
         """The cells' own decimal mark comes before that of the training table."""
-        known = style.stated_mark or style.other_mark
-        if not style.stated_mark and self.may_show_other_mark(cells):
-            known = shown_mark(cells) or known
+        known = style.stated_mark or style.shown_mark
         mark, missing = known or self.decimal_mark, (*style.missing_values, *self.markers)
         takes_floats = mark != "comma" and "" in self.units
 
@@ -91,11 +88,6 @@ class Number:
             return self._value(amount, mark)
 
         return read
-
-    def may_show_other_mark(self, cells: Sequence[Any]) -> bool:
-        """A quick test that spares most requests the search for their decimal mark."""
-        texts = filter(str.__instancecheck__, cells)
-        return self.decimal_mark == "comma" or "," in "".join(texts)
 
     def _may_have_point(self, amount: Amount) -> bool:
         """3.125 among values near 3 was written by a program, whatever the training table did."""
@@ -141,18 +133,18 @@ class Date:
     """The language of the months' names, if it is not English."""
 
     def reader(self, cells: Sequence[Any], style: Style) -> CellReader:
-        """The cells' own order of day and month comes before that of the training table."""
-        order = style.stated_order or shown_order(map(as_text, cells)) or self.order
+        """The cells settle the order of day and month only if the training table did not."""
+        order = style.stated_order or self.order or shown_order(map(as_text, cells))
 
         def read(cell: Any) -> float:
             if is_missing(text := as_text(cell), style.missing_values):
                 return math.nan
             if (days := days_since_1970(text, order, self.last_year, self.language)) is not None:
                 return days - self.origin
-            if needs_order(text) and not order:
-                raise BadCell(
-                    "whose day and month are not clear (write 2024-12-31; see date_order)"
-                )
+            if needs_order(text):
+                problem = f"which is not a date in the order {order}"
+                problem = problem if order else "whose day and month are not clear"
+                raise BadCell(f"{problem} (write 2024-12-31; see date_order)")
             raise BadCell(f"which is not a date {_SEE_ALSO}")
 
         return read

@@ -48,6 +48,8 @@ def days_since_1970(
     if re.fullmatch(r"\d{4,6}(\.\d+)?", text):
         low, high = _EXCEL_SERIALS
         return float(text) - _EXCEL_DAYS_AT_EPOCH if low <= float(text) < high else None
+    if re.fullmatch(r"1\d{12}", text):  # pandas writes milliseconds to JSON
+        return int(text) / 86_400_000
     written, seconds = split_time(text)
     if not written:  # a time of day
         date = datetime.date(1900, 1, 1) if text else None
@@ -75,6 +77,15 @@ def split_time(text: str) -> tuple[str, int]:
 def needs_order(text: str) -> bool:
     """Whether a date starts with its day and month as numbers, as 1/2/2024 does."""
     return bool(_ORDERED.search(split_time(text)[0][:_MOST_CHARACTERS]))
+
+
+def may_start_with_year(texts: Iterable[str]) -> bool:
+    """Whether dates like 23-02-17 end in what looks more like days than like years."""
+    found = [
+        re.fullmatch(r"(\d\d)\D(?:0\d|1[0-2])\D([0-2]\d|3[01])", split_time(t)[0]) for t in texts
+    ]
+    firsts, lasts = ({match[group] for match in found if match} for group in (1, 2))
+    return 2 * found.count(None) < len(found) and len(lasts) > max(20, len(firsts))
 
 
 def needs_century(text: str) -> bool:
@@ -140,6 +151,8 @@ def _parse_day(text: str, order: DateOrder | None, language: str | None) -> date
             with contextlib.suppress(ValueError):
                 readings.add(datetime.date(year, month, day))
         return readings.pop() if len(readings) == 1 else None
+    if re.fullmatch(r"\d{4}\W\d\d?", text) and not re.fullmatch(r"(19|20)\d\d\W\d\d", text):
+        return None  # 2024-08 is a month, and 5200-08 a code
     if not (_YEAR.search(text) or (_WORD.search(text) and _DAY_AND_YEAR.fullmatch(text))):
         return None
     from dateutil import parser

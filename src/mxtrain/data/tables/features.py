@@ -36,7 +36,7 @@ class TableFeatures:
             (index, period, column.origin % period)
             for index, column in enumerate(scalars.values())
             if isinstance(column, Date)
-            for period in (_YEAR, _WEEK, 1)[: 2 + column.has_time]
+            for period in (_YEAR, _WEEK, 1)[: 3 if column.has_time else 2]
         ]
         dated, self._periods, self._phases = np.reshape(cycles, (-1, 3)).T
         self._dated = dated.astype(np.int64)

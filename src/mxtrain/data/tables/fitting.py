@@ -42,7 +42,9 @@ class ColumnFitter:
             votes, key=votes.__getitem__, default=None
         )
         self.typers = {
-            f: types.ColumnTyper(names[f], layout.title(f), own, settings, self.table_mark, warn)
+            f: types.ColumnTyper(
+                names[f], layout.feature_name(f), own, settings, self.table_mark, warn
+            )
             for f, own in self.counts.items()
         }
 
@@ -56,7 +58,7 @@ class ColumnFitter:
     def _column(self, feature: int, is_numeric: bool) -> Column:
         if feature not in self.counts:
             return Number(decimal_mark=self._marks.get(feature) or self.table_mark)
-        counts, title = self.counts[feature], self.layout.title(feature)
+        counts, title = self.counts[feature], self.layout.feature_name(feature)
         if is_numeric:
             stated = self.settings.decimal_mark
             return types.number_column(counts.sample(), self.table_mark, title, stated)
@@ -72,7 +74,9 @@ class ColumnFitter:
 
     def _with_something_to_learn(self, columns: list[Column]) -> list[Column]:
         layout = self.layout
-        counters = [layout.title(f) for f, each in enumerate(columns) if each == types.ROW_COUNTER]
+        counters = [
+            layout.feature_name(f) for f, each in enumerate(columns) if each == types.ROW_COUNTER
+        ]
         if not all(isinstance(column, Unused) for column in columns):
             if counters:
                 self._warn(
@@ -82,7 +86,7 @@ class ColumnFitter:
             return columns
         if counters and layout.header:  # with nothing else to go by, it must be meant as a feature
             return [Number() if each == types.ROW_COUNTER else each for each in columns]
-        titles = some_of(list(map(layout.title, range(len(columns)))))
+        titles = some_of(list(map(layout.feature_name, range(len(columns)))))
         raise UserError(
             f"The table's features ({titles}) are all ids, free text or empty, from which nothing "
             "can be learnt. If one names images, put them in the channel and set image_column to "

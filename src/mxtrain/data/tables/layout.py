@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import folded
 from mxtrain.job.errors import UserError, excerpt, some_of
 
-Names = tuple[str, ...] | None
-
-
-class NoLabels(UserError):
-    """Samples come without the labels that the job needs, as a competition's test set does."""
+ColumnNames = tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
@@ -17,21 +14,21 @@ class Layout:
     """Columns are counted from 0, in the order of the file."""
 
     width: int
-    header: Names
+    header: ColumnNames
     labels: tuple[int, ...]
     features: tuple[int, ...]
     image: int | None = None
     """The column of file names, in a table that lists images."""
 
-    def name(self, column: int) -> str:
+    def column_name(self, column: int) -> str:
         return excerpt(self.header[column]) if self.header else str(column)
 
-    def title(self, feature: int) -> str:
-        """What messages call the feature with this index."""
-        return self.name(self.features[feature])
+    def feature_name(self, feature: int) -> str:
+        """What messages call a feature, given its index among the features."""
+        return self.column_name(self.features[feature])
 
     @property
-    def feature_names(self) -> Names:
+    def feature_names(self) -> ColumnNames:
         return tuple(self.header[column] for column in self.features) if self.header else None
 
     def has_same_features(self, other: "Layout") -> bool:
@@ -40,7 +37,7 @@ class Layout:
 
 
 def named_columns(
-    origin: str, setting: str, text: str | None, header: Names, width: int
+    origin: str, setting: str, text: str | None, header: ColumnNames, width: int
 ) -> tuple[int, ...]:
     """The columns that the value of a setting gives by name or by position."""
     if not text:

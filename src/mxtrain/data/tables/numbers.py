@@ -13,7 +13,7 @@ DecimalMark = Literal["point", "comma"]
 
 COMMON_SIGNS = ("$", "€", "£", "¥", "₹", "%")
 DURATION = "h:mm:ss"
-"""The unit of 26:34:08 and of 34:08, which are read as seconds."""
+"""The unit of 26:34:08, 34:08 and `1 day 02:34:08`, which are read as seconds."""
 _CURRENCY = (
     r"(?i:[a-z]{0,3}[$¢£¥֏৳฿៛\u20a0-\u20c0\uff04\uffe5\uffe6][a-z]{0,3}|%"
     r"|(?:usd|eur|gbp|jpy|cny|rmb|inr|cad|aud|nzd|chf|sek|nok|dkk|isk|pln|czk|huf|ron|bgn|try|rub"
@@ -25,7 +25,7 @@ _AMOUNT = re.compile(
     r"([.,]?\d(?:[\d.,' ]*\d)?(?:[.,]-*)?(?:[eE][-+]?\d+)?)"
     r"([-)]?) ?([^\d\s()+.,:-][^\d()-]{0,11}(?:(?<=m)[23])?)?([-)]?)"
 )
-_DURATION = re.compile(r"(-?)(?:(\d+):(?=\d\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
+_DURATION = re.compile(r"(-?)(?:(\d+) days?,? )?(?:(\d+):(?=\d\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019\uff0d\uff0e\uff0c", "--   '-.,")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _CONSTANTS = {"true": 1.0, "false": 0.0}
@@ -65,8 +65,8 @@ def read_amount(text: str) -> Amount | None:
     if (constant := _CONSTANTS.get(text.lower())) is not None:
         return Amount(constant, constant)
     if duration := _DURATION.fullmatch(text):
-        sign, hours, minutes, seconds = duration.groups("0")
-        total = _SIGNS[sign] * (3600 * float(hours) + 60 * float(minutes) + float(seconds))
+        days, hours, minutes, seconds = map(float, duration.groups("0")[1:])
+        total = _SIGNS[duration[1]] * (86_400 * days + 3600 * hours + 60 * minutes + seconds)
         return Amount(total, total, DURATION)
     if text.strip("- ") != text and "-" in text and is_currency(unit := text.strip("- ")):
         return Amount(0.0, 0.0, unit.casefold())  # how Excel's accounting format shows 0

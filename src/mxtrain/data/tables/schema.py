@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -87,7 +88,7 @@ class TableSchema:
         texts = {
             f: s.head(2000).tolist() for f, s in enumerate(series) if s.dtype.kind not in "fiu"
         }
-        style = self._style(texts, frame.attrs.get("decimal_marks", {}), settings)
+        styles = self._styles(texts, frame.attrs.get("decimal_marks", {}), settings)
         found = Transformed(np.zeros((len(frame), len(series)), np.float32), {})
         for feature, (column, cells) in enumerate(zip(self.columns, series, strict=True)):
             if isinstance(column, Number) and "" in column.units and feature not in texts:
@@ -95,7 +96,7 @@ class TableSchema:
                 values = np.where(np.isinf(values), np.nan, values)
             elif not isinstance(column, Unused):
                 codes, distinct = pd.factorize(cells)  # an empty cell has the code -1
-                read, problems = self._read(feature, [*distinct.tolist(), None], style)
+                read, problems = self._read(feature, [*distinct.tolist(), None], styles[feature])
                 values = np.array(read)[codes]
                 for row in np.flatnonzero(np.isin(codes, list(problems))).tolist():
                     found.problems.setdefault(row, problems[codes[row]])
@@ -103,33 +104,39 @@ class TableSchema:
                 continue
             with np.errstate(over="ignore"):
                 found.rows[:, feature] = values
-        return self._checked(found, style)
+        return self._checked(found, styles[0])
 
     def transform_rows(self, rows: Sequence[Sequence[Any]], settings: DataSettings) -> Transformed:
         """Read lists of cells. Making a DataFrame would take longer than a request's prediction."""
         cells = dict(enumerate(zip(*rows, strict=True)))
-        style = self._style(cells, {}, settings)
-        values, problems = zip(*(self._read(f, cells[f], style) for f in cells), strict=True)
+        styles = self._styles(cells, {}, settings)
+        values, problems = zip(*(self._read(f, cells[f], styles[f]) for f in cells), strict=True)
         with np.errstate(over="ignore"):
             table = np.array(values, np.float32).T
         first_problems = {row: text for own in reversed(problems) for row, text in own.items()}
-        return self._checked(Transformed(table, first_problems), style)
+        return self._checked(Transformed(table, first_problems), styles[0])
 
-    def _style(
+    def _styles(
         self,
         cells: Mapping[int, Sequence[Any]],
         known_marks: Mapping[int, DecimalMark],
         settings: DataSettings,
-    ) -> Style:
-        other_mark = None
-        for feature, column in enumerate(self.columns):
-            if isinstance(column, Number):
-                mark = known_marks.get(feature)
-                if column.may_show_other_mark(cells.get(feature, ())):
-                    mark = mark or shown_mark(cells.get(feature, ()))
-                other_mark = mark if mark not in (None, column.decimal_mark) else other_mark
+    ) -> list[Style]:
+        """The style of each column. One that shows no decimal mark follows the others."""
+        numbers = [f for f, column in enumerate(self.columns) if isinstance(column, Number)]
+        marks = {feature: known_marks.get(feature) for feature in numbers}
+        # Most requests have no comma, and are spared the search.
+        texts = filter(str.__instancecheck__, itertools.chain(*(cells.get(f, ()) for f in numbers)))
+        if self.has_decimal_comma or "," in "".join(texts):
+            marks = {f: mark or shown_mark(cells.get(f, ())) for f, mark in marks.items()}
+        shown = set(marks.values()) - {None}
+        agreed = next(iter(shown)) if len(shown) == 1 else None
         missing = (*self.missing_values, *settings.missing_texts)
-        return Style(settings.decimal_mark, settings.date_order, other_mark, missing)
+        styles = {
+            mark: Style(settings.decimal_mark, settings.date_order, mark, missing)
+            for mark in (*shown, agreed)
+        }
+        return [styles[marks.get(feature) or agreed] for feature in range(len(self.columns))]
 
     def _read(
         self, feature: int, cells: Sequence[Any], style: Style
@@ -141,7 +148,7 @@ class TableSchema:
             try:
                 values[cell] = read(cell)
             except BadCell as problem:
-                title = self.layout.title(feature)
+                title = self.layout.feature_name(feature)
                 problems[cell] = f"column {title} holds {excerpt(as_text(cell))}, {problem}"
         by_index = (
             {n: problems[c] for n, c in enumerate(cells) if c in problems} if problems else {}
@@ -161,7 +168,7 @@ class TableSchema:
         for row in np.flatnonzero(is_bad.any(axis=1)).tolist():
             feature = int(is_bad[row].argmax())
             what = "holds too large a number" if np.isinf(rows[row, feature]) else "is empty"
-            problems.setdefault(row, f"column {self.layout.title(feature)} {what}")
+            problems.setdefault(row, f"column {self.layout.feature_name(feature)} {what}")
         return Transformed(rows, dict(sorted(problems.items())))
 
     @functools.cached_property

@@ -23,7 +23,7 @@ _EXCELS_HINT = re.compile(r"sep=(.)\n?")
 
 
 class CsvFile:
-    unit, names, other_parts = "line", None, ()
+    line_word, names, other_parts = "line", None, ()
 
     def __init__(
         self, path: str, origin: str, options: ReadOptions, is_one_cell: Callable[[str], bool]
@@ -38,15 +38,15 @@ class CsvFile:
         rows = self._rows(is_plain=lambda number, line: False)
         self.head = head_of(RowFilter.filled(rows), lambda numbered: len(numbered[1]) * 8)
 
-    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
-        """Columns of plain numbers become floats, unless they are in `as_text`."""
+    def body(self, row_filter: RowFilter, text_columns: Collection[int]) -> Body:
+        """Columns of plain numbers become floats, unless they are in `text_columns`."""
         import pandas as pd
         import pyarrow as pa
 
-        numbers, columns, marks = self._read(rows, as_text)
+        numbers, columns, marks = self._read(row_filter, text_columns)
         if mixed := {n for n, parts in enumerate(columns) if len({p.type for p in parts}) > 1}:
             del columns  # some blocks of these were numbers, and their text is gone
-            numbers, columns, marks = self._read(rows, {*as_text, *mixed})
+            numbers, columns, marks = self._read(row_filter, {*text_columns, *mixed})
         series = {}
         for index, parts in enumerate(columns):
             whole = pa.chunked_array(parts, None if parts else pa.string())
@@ -57,19 +57,21 @@ class CsvFile:
         return Body(pd.DataFrame(series, copy=False), np.array(numbers, np.uint32), marks)
 
     def _read(
-        self, rows: RowFilter, as_text: Collection[int]
+        self, row_filter: RowFilter, text_columns: Collection[int]
     ) -> tuple[list[int], list[list[Any]], dict[int, DecimalMark]]:
         import pyarrow as pa
         from pyarrow import csv as arrow_csv
 
         names, numbers, marks = (
-            list(map(str, range(rows.width))),
+            list(map(str, range(row_filter.width))),
             list[int](),
             dict[int, DecimalMark](),
         )
         columns: list[list[Any]] = [[] for _ in names]
-        lines = self._sample_lines(rows, numbers)
-        while block := "".join(itertools.islice(lines, _BLOCK_CELLS // max(50, rows.width) + 1)):
+        lines = self._sample_lines(row_filter, numbers)
+        while block := "".join(
+            itertools.islice(lines, _BLOCK_CELLS // max(50, row_filter.width) + 1)
+        ):
             table = arrow_csv.read_csv(
                 pa.py_buffer(content := block.encode(errors="backslashreplace")),
                 arrow_csv.ReadOptions(column_names=names, block_size=len(content) + 1),
@@ -78,24 +80,24 @@ class CsvFile:
             )
             for index, (parts, cells) in enumerate(zip(columns, table.columns, strict=True)):
                 cells = cells.combine_chunks()
-                if index not in as_text and not (parts and parts[-1].type == pa.string()):
+                if index not in text_columns and not (parts and parts[-1].type == pa.string()):
                     cells, mark = _as_numbers(cells, marks.get(index), self._settings.decimal_mark)
                     marks |= {index: mark} if mark else {}
                 parts.append(cells)
         return numbers, columns, marks
 
-    def _sample_lines(self, rows: RowFilter, numbers: list[int]) -> Iterator[str]:
+    def _sample_lines(self, row_filter: RowFilter, numbers: list[int]) -> Iterator[str]:
         """Yield each sample as plain CSV, and add its line number to `numbers`."""
-        delimiter, count = self._delimiter, rows.width - 1 if self._delimiter != " " else -1
+        delimiter, count = self._delimiter, row_filter.width - 1 if self._delimiter != " " else -1
         as_line = csv.writer(types.SimpleNamespace(write=str), delimiter=delimiter).writerow
-        odd_starts = ("#", " ", "\t", "\n", "sep=", delimiter, *filter(None, rows.header[:1]))
+        odd_starts = ("#", " ", "\t", "\n", "sep=", delimiter, *filter(None, row_filter.header[:1]))
 
         def is_plain(number: int, line: str) -> bool:
-            fits = number >= rows.first and line.count(delimiter) == count
+            fits = number >= row_filter.first and line.count(delimiter) == count
             return fits and '"' not in line and not line.startswith(odd_starts)
 
         for number, row in self._rows(is_plain):
-            if sample := row if isinstance(row, str) else rows.sample(number, row):
+            if sample := row if isinstance(row, str) else row_filter.sample(number, row):
                 numbers.append(number)
                 yield sample if isinstance(sample, str) else as_line(sample)
 
@@ -141,7 +143,8 @@ def _find_delimiter(
 
     sizes = itertools.accumulate(map(len, lines), initial=0)
     sample = [line for line, size in zip(lines, sizes, strict=False) if size < _SNIFFED_CHARACTERS]
-    sample += later[-1:] * (len(sample) < len(lines))
+    if len(sample) < len(lines):
+        sample.append(later[-1])
     dialect = clevercsv.Sniffer().sniff("\n".join(sample) + "\n", candidates)
     if not dialect or dialect.delimiter not in candidates:
         choices = " or ".join(map(excerpt, candidates))

@@ -30,7 +30,7 @@ _RECORDS_AT_ONCE = 50_000
 
 class TableFile(Protocol):
     @property
-    def unit(self) -> str:
+    def line_word(self) -> str:
         """What messages call a row: "line" or "row"."""
 
     @property
@@ -45,14 +45,13 @@ class TableFile(Protocol):
     def other_parts(self) -> Sequence[str]:
         """The sheets that are not read."""
 
-    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body: ...
+    def body(self, row_filter: RowFilter, text_columns: Collection[int]) -> Body: ...
 
 
 def file_type(name: str) -> int:
     """The rank of a file's type among those of tables."""
-    return next(
-        (n for n, each in enumerate(_TYPES) if re.search(f"(?i){each}{COMPRESSED}$", name)), 0
-    )
+    types = enumerate((*_TYPES, r"\.json"))
+    return next((rank for rank, each in types if re.search(f"(?i){each}{COMPRESSED}$", name)), 0)
 
 
 def open_table(
@@ -100,9 +99,9 @@ def _errors_named(origin: str) -> Iterator[None]:
 
 
 class _Workbook:
-    """The largest sheet of an Excel or OpenDocument file."""
+    """One sheet of an Excel or OpenDocument file."""
 
-    unit, names = "row", None
+    line_word, names = "row", None
 
     def __init__(self, content: io.BytesIO, path: Path) -> None:
         from python_calamine import CalamineWorkbook
@@ -111,24 +110,41 @@ class _Workbook:
             check_fits_memory(path, sum(e.file_size for e in zipfile.ZipFile(content).infolist()))
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        sheets = map(book.get_sheet_by_name, book.sheet_names)
-        main, *others = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)
-        for other in (o for o in others if o.width == main.width and 10 * o.height > main.height):
-            raise UserError(
-                f"{path} has tables of one width on the sheets {excerpt(main.name)} and "
-                f"{excerpt(other.name)}. Save each that should be used as a file of its own."
-            )
-        self.other_parts = [other.name for other in others if other.height]
-        self._rows = list(enumerate(main.to_python(), (main.start or (0,))[0] + 1))
+        sheet = _data_sheet(book, path)
+        self.other_parts = [name for name in book.sheet_names if name != sheet.name]
+        (top, left), cells = sheet.start or (0, 0), sheet.to_python()
+        for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+            # Only the first of the rows that a cell spans holds its value.
+            for row in cells[first - top + 1 : last - top + 1] if first >= top else ():
+                if 0 <= column - left < len(row):
+                    row[column - left] = cells[first - top][column - left]
+        self._rows = list(enumerate(cells, top + 1))
         texts = ((number, list(map(as_text, cells))) for number, cells in self._rows)
         self.head = head_of(RowFilter.filled(texts), lambda numbered: len(numbered[1]))
 
-    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
+    def body(self, row_filter: RowFilter, text_columns: Collection[int]) -> Body:
         import pandas as pd
 
-        found = {n: cells for n, row in self._rows if (cells := rows.sample(n, row))}
-        frame = pd.DataFrame(found.values(), columns=range(rows.width), dtype=object)
+        found = {n: cells for n, row in self._rows if (cells := row_filter.sample(n, row))}
+        frame = pd.DataFrame(found.values(), columns=range(row_filter.width), dtype=object)
         return Body(frame, np.array(list(found), np.uint32), {})
+
+
+def _data_sheet(book: Any, path: Path) -> Any:
+    """The largest visible sheet, if the others can only be notes, or lookup tables after it."""
+    from python_calamine import SheetVisibleEnum
+
+    visible = (each for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible)
+    sheets = [book.get_sheet_by_name(each.name) for each in visible]
+    main = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    for index, other in enumerate(sheets):
+        is_table = other is not main and other.width > 1 and other.height >= 10
+        if is_table and (other.width == main.width or (index == 0 and other.width > 3)):
+            raise UserError(
+                f"{path} has tables on the sheets {excerpt(main.name)} and {excerpt(other.name)}. "
+                "Save each that should be used as a file of its own."
+            )
+    return main
 
 
 class _NamedColumns:
@@ -136,16 +152,18 @@ class _NamedColumns:
 
     other_parts = ()
 
-    def __init__(self, frame: Any, unit: str, numbers: Sequence[int], bad: dict[int, str]) -> None:
-        self.unit, self._numbers, self._bad = unit, numbers, bad
+    def __init__(
+        self, frame: Any, line_word: str, numbers: Sequence[int], bad: dict[int, str]
+    ) -> None:
+        self.line_word, self._numbers, self._bad = line_word, numbers, bad
         self.names = list(map(str, frame.columns))
         self._frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
         head = self._frame.head(200).astype(object)
         rows = head.where(head.notna(), None).to_numpy().tolist()
         self.head = [(n, list(map(as_text, row))) for n, row in zip(numbers, rows, strict=False)]
 
-    def body(self, rows: RowFilter, as_text: Collection[int]) -> Body:
-        rows.bad |= self._bad
+    def body(self, row_filter: RowFilter, text_columns: Collection[int]) -> Body:
+        row_filter.bad |= self._bad
         return Body(self._frame, np.array(self._numbers, np.uint32), {})
 
 
@@ -158,7 +176,7 @@ def _parquet_file(content: io.BytesIO, path: Path) -> _NamedColumns:
     check_fits_memory(path, 4 * file.metadata.num_rows * file.metadata.num_columns)
     texts = {kind: pd.ArrowDtype(kind) for kind in (pa.string(), pa.large_string())}
     frame = file.read().to_pandas(types_mapper=texts.get)
-    frame = frame.reset_index(drop=not any(frame.index.names))
+    frame = frame.reset_index(drop={*frame.index.names} <= {None, *frame.columns})
     return _NamedColumns(_flat(frame), "row", range(1, len(frame) + 1), {})
 
 
@@ -169,20 +187,34 @@ def _json_file(lines: Iterator[str], origin: str) -> _NamedColumns:
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     first = list(itertools.islice(numbered, 2))
     entry = _object_on(first[0][1]) or {}
-    is_document = len(first) == 1 and all(isinstance(v, list | dict) for v in entry.values())
+    is_document = len(first) == 1 and any(isinstance(v, list | dict) for v in entry.values())
     if is_document or not (entry or _object_on(first[-1][1])):
         with _errors_named(origin):
             content = json.loads("".join(line for _, line in itertools.chain(first, numbered)))
-            keys = content if isinstance(content, dict) else {}
-            content = content["data"] if isinstance(keys.get("data"), list) else content
-            frame = pd.DataFrame(content, columns=keys.get("columns") if "data" in keys else None)
+            frame = _document_frame(content)
         return _NamedColumns(_flat(frame), "row", range(1, len(frame) + 1), {})
     rest, frames, numbers, bad = itertools.chain(first, numbered), [], list[int](), dict[int, str]()
     while block := {n: _object_on(line) for n, line in itertools.islice(rest, _RECORDS_AT_ONCE)}:
         bad |= {n: "it is not one whole JSON object" for n, entry in block.items() if entry is None}
-        frames.append(_flat(pd.DataFrame([entry or {} for entry in block.values()])))
+        with _errors_named(origin):
+            frames.append(_flat(pd.DataFrame([entry or {} for entry in block.values()])))
         numbers += block
     return _NamedColumns(pd.concat(frames), "line", numbers, bad)
+
+
+def _document_frame(content: Any) -> Any:
+    """Any of pandas' layouts, or an object that wraps a list of records, as web services send."""
+    import pandas as pd
+
+    parts = content if isinstance(content, dict) else {}
+    if isinstance(parts.get("data"), list):
+        return pd.DataFrame(parts["data"], columns=parts.get("columns"))
+    lists = [part for part in parts.values() if isinstance(part, list) and part]
+    if len(lists) == 1 and isinstance(lists[0][0], dict):
+        return pd.DataFrame(lists[0])
+    frame = pd.DataFrame(content)
+    is_by_row = parts and all(map(str.isdecimal, parts)) and not str(frame.index[0]).isdecimal()
+    return frame.T if is_by_row else frame
 
 
 def _object_on(line: str) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Tells a table's titles and header from its first sample."""
 
+import enum
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,12 @@ _ROWS_FOR_A_RANGE = 10
 
 Pairs = list[tuple[str, Row]]
 """The filled cells of one row, each with the cells below it."""
+
+
+class Verdict(enum.Enum):
+    """What a table's first full row is. The user is warned of one that is only likely."""
+
+    HEADER, LIKELY_HEADER, LIKELY_SAMPLE, SAMPLE = range(4)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,9 @@ class HeaderFinder:
         index = 0
         while index < min(len(rows) - 1, _MOST_TITLE_ROWS) and self._is_title(index):
             index += 1
-        is_header, in_doubt = self._judge(index) if stated is None else (stated, False)
+        verdict = self._judge(index) if stated is None else None
+        is_header = stated or verdict in (Verdict.HEADER, Verdict.LIKELY_HEADER)
+        in_doubt = verdict in (Verdict.LIKELY_HEADER, Verdict.LIKELY_SAMPLE)
         if not (is_header and self._is_full(index)):
             return self._without_header(index, in_doubt)
         # A title may be as wide as the table.
@@ -148,24 +157,27 @@ class HeaderFinder:
         is_text_only = bool(above_values) and not any(map(self._is_value, above_values))
         return is_text_only and not self._has_class_name(pairs)
 
-    def _judge(self, index: int) -> tuple[bool, bool]:
-        """Whether a row is a header, and whether that is in doubt."""
+    def _judge(self, index: int) -> Verdict:
         pairs, schema = self._pairs(index), self._options.schema
         names = {folded(cell) for cell, _ in pairs}
         needed = schema.needed_names if schema and self._is_mixed else ()
         if names & self._stated_labels or (needed and names.issuperset(needed)):
-            return True, False
-        if self._has_class_name(pairs):
-            return False, False
-        if not any(map(self._is_value, names)) or names & self._label_names:
-            return True, False
-        pairs = [pair for pair in pairs if not is_missing(pair[0])]
-        above_values = [cell for cell, column in pairs if mostly(self._is_value, column)]
+            return Verdict.HEADER
+        # A cell that recurs below is a value, although a column may be named after one.
+        unique = [(cell, c) for cell, c in pairs if self._is_value(cell) or cell not in c]
+        filled = [(cell, column) for cell, column in unique if not is_missing(cell)]
+        above_values = [cell for cell, column in filled if mostly(self._is_value, column)]
         if 2 * sum(map(self._is_value, above_values)) < len(above_values):
-            return True, False
-        return self._judge_numbers(self._rows[index], pairs)
+            return Verdict.HEADER
+        if any(folded(cell) in self._label_names for cell, _ in unique):
+            return Verdict.HEADER
+        if len(unique) < len(pairs):
+            return Verdict.SAMPLE
+        if not any(map(self._is_value, names)):
+            return Verdict.HEADER
+        return self._judge_numbers(self._rows[index], filled)
 
-    def _judge_numbers(self, row: Row, pairs: Pairs) -> tuple[bool, bool]:
+    def _judge_numbers(self, row: Row, pairs: Pairs) -> Verdict:
         """A header may name its columns by numbers: years, wavelengths, or pandas' 0, 1, 2."""
         known, names = self._options.layout, tuple(folded(cell) for cell, _ in pairs)
         words = [(cell, column) for cell, column in pairs if not self._is_value(cell)]
@@ -173,32 +185,36 @@ class HeaderFinder:
         if known and known.header and (features := known.feature_names):
             is_same = names in (tuple(filter(None, known.header)), features)
             if is_same or (words and {*names}.issuperset(features)):
-                return True, not words and names[0] in ("0", "1")
+                is_count = not words and names[0] in ("0", "1")
+                return Verdict.LIKELY_HEADER if is_count else Verdict.HEADER
         is_sample_likely = known and (not known.header or self._is_mixed)
         if is_sample_likely and (words or self._options.purpose == "prediction"):
-            return False, False
+            return Verdict.SAMPLE
         if not words:
             return self._judge_count(row, numbers)
         if not all(is_text(column) for _, column in words):
-            return False, False
+            return Verdict.SAMPLE
         is_named = any(folded(cell) in _COLUMN_WORDS for cell, _ in words)
         if _are_column_numbers(numbers):
-            return True, not is_named
+            return Verdict.HEADER if is_named else Verdict.LIKELY_HEADER
         if is_named and any(not never_repeats(column) for _, column in words):
-            return True, True
+            return Verdict.LIKELY_HEADER
         # A class that only the first row has may be the name of its column.
-        return False, any(0 < 5 * len(set(cells)) <= len(cells) for _, cells in words)
+        has_few_classes = any(0 < 5 * len(set(cells)) <= len(cells) for _, cells in words)
+        return Verdict.LIKELY_SAMPLE if has_few_classes else Verdict.SAMPLE
 
-    def _judge_count(self, row: Row, numbers: Pairs) -> tuple[bool, bool]:
+    def _judge_count(self, row: Row, numbers: Pairs) -> Verdict:
         """pandas writes 0, 1, 2... for columns without names, and a sample can hold the same."""
         cells = [cell.strip() for cell in row[: filled_width(row)]]
         if not cells[0] and cells[1:] == list(map(str, range(len(cells) - 1))):
-            return _are_row_names(by_column(self._rows[1:], 1)[0]), False
+            has_index = _are_row_names(by_column(self._rows[1:], 1)[0])
+            return Verdict.HEADER if has_index else Verdict.SAMPLE
         if len(cells) < 3 or cells != list(map(str, range(len(cells)))):
-            return False, False
+            return Verdict.SAMPLE
         if len(cells) > _LONGEST_CHANCE_COUNT:
-            return True, False
-        return len(cells) > 3 and any(itertools.starmap(_stands_out, numbers)), True
+            return Verdict.HEADER
+        stands_out = len(cells) > 3 and any(itertools.starmap(_stands_out, numbers))
+        return Verdict.LIKELY_HEADER if stands_out else Verdict.LIKELY_SAMPLE
 
     def _leaves_out_row_names(self, row: Row, first_column: Row) -> bool:
         """R's write.table gives the header one cell less than the rows."""

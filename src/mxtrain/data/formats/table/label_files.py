@@ -55,15 +55,15 @@ class LabelFile:
         rows = [row for _, row in file.head]
         header = Header(file.names, 0, len(file.names)) if file.names else _header(rows, options)
         self._names, width = header.names, header.width
-        rest = RowFilter.after(file.head, header.start, width, bool(header.written))
-        self._frame = file.body(rest, range(width)).frame
+        row_filter = RowFilter.after(file.head, header.start, width, bool(header.written))
+        self._frame = file.body(row_filter, range(width)).frame
         self._ids = list(map(_id_of, self._frame[0].tolist()))
         is_flag = set(self._ids) <= {"0", "1"} and not (self._names and not self._names[0])
         self._has_ids = width > 1 and len(set(self._ids)) > 0.9 * len(self._ids) and not is_flag
         stated = options.settings.label_column
         named = [c for c in range(width) if self._names and self._names[c] in LABEL_NAMES]
         self._labels = named_columns(path, "label_column", stated, self._names, width) or tuple(
-            named[:1] or range(self._has_ids, width)
+            named[:1] or range(1 if self._has_ids else 0, width)
         )
 
     def join_key(self, header: Header, rows: list[Row]) -> tuple[int, ...]:
@@ -71,7 +71,10 @@ class LabelFile:
         if not self._has_ids:
             return ()
         if self._names and header.names:
-            return (header.names.index(self._names[0]),) if self._names[0] in header.names else ()
+            if self._names[0] in header.names:
+                return (header.names.index(self._names[0]),)
+            if not self._names[0]:  # pandas' row numbers
+                return ()
         first = by_column(rows[header.start :], 1)[0]
         return (0,) if never_repeats(first) and set(map(_id_of, first)) <= set(self._ids) else ()
 
@@ -88,7 +91,7 @@ class LabelFile:
                     f"{spare:,} labels in {self.path} are not used: {origin} lacks their ids."
                 )
             return labels.set_axis(self._ids).reindex(ids).reset_index(drop=True)
-        # A lone first cell can only be told for a header by the count. pandas writes 0 there.
+        # With one label more than there are rows, the first is a header. pandas writes 0 there.
         if len(labels) == len(frame) + 1 and not self._names:
             first = list(map(as_text, self._frame.iloc[0].tolist()))
             if first == list(map(str, range(len(first)))) or self._ids[0] not in self._ids[1:]:

@@ -8,9 +8,10 @@ from mxtrain.data.description import Findings, Guess
 from mxtrain.data.formats.labels import LABEL_NAMES, LESSER_LABEL_NAMES
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.samples import REGRESSION_ADVICE, spread
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import Row, as_text, is_missing, mostly
 from mxtrain.data.tables.column_types import are_values
-from mxtrain.data.tables.layout import Layout, Names, NoLabels
+from mxtrain.data.tables.layout import ColumnNames, Layout
 from mxtrain.data.tables.numbers import is_fraction, is_text
 from mxtrain.job.errors import UserError, excerpt, some_of
 
@@ -30,7 +31,7 @@ def is_words(cells: Row) -> bool:
 
 def guess_labels(
     origin: str,
-    names: Names,
+    names: ColumnNames,
     cells: list[Row],
     free: list[int],
     options: ReadOptions,
@@ -71,7 +72,7 @@ def guess_labels(
             f"{some_of([excerpt(names[column]) for column in texts])}. Set label_column to the "
             "one to predict."
         )
-    label = (texts * (len(texts) == 1) + called(LESSER_LABEL_NAMES) + free)[0]
+    label = texts[0] if len(texts) == 1 else [*called(LESSER_LABEL_NAMES), *free][0]
     if mostly(is_fraction, cells[label]):
         raise UserError(
             f"{origin}: column {excerpt(names[label]) if names else label} was taken for the "
@@ -113,14 +114,14 @@ def describe_guess(
         reason = "as the first column"
         candidates = [column for column in candidates if column == last]
         doubtful = any(classes[column] < len(set(cells[label])) for column in candidates)
-    names = list(map(layout.name, candidates))
-    choice = f"column {layout.name(label)}, {reason}"
+    names = list(map(layout.column_name, candidates))
+    choice = f"column {layout.column_name(label)}, {reason}"
     findings.guesses.append(Guess("the label", choice, names[:8], "label_column"))
     if doubtful and warn:
         findings.warnings.append(
-            f"In {origin}, column {layout.name(label)} was taken for the label, {reason}. It could "
-            f"also be column {some_of(names, 5)}. Set label_column to the one that the model "
-            "should predict."
+            f"In {origin}, column {layout.column_name(label)} was taken for the label, {reason}. "
+            f"It could also be column {some_of(names, 5)}. Set label_column to the one that the "
+            "model should predict."
         )
 
 

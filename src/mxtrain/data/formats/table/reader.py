@@ -19,25 +19,27 @@ from mxtrain.data.formats.table.header import Header, HeaderFinder
 from mxtrain.data.formats.table.label_files import LabelFile, pair_label_files
 from mxtrain.data.formats.table.label_guess import describe_guess
 from mxtrain.data.formats.table.roles import find_layout
-from mxtrain.data.formats.table.rows import RowFilter, ends_in_totals
+from mxtrain.data.formats.table.rows import RowFilter
+from mxtrain.data.formats.table.totals import rows_before_totals
 from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import Samples, no_samples
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import BLANKS, Row, as_text, folded, usual_width
 from mxtrain.data.tables.columns import Number
 from mxtrain.data.tables.fitting import stated_features
-from mxtrain.data.tables.layout import Layout, NoLabels, named_columns
+from mxtrain.data.tables.layout import Layout, named_columns
 from mxtrain.data.tables.numbers import DecimalMark, is_number, read_amount
 from mxtrain.job.errors import UserError, excerpt, some_of
 
 
 @dataclass(frozen=True)
 class _Table:
-    """One file. Its DataFrames have a row for each of `numbers`."""
+    """One file. Its DataFrames have a row for each of `line_numbers`."""
 
     origin: str
     layout: Layout
-    unit: str
-    numbers: NDArray[Any]
+    line_word: str
+    line_numbers: NDArray[Any]
     is_good: NDArray[Any]
     features: Any
     """The features or, in a table of images, the column that names them."""
@@ -73,7 +75,7 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
             if reader.file.head:
                 tables.append(reader.read(label_files.get(path), image_ids))
                 options = dataclasses.replace(options, layout=options.layout or tables[0].layout)
-    if not (tables := [table for table in tables if len(table.numbers)]):
+    if not (tables := [table for table in tables if len(table.line_numbers)]):
         return Reading(no_samples(), findings)
     first, locations = tables[0], Locations()
     for table in tables:
@@ -82,7 +84,7 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
                 f"{table.origin} has {count} features, but the tables before it have "
                 f"{first.features.shape[1]}. Give all tables the same columns."
             )
-        locations.extend(table.origin, table.unit, table.numbers)
+        locations.extend(table.origin, table.line_word, table.line_numbers)
     frame = first.features
     if len(tables) > 1:
         frame = pd.concat([t.features.set_axis(range(count), axis=1) for t in tables])
@@ -126,13 +128,13 @@ class _FileReader:
         key = label_file.join_key(header, rows) if label_file else None
         layout = self._layout(rows, header, image_ids, key)
         own_id = named_columns(origin, "--id-column", options.id_column, header.names, header.width)
-        kept = RowFilter.after(file.head, header.start, header.width, bool(header.written))
+        row_filter = RowFilter.after(file.head, header.start, header.width, bool(header.written))
         as_numbers = {layout.features[feature] for feature in self._numeric_features(layout)}
-        body = file.body(kept, set(range(header.width)) - as_numbers | set(own_id))
-        if ends_in_totals(body.frame):
-            kept.not_samples[int(body.numbers[-1])] = "totals"
-            body = body._replace(frame=body.frame.iloc[:-1], numbers=body.numbers[:-1])
-        self._describe(header, layout, kept, body.frame)
+        body = file.body(row_filter, set(range(header.width)) - as_numbers | set(own_id))
+        end = rows_before_totals(body.frame, origin)
+        row_filter.not_samples |= dict.fromkeys(body.line_numbers[end:].tolist(), "totals")
+        body = body._replace(frame=body.frame.iloc[:end], line_numbers=body.line_numbers[:end])
+        self._describe(header, layout, row_filter, body.frame)
         labels = body.frame[list(layout.labels)]
         if label_file:
             labels = label_file.joined(origin, body.frame, key or (), findings)
@@ -140,7 +142,13 @@ class _FileReader:
         names = [header.written[column] if header.written else "" for column in columns]
         marks = {f: body.decimal_marks[c] for f, c in enumerate(columns) if c in body.decimal_marks}
         return _Table(
-            *(origin, layout, file.unit, body.numbers, ~np.isin(body.numbers, list(kept.bad))),
+            *(
+                origin,
+                layout,
+                file.line_word,
+                body.line_numbers,
+                ~np.isin(body.line_numbers, list(row_filter.bad)),
+            ),
             features=_columns_of(body.frame, columns, names),
             decimal_marks=marks,
             labels=labels.set_axis(range(labels.shape[1]), axis=1),
@@ -171,8 +179,8 @@ class _FileReader:
             )
         if image_ids is None and layout.image is not None:
             raise UserError(
-                f"{origin} names images in column {layout.name(layout.image)}, but the channel has "
-                "none. Add them, or put that column in ignore_columns."
+                f"{origin} names images in column {layout.column_name(layout.image)}, but the "
+                "channel has none. Add them, or put that column in ignore_columns."
             )
         return layout
 
@@ -185,18 +193,18 @@ class _FileReader:
         stated = stated_features(options.layout or layout, "categorical_columns", options.settings)
         return set(features).difference(stated)
 
-    def _describe(self, header: Header, layout: Layout, rows: RowFilter, frame: Any) -> None:
+    def _describe(self, header: Header, layout: Layout, row_filter: RowFilter, frame: Any) -> None:
         origin, findings, file, options = self._origin, self._findings, self.file, self._options
         name = origin.rpartition("/")[2]
         for sheet in file.other_parts:
             findings.add_non_sample("other sheets", f"{name} ({sheet})")
-        for number, what in rows.not_samples.items():
-            findings.add_non_sample(what, f"{name} {file.unit} {number}")
-        for number, problem in rows.bad.items():
-            findings.add_bad(f"{origin}, {file.unit} {number}", problem)
+        for number, what in row_filter.not_samples.items():
+            findings.add_non_sample(what, f"{name} {file.line_word} {number}")
+        for number, problem in row_filter.bad.items():
+            findings.add_bad(f"{origin}, {file.line_word} {number}", problem)
         if header.doubtful is not None:
             number, row = file.head[header.doubtful]
-            where, taken, other = f"{origin}, {file.unit} {number}", "a sample", "a header"
+            where, taken, other = f"{origin}, {file.line_word} {number}", "a sample", "a header"
             remedy = "Set header to true or false."
             if header.written:
                 taken, other = other, taken
@@ -215,13 +223,13 @@ class _FileReader:
             return
         used = {*layout.labels, *layout.features, layout.image}
         others = [column for column in range(layout.width) if column not in used]
-        findings.ignored_columns = Names.of(list(map(layout.name, others)))
+        findings.ignored_columns = Names.of(list(map(layout.column_name, others)))
         if layout.image is not None:
             findings.features = Names.of(
-                [f"the images that column {layout.name(layout.image)} names"]
+                [f"the images that column {layout.column_name(layout.image)} names"]
             )
         if layout.labels:
-            findings.label = f"column {some_of(list(map(layout.name, layout.labels)))}"
+            findings.label = f"column {some_of(list(map(layout.column_name, layout.labels)))}"
             findings.target_names = tuple(layout.header[c] for c in layout.labels if layout.header)
         if len(layout.labels) == 1 and not options.settings.label_column:
             rivals = list(layout.features) if layout.image is None else others

@@ -9,8 +9,9 @@ from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.formats.table.header import Header
 from mxtrain.data.formats.table.label_guess import guess_labels, is_words
 from mxtrain.data.images.files import image_id, is_image_name
+from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import Row, by_column, mostly, never_repeats
-from mxtrain.data.tables.layout import Layout, Names, NoLabels, named_columns
+from mxtrain.data.tables.layout import ColumnNames, Layout, named_columns
 from mxtrain.job.errors import UserError, excerpt, some_of
 
 
@@ -90,7 +91,7 @@ def _image_column(
     of_file_names: int | None,
     cells: list[Row],
     among: list[int],
-    names: Names,
+    names: ColumnNames,
     ids: Collection[str],
 ) -> int | None:
     if of_file_names is not None:
@@ -104,7 +105,7 @@ def _image_column(
 
 
 def _like_earlier(
-    origin: str, options: ReadOptions, needs_labels: bool, names: Names, width: int
+    origin: str, options: ReadOptions, needs_labels: bool, names: ColumnNames, width: int
 ) -> Layout | None:
     """The training table's choices, for a table with the same columns in any order."""
     first = options.layout
@@ -120,10 +121,10 @@ def _like_earlier(
     used = [*first.labels, *features, *([] if first.image is None else [first.image])]
     counts = collections.Counter(names)
     if lacking := [column for column in used if counts[first.header[column]] != 1]:
+        listed = some_of(list(map(first.column_name, lacking)))
         raise (NoLabels if set(lacking) & set(first.labels) else UserError)(
-            f"{origin} should have one column each named {some_of(list(map(first.name, lacking)))}"
-            ", as the first training table has. Give it these columns, or take it out of the "
-            "channel."
+            f"{origin} should have one column each named {listed}, as the first training table "
+            "has. Give it these columns, or take it out of the channel."
         )
     by_name = {name: column for column, name in enumerate(names)}
     moved = {column: by_name[first.header[column]] for column in used}
@@ -136,7 +137,7 @@ def _like_earlier(
     )
 
 
-def _without_absent_labels(first: Layout, names: Names, width: int) -> Layout:
+def _without_absent_labels(first: Layout, names: ColumnNames, width: int) -> Layout:
     """The training table's layout without its labels, if this table has none."""
     if names and first.header:
         has_labels = first.labels and all(first.header[c] in names for c in first.labels)
@@ -153,7 +154,7 @@ def _without_absent_labels(first: Layout, names: Names, width: int) -> Layout:
 
 
 def _without_row_names(
-    names: Names, cells: list[Row], free: list[int], most_texts: int
+    names: ColumnNames, cells: list[Row], free: list[int], most_texts: int
 ) -> list[int]:
     """Text that never repeats is a row's name. Beside other text, the schema decides that later."""
     kept = [

@@ -1,6 +1,5 @@
 """Tells the rows of a table file that are samples from its titles, comments and empty lines."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +11,6 @@ from mxtrain.data.tables.numbers import DecimalMark
 
 _HEAD_ROWS, _LEAST_HEAD_ROWS = 200, 8
 _HEAD_CHARACTERS = 1 << 18
-_TOTAL = re.compile(r"(?i)((grand )?total[es]?|sum|summe|gesamt(summe)?|итого|合計):?")
 
 NumberedRow = tuple[int, Row]
 T = TypeVar("T")
@@ -21,7 +19,7 @@ T = TypeVar("T")
 class Body(NamedTuple):
     frame: Any
     """A pandas DataFrame with a row for each sample, and columns numbered from 0."""
-    numbers: NDArray[Any]
+    line_numbers: NDArray[Any]
     """Each row's line or row number in the file."""
     decimal_marks: dict[int, DecimalMark]
     """The marks of the columns whose text has been turned into floats."""
@@ -65,14 +63,6 @@ class RowFilter:
     @staticmethod
     def filled(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
         return (numbered for numbered in rows if not _without_cells(numbered[1]))
-
-
-def ends_in_totals(frame: Any) -> bool:
-    """Whether a DataFrame's last row starts with a word such as Total, as no other row does."""
-    for _, cells in frame.iloc[:, :3].items() if len(frame) > 2 else ():
-        if _TOTAL.fullmatch(as_text(last := cells.iloc[-1])):
-            return bool((cells == last).sum() == 1)
-    return False
 
 
 def _without_cells(row: Row) -> str | None:

@@ -1,6 +1,5 @@
 """Finds the images that a list names among the channel's own files, and nowhere else."""
 
-import base64
 import collections
 import dataclasses
 import itertools
@@ -18,7 +17,7 @@ from mxtrain.data.images.files import ImageFiles, is_image_name, without_extensi
 from mxtrain.data.samples import Samples
 from mxtrain.data.splits import Role
 from mxtrain.data.text import composed
-from mxtrain.job.communicator import Communicator
+from mxtrain.job.communicator import Communicator, all_gather_bytes
 from mxtrain.job.errors import UserError, excerpt
 
 _VOTING_REFERENCES = 200
@@ -30,10 +29,10 @@ def with_image_files(
     listed: ListedImages,
     files: Mapping[str, str],
     role: Role,
-    comm: Communicator,
+    shards: Communicator,
     findings: Findings,
 ) -> Samples:
-    """`comm` joins the hosts that have this same list and a shard of its images."""
+    """Replace a list's names by files. `shards` have this same list, and a part of its images."""
     names = [posixpath.normpath(composed(n.strip()).replace("\\", "/")) for n in listed.names]
     own_names = {path: name for name, path in files.items() if not is_image_name(name)}
     first = names[:_VOTING_REFERENCES]
@@ -54,14 +53,21 @@ def with_image_files(
         for name in (added + name[dropped:] for name in names[part]):
             paths.append(files.get(name) or folded.get(name.casefold(), ""))
     here, positions, listed_at = (
-        np.array(list(map(bool, paths)), bool),
+        np.array([*map(bool, paths)], bool),
         samples.positions,
         samples.where,
     )
-    missing = positions[~_on_any_host(here, comm)[positions]]
-    for position in missing.tolist() if comm.rank == 0 else ():
+    copies = _hosts_that_have(here, shards)[positions]
+    for position in positions[copies > 1][:1].tolist():
+        raise UserError(
+            f"{listed_at(position)} could mean several files named {excerpt(names[position])}. "
+            "Give the images' paths from the top of the channel."
+        )
+    for position in positions[copies == 0].tolist():
         problem = f"the image {excerpt(names[position], 150)} is not in the channel"
         findings.add_bad(listed_at(position), problem)
+    if shards.rank:  # the first host reports the list's bad lines for all
+        findings.bad.clear()
     samples = samples.with_content(ImageFiles(paths)).select(here[positions])
     _check_repeats(samples, paths, findings)
     return dataclasses.replace(samples, where=lambda at: f"{listed_at(at)} ({paths[at]})")
@@ -107,12 +113,11 @@ def _scattered(names: Sequence[str], by_base: Mapping[str, list[str]], role: Rol
     return ["".join(files) for files in found]
 
 
-def _on_any_host(here: NDArray[Any], comm: Communicator) -> NDArray[Any]:
-    packed = base64.b64encode(np.packbits(here).tobytes()).decode()
-    masks = [np.frombuffer(base64.b64decode(mask), np.uint8) for mask in comm.all_gather(packed)]
+def _hosts_that_have(here: NDArray[Any], shards: Communicator) -> NDArray[Any]:
+    masks = all_gather_bytes(shards, here.tobytes())
     if len(set(map(len, masks))) > 1:
         raise UserError("The hosts have different lists of images. Replicate the list's channel.")
-    return np.unpackbits(np.bitwise_or.reduce(masks), count=len(here)).astype(bool)
+    return np.sum([np.frombuffer(mask, np.uint8) for mask in masks], axis=0)
 
 
 def _path_rewrite(
