@@ -23,6 +23,7 @@ from mxtrain.data.tables.columns import (
     as_number_name,
     category_name,
 )
+from mxtrain.data.tables.dates import days_since_1970
 from mxtrain.data.tables.fitting import ColumnFitter
 from mxtrain.data.tables.numbers import DURATION, read_amount
 from mxtrain.data.tables.schema import TableSchema
@@ -35,7 +36,7 @@ _COUNTER = re.compile(r"\w{3,}(?<![aeiou])id|index|row|key")
 _TIME = re.compile(r"([01]?\d|2[0-3]):[\d:.]+")
 _DATE = re.compile(
     r"(?i)((\d+|[a-z]{3,9})([-./, ]+(\d+|[a-z]{3,9})){1,2})?"
-    r"([ t]*\d+:[\d:.]+( ?([ap]m|z|utc|gmt|[-+][\d:]+))*)?"
+    r"((^|[ t]+)\d+:[\d:.]+( ?([ap]m|z|utc|gmt|[-+][\d:]+))*)?"
 )
 
 
@@ -48,7 +49,7 @@ class OldTable:
 
     def columns(self, fitter: ColumnFitter) -> list[Column]:
         columns = _with_old_categories(
-            [_downgraded(c, f, fitter) for f, c in enumerate(fitter.columns())], fitter
+            [_downgraded(c, f, fitter) for f, c in enumerate(fitter.unchecked_columns())], fitter
         )
         self._ids = {f: fitter.frame.iloc[:, f] for f, c in enumerate(columns) if c == types.ID}
         if not all(isinstance(column, Number) or column == types.ID for column in columns):
@@ -104,17 +105,24 @@ def _downgraded(column: Column, feature: int, fitter: ColumnFitter) -> Column:
     if isinstance(column, Number) and DURATION in column.units:
         are_times = all(_TIME.fullmatch(text) for text in texts)
         return typer.date_column(LAST_YEAR) if are_times else Category()
+    if texts and set(units) == {""}:  # these may now be a code, a row counter or a date
+        return types.ID if _was_an_id(typer) else number
     if isinstance(column, Number):
         is_known = set(column.units) <= set(ANY_SIGN)
         return dataclasses.replace(number, markers=column.markers) if is_known else Category()
-    if texts and set(units) == {""}:  # what is now a code, a row counter or a date
-        if not isinstance(column, Unused):
-            return number
-        name, values = folded(typer.name), typer.counts.series.index
-        is_dense = values.dtype.kind == "f" and np.ptp(values) + 1 == typer.counts.rows
-        counts_rows = is_dense and _COUNTER.fullmatch(name)
-        return types.ID if counts_rows or _ID.fullmatch(name) else number
     if isinstance(column, Date):
-        is_known = not column.language and all(map(_DATE.fullmatch, texts[:100]))
+        days = (days_since_1970(text, column.order, LAST_YEAR, None) for text in texts)
+        has_days = any(day is not None and not np.isnan(day) for day in days)
+        is_known = has_days and not column.language and all(map(_DATE.fullmatch, texts[:100]))
         return typer.date_column(LAST_YEAR) if is_known else Category()
     return column
+
+
+def _was_an_id(typer: types.ColumnTyper) -> bool:
+    counts, name = typer.counts, folded(typer.name)
+    if counts.series.index.dtype.kind != "f" or not 10 <= counts.rows == counts.series.sum():
+        return False
+    values = counts.series.index.to_numpy()
+    counts_rows = np.ptp(values) + 1 == counts.rows and _COUNTER.fullmatch(name)
+    is_distinct = len(values) >= 0.9 * counts.rows or values.max() > 2**24
+    return bool((counts_rows or _ID.fullmatch(name)) and is_distinct and not (values % 1).any())

@@ -91,11 +91,6 @@ class ColumnTyper:
             days = (dates.days_since_1970(text, order, last_year, language) for text in texts)
             return np.array([day for day in days if day is not None and not math.isnan(day)])
 
-        if not last_year and dates.may_start_with_year(texts):
-            raise UserError(
-                f"Column {self.title} holds dates such as {excerpt(max(texts))}, which could start "
-                "or end with the year. Write the years with four digits."
-            )
         if not order and (unclear := [text for text in texts if dates.needs_order(text)]):
             raise UserError(
                 f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the "
@@ -108,6 +103,13 @@ class ColumnTyper:
             days = read(last_year) if any(map(dates.needs_century, texts)) else days
         origin, has_time = math.floor(min(days, default=0)), bool((days % 1).any())
         return Date("date", 0.0, False, origin, has_time, order, last_year, language)
+
+    def refuse_if_year_may_lead(self) -> None:
+        if dates.may_start_with_year(texts := list(map(as_text, self.counts.sample()))):
+            raise UserError(
+                f"Column {self.title} holds dates such as {excerpt(max(texts))}, which could start "
+                "or end with the year. Write the years with four digits."
+            )
 
     def _filled(self, cells: Counts) -> Counts:
         missing = self.settings.missing_texts

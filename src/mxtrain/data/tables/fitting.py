@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from mxtrain.data.tables import column_types as types
-from mxtrain.data.tables.columns import Category, Column, Number, Unused
+from mxtrain.data.tables.columns import Category, Column, Date, Number, Unused
 from mxtrain.data.tables.layout import Layout, named_columns
 from mxtrain.data.tables.numbers import DecimalMark, shown_mark
 from mxtrain.data.tables.value_counts import count_values
@@ -49,11 +49,18 @@ class ColumnFitter:
         }
 
     def columns(self, *, all_numbers: bool = False) -> list[Column]:
+        columns = self.unchecked_columns(all_numbers=all_numbers)
+        for feature, column in enumerate(columns):
+            if isinstance(column, Date) and column.order:
+                self.typers[feature].refuse_if_year_may_lead()
+        return self._with_something_to_learn(columns)
+
+    def unchecked_columns(self, *, all_numbers: bool = False) -> list[Column]:
         features = range(len(self.layout.features))
         columns = [self._column(f, all_numbers or f in self._stated_numbers) for f in features]
         categorical = {f: self.counts[f] for f in features if isinstance(columns[f], Category)}
         named = types.name_categories(categorical, self.settings.missing_texts)
-        return self._with_something_to_learn([named.get(f, columns[f]) for f in features])
+        return [named.get(f, columns[f]) for f in features]
 
     def _column(self, feature: int, is_numeric: bool) -> Column:
         if feature not in self.counts:
