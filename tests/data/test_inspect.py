@@ -5,9 +5,11 @@ import sys
 import pytest
 
 import mxtrain
-from tests.data.helpers import logged, write
+from mxtrain.networks.pretrained import REVISIONS
+from tests.data.helpers import images, logged, write, write_folders
 from tests.support.datasets import mixed_table
 from tests.support.jobs import MXTRAIN
+from tests.support.timm import write_timm_weights
 
 PROGRAM = """
 import sys
@@ -47,6 +49,17 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
     refused = inspect(data, "--set", "label_column=age", "--set", "ignore_columns=sex")
     assert (refused.returncode, "regression target" in refused.stderr) == (1, True)
+
+
+def test_it_describes_a_job_that_starts_from_published_weights(tmp_path, monkeypatch):
+    cached = tmp_path / "hub/models--timm--resnet18.a1_in1k/snapshots"
+    write_timm_weights(cached / REVISIONS["timm/resnet18.a1_in1k"] / "model.safetensors", 1000)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    photos = write_folders(tmp_path / "photos", images(size=(80, 80)))
+    job = [*MXTRAIN, "inspect", photos, "--use-pretrained-model", "true"]
+    done = subprocess.run(job, capture_output=True, text=True)
+    assert "use_pretrained_model=True (user)" in done.stdout, done.stderr
 
 
 def test_a_local_jobs_summary_names_the_columns_that_it_dropped(tmp_path):
