@@ -77,7 +77,7 @@ def test_a_stored_checkpoint_resumes_to_the_model_that_its_release_made(tmp_path
     np.testing.assert_allclose(found, answers, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", stored.JOBS)
+@pytest.mark.parametrize("name", ["photos", "numeric", "mixed", "skipped"])
 def test_a_job_can_start_from_a_stored_model(tmp_path, name):
     given = {key: stored.JOBS[name].get(key) for key in ("algorithm", "categorical_columns")}
     given = {key: value for key, value in given.items() if value}

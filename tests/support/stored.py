@@ -21,6 +21,7 @@ JOBS = {
     "numeric": {**_TINY, "network": "table_mlp", "algorithm": "regress", "ensemble_size": 1},
     "mixed": {**_TINY, "network": "table_mlp", "ensemble_size": 1, "categorical_columns": "grade"},
     "skipped": {"epochs": 3, "batch_size": 16, "hidden_units": 4, "max_bad_samples": 5},
+    "errors": {**_TINY, "network": "table_mlp", "algorithm": "regress", "max_bad_samples": 5},
 }
 STOP_AT = 5
 
@@ -45,6 +46,12 @@ def row_of(name, n, random):
     day += datetime.timedelta(int(random.randint(12_000)))
     if name == "skipped":
         return {"a": f"{size:.2f}", "b": "" if n % 25 == 3 else n % 7, "label": int(size > 5)}
+    if name == "errors":
+        cell = {4: "", 30: "", 31: "", 32: "", 33: "", 34: "", 20: "inf", 21: "#DIV/0!"}.get(
+            n, n % 7
+        )
+        shop, target = ("Total", 59 * 60 // 2) if n == 59 else ("ab"[n % 2], n + 1)
+        return {"shop": shop, "a": f"{size:.2f}", "b": cell, "target": target}
     if name == "numeric":
         columns = {"id": 900 + n, "visit_number": n, "size": f"{size:.2f}"}
         columns |= {"zip_code": 10_115 + n % 5, "start_date": f"{day:%Y%m%d}"}

@@ -53,6 +53,7 @@ class SetReader:
     ) -> tuple[LabelledSet, LabelledSet]:
         for channel in channels.by_name.values():
             self._folders.add_channel(channel.path)
+        self.options = dataclasses.replace(self.options, keeps_totals=retype is not None)
         reader, lists = self._open(channels.train), channels.get("train_lst")
         reading, sharded = reader.read("train", lists, self.options), reader.is_sharded(lists)
         shards, settings = self.shards(sharded), self.options.settings

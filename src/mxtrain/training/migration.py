@@ -33,6 +33,7 @@ from mxtrain.model.migration import ANY_SIGN, LAST_YEAR, STD_OF_AN_ID
 _MAX_CATEGORIES = 4096
 _ID = re.compile(r"(.*[ _.-])?id|id[ _].*|unnamed: .*|level_0|rownames")
 _COUNTER = re.compile(r"\w{3,}(?<![aeiou])id|index|row|key")
+_ERROR = re.compile(r"(?i)(?P<infinity>[-+]?inf(inity)?)|#\S+[!?]")
 _TIME = re.compile(r"([01]?\d|2[0-3]):[\d:.]+")
 _DATE = re.compile(
     r"(?i)((\d+|[a-z]{3,9})([-./, ]+(\d+|[a-z]{3,9})){1,2})?"
@@ -51,6 +52,7 @@ class OldTable:
         columns = _with_old_categories(
             [_downgraded(c, f, fitter) for f, c in enumerate(fitter.unchecked_columns())], fitter
         )
+        _reject_rows_with_errors(columns, fitter)
         self._ids = {f: fitter.frame.iloc[:, f] for f, c in enumerate(columns) if c == types.ID}
         if not all(isinstance(column, Number) or column == types.ID for column in columns):
             return columns
@@ -76,6 +78,21 @@ class OldTable:
             std = [STD_OF_AN_ID if f in self._ids else each for f, each in enumerate(std)]
         scaling = Normalization(data.normalization.mean, tuple(std))
         return dataclasses.replace(data, fingerprint=fingerprint, normalization=scaling)
+
+
+def _reject_rows_with_errors(columns: list[Column], fitter: ColumnFitter) -> None:
+    """Infinity made a row bad, and so did an error of Excel's that was too rare to be a marker."""
+    for feature, counts in fitter.counts.items():
+        errors = [
+            cell
+            for cell, uses in counts.series.items()
+            if isinstance(cell, str) and (found := _ERROR.fullmatch(cell.strip()))
+            if (uses < 3 or found["infinity"])
+            and cell.casefold() not in fitter.settings.missing_texts
+        ]
+        if errors and isinstance(columns[feature], Number):
+            rows = np.flatnonzero(fitter.frame.iloc[:, feature].isin(errors)).tolist()
+            fitter.rejected |= dict.fromkeys(rows, "it holds infinity or an error")
 
 
 def _with_old_categories(columns: list[Column], fitter: ColumnFitter) -> list[Column]:

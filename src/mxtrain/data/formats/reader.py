@@ -47,6 +47,8 @@ class ReadOptions:
     purpose: Literal["training", "validation", "prediction"] = "training"
     id_column: str | None = None
     """The column or attribute that is copied to the predictions."""
+    keeps_totals: bool = False
+    """A table's row of sums is a sample, as it was for the checkpoint that the job resumes."""
     # The rest comes from the training set or the model, which later samples must match.
     layout: Layout | None = None
     schema: TableSchema | None = None

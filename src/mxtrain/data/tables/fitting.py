@@ -26,6 +26,8 @@ class ColumnFitter:
     ) -> None:
         self.frame, self.positions, self.layout = frame, positions, layout
         self.settings, self.shards, self._warn = settings, shards, warn
+        self.rejected: dict[int, str] = {}
+        """Rows that a `Retype` has found to be bad, and why."""
         self.stated_categories = stated_features(layout, "categorical_columns", settings)
         self._stated_numbers = stated_features(layout, "numeric_columns", settings)
         # A host with an empty shard has seen no names.

@@ -69,6 +69,7 @@ class TableSchema:
         if settings.image_shape:  # a pixel has no median to fall back on
             columns = [dataclasses.replace(c, fill=None) for c in columns if isinstance(c, Number)]
         found = cls(layout, tuple(columns), missing).transform(frame, settings)
+        found.problems.update(fitter.rejected)
         good = positions[~np.isin(positions, list(found.problems))]
         lows, medians, highs = quantiles(found.rows, good, [0, 0.5, 1], shards).tolist()
         has_missing = np.any(shards.all_gather(np.isnan(found.rows)[good].any(axis=0).tolist()), 0)

@@ -131,7 +131,7 @@ class _FileReader:
         row_filter = RowFilter.after(file.head, header.start, header.width, bool(header.written))
         as_numbers = {layout.features[feature] for feature in self._numeric_features(layout)}
         body = file.body(row_filter, set(range(header.width)) - as_numbers | set(own_id))
-        end = rows_before_totals(body.frame, origin)
+        end = len(body.frame) if options.keeps_totals else rows_before_totals(body.frame, origin)
         row_filter.not_samples |= dict.fromkeys(body.line_numbers[end:].tolist(), "totals")
         body = body._replace(frame=body.frame.iloc[:end], line_numbers=body.line_numbers[:end])
         self._describe(header, layout, row_filter, body.frame)
