@@ -39,8 +39,8 @@ def data_of(samples, **given):
 def test_batches_equal_the_hosts(shape, given, levels):
     data = data_of(make_blobs(30, shape=shape), **given)
     source, symbol = BatchSource(data, 1 << 20), mx.sym.cast(mx.sym.var("data"), "float32")
-    assert source.input.resident is not None
-    graph = Graph(symbol.tojson(), {"data": source.input}, data.local_batch)
+    assert source.inputs["data"].resident is not None
+    graph = Graph(symbol.tojson(), source.inputs, data.local_batch)
     predict = harness.opened("torch").predictor(graph, {})
     for references, batch in zip(
         source.batches(as_it_is, 2, 7), data.feed.batches(2, 7), strict=True
@@ -52,7 +52,8 @@ def test_batches_equal_the_hosts(shape, given, levels):
 @pytest.mark.parametrize(("given", "room"), [({}, 30 * 64 - 1), ({"brightness": 0.5}, 1 << 20)])
 def test_other_data_travels_by_the_batch(given, room):
     source = BatchSource(data_of(make_blobs(30), **given), room)
-    assert (source.input, source.input.resident) == (Input((1, 8, 8), "uint8"), None)
+    first = source.inputs["data"]
+    assert (first, first.resident) == (Input((1, 8, 8), "uint8"), None)
     assert next(source.batches(as_it_is, 0, 1)).inputs["data"].shape == (7, 1, 8, 8)
 
 
