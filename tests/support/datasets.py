@@ -49,6 +49,7 @@ def open_data(source, comm=None, output=None, labelled=True, **given):
     stack = contextlib.ExitStack()
     prepared = stack.enter_context(prepare_job(given, job, to_train=False))
     data = prepared.data
+    data.feed._workers.job = stack  # else collecting the result would close a feed that is in use
     if job.comm.rank == 0:
         data.save_skipped()
     for warning in data.description.warnings:
