@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import lzma
@@ -49,37 +50,54 @@ def decompressed(path: Path) -> Iterator[Any]:
         yield next(openers, lambda file: file)(raw)
 
 
-def read_lines(path: str, encoding: str | None, origin: str | None = None) -> Iterator[str]:
-    """Yield each line with a plain newline. Messages call the file `origin`."""
-    origin, number = origin or path, 0
-    errors = "strict" if encoding else "backslashreplace"
-    try:
-        check_plain_file(path, origin)
-        left = limit = memory_limit(Path(path))
-        encoding = encoding or detected_encoding(path)
-        with decompressed(Path(path)) as file:
-            text = io.TextIOWrapper(file, encoding, errors)
-            while line := text.readline(MAX_LINE_LENGTH + 1):
-                number += 1
-                left -= len(line)
-                if left < 0:
-                    raise too_large(origin, limit)
-                if len(line) > MAX_LINE_LENGTH:
-                    raise UserError(
-                        f"{origin}, line {number} is over the limit of {MAX_LINE_LENGTH:,} "
-                        "characters. Put each sample on a line of its own."
-                    )
-                if "\0" in line:
-                    raise UserError(f"{origin}, line {number} is not text. Save it as UTF-8.")
-                # Files that were joined have a byte order mark in the middle too.
-                yield line.lstrip("\ufeff").rstrip("\x1a")
-    except UnicodeError as error:
-        raise UserError(
-            f"{origin} is not {encoding} text after line {number} ({str(error)[:100]}). Correct "
-            "the hyperparameter encoding, or leave it out."
-        ) from None
-    except READ_ERRORS as error:
-        raise UserError(f"{origin} cannot be read ({str(error)[:100]}). Save it again.") from None
+class TextFile:
+    """A file to read several times. Detecting its encoding can read it whole, so is done once."""
+
+    def __init__(self, path: str, encoding: str | None, origin: str | None = None) -> None:
+        """Messages call the file `origin`."""
+        self._path, self._stated, self.origin = path, encoding, origin or path
+
+    @functools.cached_property
+    def _detected(self) -> str:
+        return detected_encoding(self._path)
+
+    def lines(self) -> Iterator[str]:
+        """Yield each line with a plain newline."""
+        path, encoding, origin, number = self._path, self._stated, self.origin, 0
+        errors = "strict" if encoding else "backslashreplace"
+        try:
+            check_plain_file(path, origin)
+            left = limit = memory_limit(Path(path))
+            encoding = encoding or self._detected
+            with decompressed(Path(path)) as file:
+                text = io.TextIOWrapper(file, encoding, errors)
+                while line := text.readline(MAX_LINE_LENGTH + 1):
+                    number += 1
+                    left -= len(line)
+                    if left < 0:
+                        raise too_large(origin, limit)
+                    if len(line) > MAX_LINE_LENGTH:
+                        raise UserError(
+                            f"{origin}, line {number} is over the limit of {MAX_LINE_LENGTH:,} "
+                            "characters. Put each sample on a line of its own."
+                        )
+                    if "\0" in line:
+                        raise UserError(f"{origin}, line {number} is not text. Save it as UTF-8.")
+                    # Files that were joined have a byte order mark in the middle too.
+                    yield line.lstrip("\ufeff").rstrip("\x1a")
+        except UnicodeError as error:
+            raise UserError(
+                f"{origin} is not {encoding} text after line {number} ({str(error)[:100]}). "
+                "Correct the hyperparameter encoding, or leave it out."
+            ) from None
+        except READ_ERRORS as error:
+            raise UserError(
+                f"{origin} cannot be read ({str(error)[:100]}). Save it again."
+            ) from None
+
+
+def read_lines(path: str, encoding: str | None) -> Iterator[str]:
+    return TextFile(path, encoding).lines()
 
 
 def detected_encoding(path: str) -> str:

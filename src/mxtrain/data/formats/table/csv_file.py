@@ -12,7 +12,7 @@ import numpy as np
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.formats.table.rows import Body, RowFilter, head_of
 from mxtrain.data.tables.numbers import DecimalMark, is_number, shown_mark
-from mxtrain.data.text import read_lines
+from mxtrain.data.text import TextFile
 from mxtrain.job.errors import UserError, excerpt
 
 _NO_DELIMITER = "\x1f"
@@ -26,14 +26,14 @@ class CsvFile:
     line_word, names, other_parts = "line", None, ()
 
     def __init__(
-        self, path: str, origin: str, options: ReadOptions, is_one_cell: Callable[[str], bool]
+        self, text: TextFile, options: ReadOptions, is_one_cell: Callable[[str], bool]
     ) -> None:
         """The table has one column if `is_one_cell` holds for each line after the first."""
-        self._path, self._origin, self._settings = path, origin, options.settings
-        lines = head_of((n.strip("\n ") for n in self._lines() if n.strip('\t;,| "\n')), len)
+        self._text, self._settings = text, options.settings
+        lines = head_of((n.strip("\n ") for n in self._text.lines() if n.strip('\t;,| "\n')), len)
         usual = "\t;," if options.labels.several else "\t;,|"  # there, a cell may hold cat|dog
         self._delimiter = options.settings.delimiter or _find_delimiter(
-            lines, origin, usual, is_one_cell
+            lines, text.origin, usual, is_one_cell
         )
         rows = self._rows(is_plain=lambda number, line: False)
         self.head = head_of(RowFilter.filled(rows), lambda numbered: len(numbered[1]) * 8)
@@ -103,7 +103,7 @@ class CsvFile:
 
     def _rows(self, is_plain: Callable[[int, str], bool]) -> Iterator[tuple[int, Any]]:
         """Yield each row's line number, and its cells or, if it `is_plain`, its line."""
-        lines = enumerate(self._lines(), 1)
+        lines = enumerate(self._text.lines(), 1)
         for number, line in lines:
             if is_plain(number, line):
                 yield number, line
@@ -118,12 +118,9 @@ class CsvFile:
                 yield number, next(rows)
             except csv.Error as error:
                 raise UserError(
-                    f"{self._origin}, line {number} cannot be split into cells ({error}). Look for "
-                    "a quotation mark that is not closed."
+                    f"{self._text.origin}, line {number} cannot be split into cells ({error}). "
+                    "Look for a quotation mark that is not closed."
                 ) from None
-
-    def _lines(self) -> Iterator[str]:
-        return read_lines(self._path, self._settings.encoding, self._origin)
 
 
 def _find_delimiter(

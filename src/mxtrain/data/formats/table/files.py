@@ -17,7 +17,7 @@ from mxtrain.data.formats.table.csv_file import CsvFile
 from mxtrain.data.formats.table.rows import Body, NumberedRow, RowFilter, head_of
 from mxtrain.data.limits import check_fits_memory, check_plain_file, memory_limit
 from mxtrain.data.tables.cells import Row, as_text, filled_width, usual_width
-from mxtrain.data.text import COMPRESSED, decompressed, read_lines
+from mxtrain.data.text import COMPRESSED, TextFile, decompressed
 from mxtrain.job.errors import UserError, excerpt, first_line
 
 _TYPES = (r"\.(csv|tsv|tab)", r"\.(parquet|pq)", r"\.(jsonl|ndjson)", r"\.(xls[xmb]?|ods)")
@@ -68,11 +68,10 @@ def open_table(
             content = start + file.read(memory_limit(Path(path)))
             kind = _parquet_file if start == b"PAR1" else _Workbook
             return kind(io.BytesIO(content), Path(path))
-    if _JSON_START.match(
-        "".join(itertools.islice(read_lines(path, options.settings.encoding, origin), 9))
-    ):
-        return _json_file(read_lines(path, options.settings.encoding, origin), origin)
-    return CsvFile(path, origin, options, is_one_cell)
+    text = TextFile(path, options.settings.encoding, origin)
+    if _JSON_START.match("".join(itertools.islice(text.lines(), 9))):
+        return _json_file(text.lines(), origin)
+    return CsvFile(text, options, is_one_cell)
 
 
 def peek(path: str, options: ReadOptions) -> list[Row]:
