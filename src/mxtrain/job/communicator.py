@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
@@ -55,6 +56,11 @@ def all_gather_bytes(comm: Communicator, content: bytes) -> list[bytes]:
         for whole, theirs in zip(wholes, comm.all_gather(piece), strict=True):
             whole += base64.b64decode(theirs)
     return list(map(bytes, wholes))
+
+
+def all_gather_large(comm: Communicator, value: Any) -> list[Any]:
+    """The same as `all_gather`, for a JSON value that may not fit one message."""
+    return list(map(json.loads, all_gather_bytes(comm, json.dumps(value).encode())))
 
 
 class _Guarded:

@@ -74,13 +74,11 @@ def _convert(symbol: Any, arrays: dict[str, Any], card: ModelCard, file: Path) -
     ):
         warnings.simplefilter("ignore")
         mx.onnx.export_model(
-            *(
-                symbol,
-                arrays,
-                [(1, *shape) for shape in shapes],
-                [np.float32] * len(shapes),
-                str(file),
-            ),
+            symbol,
+            arrays,
+            [(1, *shape) for shape in shapes],
+            [np.float32] * len(shapes),
+            str(file),
             dynamic=True,
             dynamic_input_shapes=[(None, *shape) for shape in shapes],
         )

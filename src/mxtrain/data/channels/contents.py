@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from mxtrain.data.images.files import image_id, is_image_content, is_image_name
 from mxtrain.data.limits import check_plain_file
 from mxtrain.job.archives import unpack_archive
 from mxtrain.job.channels import Channel
-from mxtrain.job.communicator import Communicator, all_gather_bytes
+from mxtrain.job.communicator import Communicator, all_gather_large
 from mxtrain.job.errors import UserError
 from mxtrain.job.escaping import escaped
 from mxtrain.job.logs import log
@@ -93,7 +92,7 @@ def find_files(
                 found = with_images if with_images.named("image table") else found
     if holds_lists and set(LISTS).isdisjoint(found.kinds.values()):
         kinds = {n: "image table" if kind == "table" else kind for n, kind in found.kinds.items()}
-        return ChannelFiles(found.files, kinds, found.not_data, found.pipe)
+        return replace(found, kinds=kinds)
     return found
 
 
@@ -106,8 +105,8 @@ def among_shards(own: ChannelFiles, shards: Communicator) -> tuple[ChannelFiles,
 
     def outline_of(files: ChannelFiles) -> Outline:
         outline: Outline = {}
-        for part in all_gather_bytes(shards, json.dumps(files.outline()).encode()):
-            for kind, names in json.loads(part).items():
+        for part in all_gather_large(shards, files.outline()):
+            for kind, names in part.items():
                 outline.setdefault(kind, []).extend(names)
         return outline
 

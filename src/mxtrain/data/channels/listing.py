@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+from mxtrain.data.formats.record_framing import MAGIC
 from mxtrain.data.formats.registry import format_of
 from mxtrain.data.images.files import is_image_name
 from mxtrain.data.text import decoded_name
@@ -118,7 +119,7 @@ def add_file(files: dict[str, str], name: str, path: str) -> None:
 
 def kind_of_content(start: bytes) -> str | None:
     """The kind of a pipe, or of a file with no extension such as Spark's part-00000."""
-    if start.startswith(b"\x0a\x23\xd7\xce"):
+    if start.startswith(MAGIC):
         return "recordio"
     if start.startswith(b"PK\x03\x04"):
         is_workbook = re.search(rb"\[Content_Types]\.xml|xl/|opendocument\.spreadsheet", start)

@@ -107,8 +107,7 @@ class Feed:
         local_size: int = 1,
     ) -> None:
         """`loader` gives the first input. The host's ranks split each of its batches evenly."""
-        self.order, self.samples, self.loader = order, samples, loader
-        self.positions, self.targets = samples.positions, targets
+        self.order, self.samples, self.targets, self.loader = order, samples, targets, loader
         self._first_name, *names = samples.inputs
         self._other_inputs = {name: samples.inputs[name] for name in names}
         self._workers, self._meter = workers, meter
@@ -116,6 +115,10 @@ class Feed:
         self._row_numbers = np.arange(self.local_batch) + local_rank * self.local_batch
         # Padding repeats the host's first rows.
         self._own_rows = self._row_numbers % order.local_batch
+
+    @property
+    def positions(self) -> NDArray[Any]:
+        return self.samples.positions
 
     @property
     def inputs(self) -> dict[str, ModelInput]:
@@ -151,7 +154,7 @@ class Feed:
         samples = Samples.of(rows, Labels(np.empty((len(rows), 0))), str, indices)
         other.samples = samples
         other.loader = Loader(samples, ModelInput(rows.shape[1:], "float32"))
-        other.positions, other.targets = indices, rows_of(self.targets, self.positions)
+        other.targets = rows_of(self.targets, self.positions)
         other._other_inputs, other._meter = rows_of(self._other_inputs, self.positions), None
         return other
 

@@ -39,7 +39,7 @@ _LEAST_GROUPED_VALUES = 20
 _SCALING_UNIT = re.compile(r"%|‰|h:mm:ss|\W*(k|m|mn|mio|b|bn|million|billion)")
 """A bare number among these is on another scale: 0.638 beside 63.8%, or 950 beside 1.2k."""
 # These match a column's name as lower-case words with spaces between.
-ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
+_ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
 _SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key|phone|\w{3,}id)|index|row")
 _CODE_NAME = re.compile(r"(.* )?(code|sku|plz|cep|fips|(zip|post|postal|pin)code)|(.* )?zip( .*)?")
 _TIME_NAME = re.compile(r"(.* )?(t|time|timestamp|year|month|week|day|hour|minute|age)s?( .*)?")
@@ -96,7 +96,7 @@ class ColumnTyper:
                 f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the "
                 "day or the month could come first. Set date_order to day_first or month_first."
             )
-        days = read(last_year or 2068)
+        days = read(last_year or dates.USUAL_LAST_YEAR)
         if not last_year:
             years = days.astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
             last_year = dates.last_year_of_century(np.unique(years).tolist())
@@ -156,14 +156,15 @@ class ColumnTyper:
         except ValueError:  # grouped thousands, or true and false
             return number
         if DATE_NAME.fullmatch(name) and all(
-            is_missing(text, missing) or dates.days_since_1970(text, None, 2068, None) is not None
+            is_missing(text, missing)
+            or dates.days_since_1970(text, None, dates.USUAL_LAST_YEAR, None) is not None
             for text in map(as_text, self.counts.sample())
         ):
             return self.date_column()
         rows, distinct = int(counts.sum()), len(np.unique(values))
         if rows < _LEAST_ROWS_FOR_IDS or not np.isfinite(values).all() or (values % 1).any():
             return number
-        if ID_NAME.fullmatch(name) and distinct > 2:
+        if _ID_NAME.fullmatch(name) and distinct > 2:
             return ID if distinct >= _DISTINCT_SHARE_OF_IDS * rows else Category()
         if _CODE_NAME.fullmatch(name) and 2 < distinct <= rows / _LEAST_USES:
             return Category()
@@ -196,7 +197,10 @@ def _are_dates(cells: Counts) -> bool:
     return rows < 2 * sum(
         uses
         for text, uses in words.items()
-        if any(dates.days_since_1970(text, o, 2068, language) is not None for o in dates.ORDERS)
+        if any(
+            dates.days_since_1970(text, o, dates.USUAL_LAST_YEAR, language) is not None
+            for o in dates.ORDERS
+        )
     )
 
 

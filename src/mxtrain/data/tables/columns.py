@@ -1,4 +1,7 @@
-"""The kinds of feature column. Each reads one cell as one number, and NaN is a missing value."""
+"""The kinds of feature column. Each reads one cell as one number, and NaN is a missing value.
+
+model.json leaves out the fields that have their defaults, so these are part of its format.
+"""
 
 import functools
 import math
@@ -77,9 +80,8 @@ class Number:
             if is_missing(text := as_text(cell), missing):
                 return math.nan
             if is_typed_number(cell):
-                value = (
-                    float(cell) if abs(cell) < 1e300 else math.inf
-                )  # JSON's integers have no limit
+                # JSON's integers have no limit.
+                value = float(cell) if abs(cell) < 1e300 else math.inf
                 return self._value(Amount(value, value), mark)
             if not (amount := read_amount(text)):
                 raise BadCell(f"which is not a number {_SEE_ALSO}")

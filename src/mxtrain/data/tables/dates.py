@@ -16,6 +16,8 @@ from typing import Any, Literal
 DateOrder = Literal["day_first", "month_first"]
 
 ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
+USUAL_LAST_YEAR = 2068
+"""Years of two digits end here, as in POSIX, until a column's own century is known."""
 _EPOCH = datetime.date(1970, 1, 1)
 _EXCEL_DAYS_AT_EPOCH = 25_569
 _EXCEL_SERIALS = (3000, 110_000)  # 1908 to 2201

@@ -1,6 +1,5 @@
 """Counts the values of a table's columns over all hosts."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxtrain.data.tables.cells import as_text, is_typed_number
-from mxtrain.job.communicator import Communicator, all_gather_bytes
+from mxtrain.job.communicator import Communicator, all_gather_large
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,15 @@ def count_values(
     is_all = len(positions) == len(frame)
     columns = [column if is_all else column.iloc[positions] for _, column in frame.items()]
     kinds = ["text" if c.dtype.kind not in "fiu" else _kind_of_numbers(c) for c in columns]
-    hosts = _gather([len(positions), kinds], shards)
+    hosts = all_gather_large(shards, [len(positions), kinds])
     rows = sum(count for count, _ in hosts)
     counted = [
         feature
         for feature, theirs in enumerate(zip(*(kinds for _, kinds in hosts), strict=True))
         if feature in wanted or "text" in theirs or "fractions" not in theirs
     ]
-    counts = [
-        pd.Series(
-            np.bincount(codes + 1, minlength=1)[1:], distinct
-        )  # an empty cell has the code -1
+    counts = [  # an empty cell has the code -1
+        pd.Series(np.bincount(codes + 1, minlength=1)[1:], distinct)
         for codes, distinct in (pd.factorize(columns[feature]) for feature in counted)
     ]
     if len(hosts) > 1:
@@ -58,7 +55,7 @@ def count_values(
             pd.concat(pd.Series(uses, pd.Index(values, object), np.int64) for values, uses in parts)
             .groupby(level=0, sort=False)
             .sum()
-            for parts in zip(*_gather(own, shards), strict=True)
+            for parts in zip(*all_gather_large(shards, own), strict=True)
         ]
     return {f: ValueCounts(each, rows) for f, each in zip(counted, counts, strict=True)}
 
@@ -72,7 +69,3 @@ def _as_json(cell: Any) -> Any:
     return (
         cell if isinstance(cell, int) else float(cell) if is_typed_number(cell) else as_text(cell)
     )
-
-
-def _gather(value: Any, shards: Communicator) -> list[Any]:
-    return list(map(json.loads, all_gather_bytes(shards, json.dumps(value).encode())))

@@ -1,6 +1,5 @@
 """Goes over the validation data once more, for a task's sections of the report."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from mxtrain.data.loading.feed import EvalSet, Targets, rows_of
 from mxtrain.engines.protocol import Arrays, Engine
-from mxtrain.job.communicator import all_gather_bytes
+from mxtrain.job.communicator import all_gather_large
 from mxtrain.job.logs import log
 from mxtrain.report.page import paragraph
 from mxtrain.training.context import JobContext
@@ -46,6 +45,5 @@ class ErrorAnalysis:
         except Exception as error:  # the other hosts wait for this one's answer
             log.warning("The report lacks its %s: %r", self.subject, error)
             own = {}
-        content = json.dumps({} if job.heartbeat.stop_requested else own).encode()
-        hosts = list(map(json.loads, all_gather_bytes(job.comm, content)))
+        hosts = all_gather_large(job.comm, {} if job.heartbeat.stop_requested else own)
         return self.sections(hosts) if all(hosts) and not job.comm.rank else []

@@ -145,9 +145,12 @@ class HeaderFinder:
             (cell, cells[::-1]) for cell, cells in zip(row, below, strict=False) if cell.strip()
         ]
 
-    def _has_class_name(self, pairs: Pairs) -> bool:
+    def _is_class_name(self, cell: str, column: Row) -> bool:
         """A word that recurs in its column is a value, and not the column's name."""
-        return any(not self._is_value(cell) and cell in column for cell, column in pairs)
+        return not self._is_value(cell) and cell in column
+
+    def _has_class_name(self, pairs: Pairs) -> bool:
+        return any(itertools.starmap(self._is_class_name, pairs))
 
     def _is_header_too(self, index: int) -> bool:
         if index >= min(len(self._rows), _MOST_TITLE_ROWS) or not self._is_full(index):
@@ -164,7 +167,7 @@ class HeaderFinder:
         if names & self._stated_labels or (needed and names.issuperset(needed)):
             return Verdict.HEADER
         # A cell that recurs below is a value, although a column may be named after one.
-        unique = [(cell, c) for cell, c in pairs if self._is_value(cell) or cell not in c]
+        unique = [pair for pair in pairs if not self._is_class_name(*pair)]
         filled = [(cell, column) for cell, column in unique if not is_missing(cell)]
         above_values = [cell for cell, column in filled if mostly(self._is_value, column)]
         if 2 * sum(map(self._is_value, above_values)) < len(above_values):

@@ -142,13 +142,11 @@ class _FileReader:
         names = [header.written[column] if header.written else "" for column in columns]
         marks = {f: body.decimal_marks[c] for f, c in enumerate(columns) if c in body.decimal_marks}
         return _Table(
-            *(
-                origin,
-                layout,
-                file.line_word,
-                body.line_numbers,
-                ~np.isin(body.line_numbers, list(row_filter.bad)),
-            ),
+            origin=origin,
+            layout=layout,
+            line_word=file.line_word,
+            line_numbers=body.line_numbers,
+            is_good=~np.isin(body.line_numbers, list(row_filter.bad)),
             features=_columns_of(body.frame, columns, names),
             decimal_marks=marks,
             labels=labels.set_axis(range(labels.shape[1]), axis=1),
