@@ -23,7 +23,7 @@ from mxtrain.job.communicator import Heartbeat, NoHeartbeat, SingleHost
 from mxtrain.job.config import read_hosts
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log, start_logging
-from mxtrain.job.output_folder import check_replaceable
+from mxtrain.job.output_folder import check_replaceable, locked
 from mxtrain.job.paths import Paths
 from mxtrain.launch.job_spec import JobSpec, check_extras, check_kv_store, read_job
 from mxtrain.report.tensorboard import events_folder
@@ -136,7 +136,9 @@ def fit(
                 loss_weights=_block_weights(loss),
             ),
         )
-        with _stop_on_sigterm(heartbeat):
+        is_own_folder = output and comm.rank == 0 and job.paths != Paths.from_environment()
+        lock = locked(job.paths.root) if is_own_folder else contextlib.nullcontext()
+        with lock, _stop_on_sigterm(heartbeat):
             result = run_task(job.hyperparameters, context)
         comm.all_gather(None)  # so that all hosts return, or all raise
     except Exception as error:

@@ -1,26 +1,36 @@
 """Builds a job's `Dataset` from its samples: their targets, a held-out part, scaling and feeds."""
 
 import contextlib
+import dataclasses
+import functools
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mxtrain.data import checks, fingerprint, scaling, shapes
 from mxtrain.data.channels.inventory import Inventory
 from mxtrain.data.channels.listing import Folders
-from mxtrain.data.dataset import Dataset, TargetEncoder
+from mxtrain.data.dataset import Dataset, HeldOut, TargetEncoder
 from mxtrain.data.description import Findings
 from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.holdout.giveaways import giveaway_columns
+from mxtrain.data.holdout.matching import Matcher
+from mxtrain.data.holdout.splitters import BLOCKS
+from mxtrain.data.holdout.times import time_columns
+from mxtrain.data.holdout.training_set import Split, TrainingSet
 from mxtrain.data.images.augmentation import Augmentation
-from mxtrain.data.loading.feed import DecodePool, EvalSet, rows_of
+from mxtrain.data.images.scan import Scanner
+from mxtrain.data.loading.feed import DecodePool, rows_of
 from mxtrain.data.loading.feed_builder import FeedBuilder, LabelledSet
-from mxtrain.data.loading.order import held_out
 from mxtrain.data.samples import LazySamples
 from mxtrain.data.set_reader import ArrayPair, SetReader
 from mxtrain.data.tables.schema import Retype, TableSchema
 from mxtrain.job.channels import Channel, Channels
 from mxtrain.job.communicator import Communicator
-from mxtrain.job.errors import UserError
+from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
 from mxtrain.model.input import ModelInput
 from mxtrain.runtime.cpus import usable_cpus
@@ -37,18 +47,27 @@ class DatasetBuilder(contextlib.ExitStack):
     # The `read_` methods set these.
     _train: LabelledSet
     _validation: LabelledSet
-    _came_with_validation: bool
     _label_facts: dict[str, Any]
     _surveys: list[shapes.Survey]
+    _matcher: Matcher
 
-    def __init__(self, settings: DataSettings, encoder: TargetEncoder, comm: Communicator) -> None:
+    def __init__(
+        self,
+        settings: DataSettings,
+        encoder: TargetEncoder,
+        comm: Communicator,
+        show_progress: Callable[[], None],
+        *,
+        is_old: bool,
+    ) -> None:
+        """`is_old` is that of `ReadOptions`."""
         super().__init__()
         self._settings, self._encoder, self._workers = settings, encoder, DecodePool(usable_cpus())
         self._folders = self.enter_context(Folders())
         self.callback(self._workers.shutdown, cancel_futures=True)
-        self._sets = SetReader(
-            ReadOptions(settings, encoder.kind), self._folders, self._workers, comm
-        )
+        self._scanner = Scanner(self._workers, show_progress, is_old)
+        options = ReadOptions(settings, encoder.kind, is_old=is_old)
+        self._sets = SetReader(options, self._folders, self._scanner, comm)
         self._description = self._sets.description
         self._test_lists: Channel | None = None
         self._output_dir: Path | None = None
@@ -82,52 +101,135 @@ class DatasetBuilder(contextlib.ExitStack):
 
         `settings` are the resolved ones. Nothing is learnt or chosen from the `test` set.
         """
-        self._settings, sets = settings, self._sets
-        if settings.validation_split and not self._validation.total:  # a recipe has asked for it
-            rest, held = self._hold_out(self._train)
-            if held.total:  # there is none to spare where each class has one sample
-                self._take_sets(rest, held)
-        train, schema = self._train, sets.options.schema
+        self._settings, sets, whole = settings, self._sets, self._train
+        schema, shards = sets.options.schema, sets.shards(whole.sharded)
+        training_set, kind = self._training_set(), self._encoder.kind
+        held_out = self._hold_out(training_set)
         self._describe_sets()
-        has_labels, shards = self._encoder.kind.required, sets.shards(train.sharded)
-        facts = fingerprint.of_training_set(train, schema, has_labels, shards)
+        facts = fingerprint.of_training_set(self._train, schema, kind.required, shards)
+        facts |= fingerprint.of_contents(whole, schema, kind.required, shards)
         shapes.check_fit(self._surveys, model_input)
-        augmentation = Augmentation.of(settings, model_input)
         if model_input.is_image and model_input.dtype != "uint8":
-            log.warning(
+            log.info(
                 "The pixels are not whole numbers from 0 to 255; the model will expect the same."
             )
-        normalization = scaling.measure(
-            train, schema, model_input, self._workers, sets.hosts, robust
-        )
-        feeds = self._feed_builder(model_input, settings.image_cache_mb << 20)
-        feed = feeds.for_training(train, augmentation)
-        # The validation set is read every epoch, so it gets the cache next.
-        validation, in_order = map(feeds.for_evaluation, (self._validation, train))
+        if schema and kind.required and not model_input.is_image:
+            self._warn_of_giveaways(whole, schema)
+        fields = functools.partial(self._trained_on, model_input=model_input, robust=robust)
         test_set = self._test_set(test, model_input) if test else None
-        self._description.unused_files, warnings = sets.inventory.unused()
-        sets.inventory = Inventory()  # the names of a million files take room
-        for theirs in sets.hosts.all_gather(
-            [*self._description.warnings, *map(self._folders.shortened, warnings)]
-        ):
-            for warning in theirs:  # each shard has its own
-                self._description.warn(warning)
-        return Dataset(
-            inputs=feed.inputs,
-            normalization=normalization,
+        if test_set:
+            held_out["test"] = functools.partial(self._given, test_set, "of the test data")
+        self._report_unused_files()
+
+        def folds() -> Iterator[Dataset]:
+            for number in range(settings.validation_folds):
+                if (split := training_set.fold(number)).train.total and split.held.total:
+                    nothing = self._validation
+                    tested = {"test": functools.partial(self._of_split, training_set, split)}
+                    yield dataclasses.replace(
+                        data, **fields(split.train, nothing, split.held), held_out=tested
+                    )
+
+        data = Dataset(
+            **fields(self._train, self._validation, test_set),
             global_batch=settings.global_batch(len(sets.hosts.hosts)),
-            local_batch=feed.local_batch,
-            steps_per_epoch=feed.order.steps,
             fingerprint=self._label_facts | facts,
             schema=schema,
-            feed=feed,
-            train=in_order,
-            validation=validation,
-            test=test_set,
             target_names=sets.options.target_names,
             description=self._description,
             save_skipped=self._save_skipped,
+            held_out=held_out,
+            folds=folds,
         )
+        return data
+
+    def _trained_on(
+        self,
+        train: LabelledSet,
+        validation: LabelledSet,
+        test: LabelledSet | None,
+        model_input: ModelInput,
+        robust: bool,
+    ) -> dict[str, Any]:
+        """The fields of a `Dataset` that follow from which samples are in which set."""
+        sets, augmentation = self._sets, Augmentation.of(self._settings, model_input)
+        normalization = scaling.measure(
+            train, sets.options.schema, model_input, self._workers, sets.hosts, robust
+        )
+        feeds = self._feed_builder(model_input, self._settings.image_cache_mb << 20)
+        feed = feeds.for_training(train, augmentation)
+        return {
+            "inputs": feed.inputs,
+            "normalization": normalization,
+            "local_batch": feed.local_batch,
+            "steps_per_epoch": feed.order.steps,
+            "feed": feed,
+            # The validation set is read every epoch, so it gets the cache next.
+            "validation": feeds.for_evaluation(validation),
+            "train": feeds.for_evaluation(train),
+            "test": test and self._feed_builder(model_input, cache_bytes=0).for_evaluation(test),
+        }
+
+    def _training_set(self) -> TrainingSet:
+        whole, options = self._train, self._sets.options
+        return TrainingSet(
+            whole,
+            self._encoder.strata(rows_of(whole.targets, whole.samples.positions)),
+            not options.labels.continuous,
+            options.schema,
+            self._settings,
+            self._matcher,
+            options.is_old,
+        )
+
+    def _hold_out(self, training_set: TrainingSet) -> dict[str, Callable[[], HeldOut]]:
+        """Take the validation set from the training set, if the job needs that."""
+        share = self._settings.validation_split
+        if self._validation.total:
+            given = functools.partial(self._given, self._validation, "of the validation data")
+            return {"validation": given}
+        if not share:
+            return {}
+        if not (split := training_set.split()).held.total:
+            return {}  # there is none to spare where each class has one sample
+        self._take_sets(split.train, split.held)
+        form = f"held out by validation_split={share}"
+        self._description.sets[1] = Findings("validation", form=form)
+        return {"validation": functools.partial(self._of_split, training_set, split)}
+
+    def _of_split(self, training_set: TrainingSet, split: Split) -> HeldOut:
+        settings, is_dated = self._settings, training_set.is_dated and not training_set.is_old
+        how = "held out" if settings.validation_split else "in cross-validation"
+        if is_dated:
+            how += f", each later by {settings.split_by} than those trained on"
+        may_hold_copies = training_set.has_ungrouped_copies
+        if training_set.is_old and settings.validation_split:
+            return self._given(split.held, how)
+        return HeldOut(how, split.blocks, training_set.is_dated, may_hold_copies)
+
+    def _given(self, other: LabelledSet, method: str) -> HeldOut:
+        """For a set whose samples were not chosen here, and may copy those of training."""
+        are_copies = self._matcher.copies_of_training(self._train, other)
+        groups = self._matcher.groups_within(other)
+        return HeldOut(method, np.where(are_copies, -1, groups % BLOCKS))
+
+    def _warn_of_giveaways(self, whole: LabelledSet, schema: TableSchema) -> None:
+        continuous, shards = self._encoder.kind.continuous, self._sets.shards(whole.sharded)
+        if found := giveaway_columns(whole, schema, continuous, shards):
+            self._description.warn(
+                f"Column {some_of(found)} gives the label away: it alone predicts it almost "
+                "exactly. If it is not known before the label is, the figures are too good to be "
+                "true; name it in ignore_columns."
+            )
+
+    def _report_unused_files(self) -> None:
+        sets, description = self._sets, self._description
+        description.unused_files, warnings = sets.inventory.unused(description.refuse)
+        sets.inventory = Inventory()  # the names of a million files take room
+        own = [*description.warnings, *map(self._folders.shortened, warnings)]
+        for theirs in sets.hosts.all_gather(own):
+            for warning in theirs:  # each shard has its own
+                description.warn(warning)
 
     def _feed_builder(self, model_input: ModelInput, cache_bytes: int) -> FeedBuilder:
         return FeedBuilder(
@@ -139,7 +241,7 @@ class DatasetBuilder(contextlib.ExitStack):
             self._folders.shortened,
         )
 
-    def _test_set(self, source: Channel | ArrayPair, model_input: ModelInput) -> EvalSet | None:
+    def _test_set(self, source: Channel | ArrayPair, model_input: ModelInput) -> LabelledSet | None:
         """A test set that cannot be used is only a warning: a competition's has no labels."""
         sets, description = self._sets, self._description
         if not self._encoder.kind.required:
@@ -153,13 +255,12 @@ class DatasetBuilder(contextlib.ExitStack):
                 shapes.check_fit(
                     shapes.survey(self._train.samples, test.samples, sets.hosts), model_input
                 )
-                found = self._feed_builder(model_input, cache_bytes=0).for_evaluation(test)
         except UserError as error:
             description.sets = [each for each in description.sets if each.name != "test"]
             description.warn(f"The test data will not be scored. {error}")
             return None
         description.sets[-1].samples, description.bad_samples = test.total, len(sets.skipped)
-        return found
+        return test
 
     def _save_skipped(self) -> None:
         if self._output_dir:
@@ -181,31 +282,30 @@ class DatasetBuilder(contextlib.ExitStack):
         if sets.ranks.rank == 0:
             sets.skipped.report(self._output_dir)
         if settings.num_training_samples not in (None, train.total):
-            log.warning(
+            log.info(
                 "num_training_samples is %d, but the data has %d samples; going by the data.",
                 *(settings.num_training_samples, train.total),
             )
-        self._came_with_validation = validation.total > 0
-        if settings.validation_split and train.total and not self._came_with_validation:
-            train, validation = self._hold_out(train)
-            if not validation.total:
-                raise UserError(
-                    f"validation_split={settings.validation_split} of {train.total} samples leaves "
-                    "none to validate on. Raise it, or leave it out."
-                )
         self._take_sets(train, validation)
         self._surveys = shapes.survey(train.samples, validation.samples, sets.hosts)
         trained, schema = [each for each in self._surveys if each.is_training], sets.options.schema
-        return DataSummary(
+        is_table = not settings.image_shape
+        summary = DataSummary(
             formats=formats,
             shard_sizes=tuple(train.sizes),
-            came_with_validation=self._came_with_validation,
+            came_with_validation=validation.total > 0,
             shapes=frozenset(tuple(shape) for each in trained for shape in each.shapes),
             are_files=trained[0].are_files,
             has_8bit_pixels=all(each.has_8bit_pixels for each in self._surveys),
             numeric_inputs=schema.features.numeric if schema else None,
             is_repeatable=not isinstance(train.samples.content, LazySamples),
+            bits=16 if sets.options.is_old else checks.bits_in_use(train.samples, shards),
+            time_columns=time_columns(train.samples, schema, shards)
+            if schema and is_table
+            else None,
         )
+        self._matcher = Matcher(summary, sets.hosts, self._scanner)
+        return summary
 
     def _take_sets(self, train: LabelledSet, validation: LabelledSet) -> None:
         """Keep the sets, once the task has checked the training labels."""
@@ -218,20 +318,7 @@ class DatasetBuilder(contextlib.ExitStack):
 
     def _describe_sets(self) -> None:
         description = self._description
-        if not self._came_with_validation:
-            share = f"held out by validation_split={self._settings.validation_split}"
-            description.sets[1] = Findings("validation", form=share)
         for described, each in zip(description.sets, (self._train, self._validation), strict=True):
             described.samples = each.total
-            checks.check_bit_depth(each.samples, description)
         description.sets = [each for each in description.sets if each.samples]
         description.bad_samples = len(self._sets.skipped)
-
-    def _hold_out(self, whole: LabelledSet) -> tuple[LabelledSet, LabelledSet]:
-        strata = self._encoder.strata(rows_of(whole.targets, whole.samples.positions))
-        held = held_out(strata, self._settings.validation_split, self._settings.seed)
-        train, validation = (
-            self._sets.with_agreed_sizes(whole.samples.select(mask), whole.targets, whole.sharded)
-            for mask in (~held, held)
-        )
-        return train, validation

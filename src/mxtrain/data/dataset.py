@@ -1,6 +1,6 @@
 """A job's data as a task sees it, and what a task supplies to have its labels encoded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -46,6 +46,19 @@ class TargetEncoder(Protocol):
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """How a validation or test set relates to the training samples."""
+
+    method: str
+    """Where its samples come from, in words that follow their count."""
+    blocks: NDArray[Any]
+    """For each of this host's samples: its block, or -1 for a copy of a training sample."""
+    is_later: bool = False
+    """Its rows are dated after those that were trained on, and each block is a period."""
+    may_hold_copies: bool = False
+
+
+@dataclass(frozen=True)
 class Dataset:
     """A job's samples as one host sees them. All hosts agree on every figure."""
 
@@ -73,6 +86,10 @@ class Dataset:
     description: DataDescription
     save_skipped: Callable[[], None]
     """Lists the skipped samples among the results, once the job is known to go ahead."""
+    held_out: Mapping[str, Callable[[], HeldOut]]
+    """For "validation" and "test", if the job has them. All hosts call these together."""
+    folds: Callable[[], Iterator["Dataset"]]
+    """For cross-validation: data sets that train on a part of `train`, and test on another."""
 
     @property
     def input(self) -> ModelInput:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mxtrain.data.skipped import refusal
-from mxtrain.job.errors import some_of
+from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.escaping import escaped
 
 _NAMED = 20
@@ -97,6 +97,7 @@ class Findings(SetDescription):
     """All that reading one set has found beside its samples. Texts name files by their paths."""
 
     allowed_bad: int = 0
+    is_lenient: bool = False
     bad: dict[str, str] = field(default_factory=dict)
     """What is wrong with each bad sample, by where it is."""
     warnings: list[str] = field(default_factory=list)
@@ -111,6 +112,12 @@ class Findings(SetDescription):
         self.bad[where] = str(problem)
         if len(self.bad) > self.allowed_bad:  # there is no use in reading on
             raise refusal(where, problem, self.allowed_bad)
+
+    def refuse(self, doubt: str) -> None:
+        """Stop at data that has two readings, of which one would give a wrong model."""
+        if not self.is_lenient:
+            raise UserError(escaped(doubt))
+        self.warnings.append(doubt)
 
     def add_non_sample(self, what: str, where: str) -> None:
         self.not_samples.setdefault(what, Names()).add(where)
@@ -136,7 +143,8 @@ class DataDescription:
     unused_files: list[UnusedFiles] = field(default_factory=list)
     bad_samples: int = 0
     warnings: list[str] = field(default_factory=list)
-    """Doubts about what is learnt. Each names the alternative, and is safe to log."""
+    """What the user should know of the data. Each is safe to log."""
+    is_lenient: bool = False
 
     def add(self, findings: Findings, shortened: Callable[[str], str]) -> None:
         """`shortened` takes the job's own folders out of a text."""
@@ -151,6 +159,12 @@ class DataDescription:
     def warn(self, text: str) -> None:
         if (text := escaped(text)) not in self.warnings:
             self.warnings.append(text)
+
+    def refuse(self, doubt: str) -> None:
+        """The same as `Findings.refuse`."""
+        if not self.is_lenient:
+            raise UserError(escaped(doubt))
+        self.warn(doubt)
 
     def rows(self) -> list[tuple[str, str]]:
         """Titles and texts, without the warnings. They are safe to log."""

@@ -7,12 +7,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mxtrain.data.formats.record_framing import Records
 from mxtrain.data.images.files import ImageFiles
 from mxtrain.data.loading.feed import Targets
 from mxtrain.data.loading.feed_builder import LabelledSet
 from mxtrain.data.samples import LazySamples, Samples
+from mxtrain.data.shapes import chunks
 from mxtrain.data.skipped import BadSample
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.job.communicator import Communicator
@@ -33,6 +35,42 @@ def of_training_set(
         columns = json.dumps(schema.as_json()["columns"]).encode()
         facts["columns"] = hashlib.sha256(columns).hexdigest()[:16]
     return facts
+
+
+def of_contents(
+    whole: LabelledSet, schema: TableSchema | None, with_labels: bool, shards: Communicator
+) -> dict[str, Any]:
+    """Facts that change with any sample, and not with their order or the host that has them."""
+    digests = digests_of(whole.samples)
+    for labels in whole.targets.values() if with_labels and len(digests) else ():
+        digests = _mixed(digests + _row_digests(labels)[whole.samples.positions])
+    total = sum(shards.all_gather(int(digests.sum(dtype=np.uint64)))) % 2**64
+    names = schema.needed_names if schema else ()
+    return {"contents": f"{total:016x}"} | ({"column names": names} if names else {})
+
+
+def digests_of(samples: Samples) -> NDArray[Any]:
+    """A uint64 for each sample, of its first input. What a user's code makes has none."""
+    if samples.scan:
+        return samples.scan.digests[samples.scan.at(samples.positions)]
+    if isinstance(samples.content, np.ndarray) and len(samples):
+        return _row_digests(samples.content)[samples.positions]
+    return np.zeros(len(samples), np.uint64)
+
+
+def _row_digests(array: NDArray[Any]) -> NDArray[Any]:
+    factors = _mixed(np.arange(1, math.prod(array.shape[1:]) + 1, dtype=np.uint64)) | np.uint64(1)
+    with np.errstate(over="ignore"):
+        parts = (array[rows].astype(np.float32, order="C") for rows in chunks(array))
+        sums = [part.reshape(len(part), -1).view(np.uint32) @ factors for part in parts]
+    return _mixed(np.concatenate(sums))
+
+
+def _mixed(values: NDArray[Any]) -> NDArray[Any]:
+    """SplitMix64's last step, in which every bit of a value reaches every other."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+    return values
 
 
 def identity(samples: Samples, targets: Targets) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.data.images.scan import EncodedImages, Scan
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.model.input import DATA
 
@@ -28,11 +29,6 @@ class LabelKind:
     """They are quantities and not classes: any numbers, one or several for each sample."""
     several: bool = False
     """A sample may belong to any number of classes."""
-
-
-class EncodedImages(Protocol):
-    def read(self, position: int) -> bytes:
-        """One image file's bytes. Safe to call from several threads."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +88,8 @@ class Samples:
     """By position, the cells of `ReadOptions.id_column`."""
     schema: TableSchema | None = None
     """The schema that has transformed the content, if that is a table's rows."""
+    scan: Scan | None = None
+    """What reading all of the content has found, if that is image files."""
 
     @classmethod
     def of(

@@ -12,7 +12,8 @@ from mxtrain.data.channels.listing import Folders
 from mxtrain.data.description import DataDescription, Findings
 from mxtrain.data.formats.arrays import array_samples
 from mxtrain.data.formats.reader import Reading, ReadOptions
-from mxtrain.data.loading.feed import DecodePool, Targets
+from mxtrain.data.images.scan import Scanner
+from mxtrain.data.loading.feed import Targets
 from mxtrain.data.loading.feed_builder import LabelledSet
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.shapes import as_images
@@ -35,13 +36,14 @@ class SetReader:
     """
 
     def __init__(
-        self, options: ReadOptions, folders: Folders, workers: DecodePool, ranks: Communicator
+        self, options: ReadOptions, folders: Folders, scanner: Scanner, ranks: Communicator
     ) -> None:
         self.options = options
         """Once the training set is read, these also hold what later sets must match."""
-        self.ranks, self.description, self.inventory = ranks, DataDescription(), Inventory()
+        self.ranks, self.inventory = ranks, Inventory()
+        self.description = DataDescription(is_lenient=options.is_lenient)
         self.skipped = SkippedSamples(options.settings.max_bad_samples)
-        self._folders, self._workers = folders, workers
+        self._folders, self._scanner = folders, scanner
 
     @property
     def hosts(self) -> Communicator:
@@ -53,7 +55,6 @@ class SetReader:
     ) -> tuple[LabelledSet, LabelledSet]:
         for channel in channels.by_name.values():
             self._folders.add_channel(channel.path)
-        self.options = dataclasses.replace(self.options, keeps_totals=retype is not None)
         reader, lists = self._open(channels.train), channels.get("train_lst")
         reading, sharded = reader.read("train", lists, self.options), reader.is_sharded(lists)
         shards, settings = self.shards(sharded), self.options.settings
@@ -136,7 +137,7 @@ class SetReader:
         fingerprint.require_same(samples, name, SingleHost() if sharded else self.hosts)
         samples = as_images(samples, self.options.settings)
         replicas = SingleHost() if sharded else self.ranks
-        samples = checks.without_damaged(samples, self.skipped, self._workers, replicas)
+        samples = checks.without_damaged(samples, self.skipped, self._scanner, replicas)
         return self.with_agreed_sizes(samples, {}, sharded)
 
 

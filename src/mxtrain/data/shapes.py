@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ def input_of_model(samples: Samples, card: ModelCard) -> ModelInput:
     """The input of a trained model, which these samples must suit."""
     own = _survey(samples, is_training=False)
     dtype = card.input_dtype or ("uint8" if own.has_8bit_pixels else "float32")
-    model_input = ModelInput(card.input_shape or tuple(own.shapes[0]), dtype, card.resize)
+    model_input = replace(card.input, shape=card.input_shape or tuple(own.shapes[0]), dtype=dtype)
     _check_shape(own, model_input)
     _check_scale(
         own, own._replace(where="the model's training data", has_8bit_pixels=dtype == "uint8")

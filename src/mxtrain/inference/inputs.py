@@ -22,6 +22,7 @@ from mxtrain.data.formats.arrays import array_samples
 from mxtrain.data.formats.reader import Reading, ReadOptions
 from mxtrain.data.formats.table.files import peek
 from mxtrain.data.images.files import ImageFiles, image_id, is_image_name
+from mxtrain.data.images.scan import Scanner
 from mxtrain.data.loading.feed import Batch, DecodePool, Feed
 from mxtrain.data.loading.loader import Loader
 from mxtrain.data.loading.order import Order
@@ -117,9 +118,10 @@ class InputReader(Folders):
         sets = []
         for title, samples in found:
             samples = self._shaped(samples)
-            samples = checks.without_damaged(samples, self.skipped, self.workers, SingleHost())
+            # Otherwise the first damaged image ends the run whenever it is met.
+            scanner = Scanner(self.workers) if self.skipped.allowed else None
+            samples = checks.without_damaged(samples, self.skipped, scanner, SingleHost())
             if len(samples):
-                checks.check_bit_depth(samples, self._description)
                 sets.append(InputSet(title, samples, input_of_model(samples, self._card), self))
         self.skipped.agree(SingleHost(), sharded=False)
         self.skipped.report(None)
@@ -217,7 +219,7 @@ def image_input(card: ModelCard) -> ModelInput:
             f"The model takes numbers of shape {shape}, not grey or RGB pixels from 0 to 255. "
             "Give it arrays like those that it was trained on."
         )
-    return ModelInput(shape, "uint8", card.resize)
+    return replace(card.input, dtype="uint8")
 
 
 def required_shape(card: ModelCard, who: str) -> tuple[int, ...]:

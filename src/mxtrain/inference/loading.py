@@ -131,7 +131,7 @@ def _card_for(
         )
     kind = output_kind(saved.symbol)
     return ModelCard(
-        inputs={DATA: ModelInput(tuple(shape), "", config.data.resize)},
+        inputs={DATA: ModelInput(tuple(shape), "", config.data.resize, config.data.image_fit)},
         algorithm=next(task.name for task in TASKS.values() if kind in task.output_kinds),
         network=path.name or str(path),
         classes=tuple(map(str, classes)),

@@ -1,12 +1,13 @@
 """Which files in an output folder are ours to replace."""
 
 import contextlib
+import fcntl
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mxtrain.job.errors import UserError, some_of
-from mxtrain.job.files import read_json
+from mxtrain.job.files import cannot_write, read_json
 from mxtrain.job.paths import Paths
 
 FRESH_MARKER = ".start-afresh"
@@ -47,6 +48,27 @@ def check_replaceable(paths: Paths, task_files: Collection[str]) -> None:
     ]
     if foreign:
         raise not_ours(foreign)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of an output folder."""
+    try:
+        (folder / ".mxtrain").mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".mxtrain" / "lock").open("w")
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another job is running in {folder}. Wait, or choose another output folder."
+            ) from None
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a forked data loader may still have the file open
 
 
 def not_ours(files: list[Path]) -> UserError:

@@ -1,13 +1,13 @@
 """The folders of a local job: one real /opt/ml tree for each host."""
 
 import contextlib
-import fcntl
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mxtrain.job.errors import UserError
-from mxtrain.job.files import cannot_write, json_bytes
+from mxtrain.job.files import json_bytes
+from mxtrain.job.output_folder import locked
 from mxtrain.job.paths import Paths
 
 RESULT_FOLDERS = ("model", "checkpoints", "output")
@@ -39,19 +39,12 @@ class LocalJob:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        try:
-            self._private.mkdir(parents=True, exist_ok=True)
-            lock = (self._private / "lock").open("w")
-        except OSError as error:
-            raise cannot_write(self.paths.root, error) from None
-        with lock:
+        with locked(self.paths.root):
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"Another job is running in {self.paths.root}. Wait, or change --output."
-                ) from None
-            yield
+                yield
+            finally:
+                for tree in self.trees.values():  # a script's may hold a secret
+                    (tree.config / "hyperparameters.json").unlink(missing_ok=True)
 
     def lay_out(
         self, channels: Mapping[str, Path], hyperparameters: Mapping[str, str], *, linked: bool
@@ -72,7 +65,8 @@ class LocalJob:
                 "inputdataconfig": dict.fromkeys(channels, declared),
                 "resourceconfig": {"current_host": host, "hosts": sorted(self.trees)},
             }.items():
-                (tree.config / f"{name}.json").write_bytes(json_bytes(content))
+                (file := tree.config / f"{name}.json").touch(0o600)
+                file.write_bytes(json_bytes(content))
             mounts = self.channel_mounts(channels) | self.result_mounts(host)
             for inside, outside in mounts.items():
                 place = tree.root / inside

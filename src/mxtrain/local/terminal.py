@@ -77,6 +77,8 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
             print("Nothing was trained: this job had finished. To start it again, add --fresh.")
         for line in _figures(task, final, settings):
             print(line)
+        for estimate in content.get("held_out", ()):
+            print(estimate["text"])
         print(f"Model:   {paths.model}\nMetrics: {metrics}")
         for name, title in task.files.items():
             if title and (file := paths.output_data / name).exists():

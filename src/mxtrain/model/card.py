@@ -48,22 +48,26 @@ class ModelCard(BaseModel):
     def first_input(self) -> str:
         return next(iter(self.inputs))
 
+    @property
+    def input(self) -> ModelInput:
+        return self.inputs[self.first_input]
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.inputs[self.first_input].shape
+        return self.input.shape
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def input_dtype(self) -> str | None:
         """`uint8` if it was trained on whole pixels from 0 to 255."""
-        return self.inputs[self.first_input].dtype or None
+        return self.input.dtype or None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def resize(self) -> int | None:
         """An image's shorter side is scaled to this..."""
-        return self.inputs[self.first_input].resize
+        return self.input.resize
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,6 +1,7 @@
 """What a model takes as input: the agreement between readers, networks and exported files."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 DATA = "data"
 """The name of a network's first input, unless its model.json gives another."""
@@ -25,10 +26,19 @@ class ModelInput:
 
     resize: int | None = None
     """The shorter side's length before the centre crop. None: just large enough for the crop."""
+    fit: Literal["crop", "whole"] = "crop"
+    """With `whole`, an image's height and width are each scaled to the input's, and none is cut."""
+    bits: int = 16
+    """How many bits of a 16-bit image are in use. The highest 8 of them are kept."""
 
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether images come in other sizes than the input's."""
+        return bool(self.resize) or self.fit == "whole"
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,13 @@ class WeightsUnavailable(UserError):
     """They are neither on this machine nor within reach. All hosts raise it together."""
 
 
-def pretrained_weights(network: str, checkpoint_dir: Path, comm: Communicator) -> SavedModel:
-    """The leader finds them, and hands them to the other hosts."""
+def pretrained_weights(
+    network: str,
+    checkpoint_dir: Path,
+    comm: Communicator,
+    without: str = "set use_pretrained_model=false to train from scratch",
+) -> SavedModel:
+    """The leader finds them, and hands them to the other hosts. `without` ends the error."""
     repository = _REPOSITORIES.get(network)
     if repository is None:
         raise UserError(
@@ -46,7 +51,7 @@ def pretrained_weights(network: str, checkpoint_dir: Path, comm: Communicator) -
         try:
             content = _read(repository, checkpoint_dir)
         except WeightsUnavailable as error:
-            failure = str(error)
+            failure = f"{error} Or {without}, which is far less accurate."
     if failure := comm.broadcast(failure.encode()).decode():
         raise WeightsUnavailable(failure)
     arrays = read_arrays(Path(repository, _FILE), comm.broadcast(content))
@@ -90,7 +95,8 @@ def _download(repository: str) -> Path:
     except Exception as error:  # its errors share no base class, and change between versions
         raise WeightsUnavailable(
             f"Cannot fetch {repository} ({type(error).__name__}); the job may have no network. "
-            f"Download {address} and pass it in a channel named `model`."
+            f"Download {address} and pass it in a channel named `model`, or put it in "
+            f"${FOLDER_VARIABLE}/{repository}/."
         ) from None
 
 

@@ -1,51 +1,63 @@
 """Decides between the automatic recipe and the plain defaults."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from mxtrain.recipes.aws import AWS_SOURCE
+from mxtrain.recipes.defaults import remaining_defaults
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config, ResumedRecipe
 from mxtrain.settings.data import DataSettings
+from mxtrain.settings.network import TRANSFORMER_MODELS
+from mxtrain.settings.resolve import Rule
 
-# Setting any of these turns the automatic recipe off.
-_OWN_RECIPE = (
-    *("network", "num_layers", "hidden_units", "use_pretrained_model", "load_epoch"),
-    *("optimizer", "momentum", "learning_rate", "lr_mult", "warmup_lr", "target_lr"),
-    *("preset", "encoder_units", "layerwise_steps", "refine_learning_rate"),
-)
+_NETWORK = ("network", "num_layers", "encoder_units", "use_pretrained_model")
+_TRAINING = ("optimizer", "momentum", "learning_rate")
+_OPEN_IN_OLD_JOBS = ("validation_folds", "split_by", "head_epochs")
+"""The first two only measure the model. With the last, the session knows another job."""
 
 
-def choose_recipe(config: Config) -> Config:
-    """Set `recipe`. The rules after this one make their choices only if it is `auto`."""
+def with_recipe(*rules: Rule) -> Rule:
+    """The rule that sets `recipe`, and then applies these. Most choose only if it is `auto`."""
+    return functools.partial(_with_recipe, rules)
+
+
+def _with_recipe(rules: Sequence[Rule], config: Config) -> Config:
     if not config.facts.data:
-        return config
-    resumed = _resumed_recipe(config)
-    lacked_weights = resumed and resumed.choices.get("use_pretrained_model") is False
-    if config.facts.weights_unavailable or lacked_weights:
-        sources = {name: source for name, source in config.sources.items() if name != "recipe"}
-        return replace(config, sources=sources).with_choice(
-            "The starting weights of `auto` could not be had when the job began.",
-            recipe="plain",
-            use_pretrained_model=False,
-        )
-    if resumed and config.run.recipe in (None, resumed.recipe):
-        config = config.with_choice("The checkpoint began with it.", recipe=resumed.recipe)
-        for name, value in resumed.choices.items():
-            reason = resumed.reasons.get(name, "The checkpoint began with it.")
-            if not (name == "global_batch_size" and config.data.batch_size):
-                config = config.with_choice(reason, **{name: value})
-        return config
-    if own := _own_recipe(config):
-        return config.with_choice(f"The job {own}.", recipe="plain")
-    reason = "The job names no network, starting weights, optimizer or learning rate."
-    return config.with_choice(reason, recipe="auto")
+        return _applied(rules, config)
+    if resumed := _resumed_recipe(config):
+        return _resumed(rules, config, resumed)
+    if own := _own_recipe(rules, config):
+        return _applied(rules, config.with_choice(f"The job {own}.", recipe="plain"))
+    reason = "It fills in whatever the job does not set."
+    return _applied(rules, config.with_choice(reason, recipe="auto"))
+
+
+def _applied(rules: Sequence[Rule], config: Config) -> Config:
+    return functools.reduce(lambda so_far, rule: rule(so_far), rules, config)
+
+
+def _resumed(rules: Sequence[Rule], config: Config, resumed: ResumedRecipe) -> Config:
+    began = "The checkpoint began with it."
+    config = config.with_choice(began, recipe=resumed.recipe)
+    for name, value in resumed.choices.items():
+        if not (name == "global_batch_size" and config.data.batch_size):
+            config = config.with_choice(resumed.reasons.get(name, began), **{name: value})
+    if not resumed.is_old:
+        return _applied(rules, config)
+    # Today's rules choose more than those that it began with.
+    return _applied(rules, replace(config, open_choices=_OPEN_IN_OLD_JOBS))
 
 
 def _resumed_recipe(config: Config) -> ResumedRecipe | None:
     """None for a checkpoint that is plainly another job's, which the session goes on to refuse."""
     resumed, facts = config.facts.resumed, config.facts
     if not resumed or resumed.kind_of_job not in (None, kind_of_job(config)):
+        return None
+    lacked_weights = resumed.choices.get("use_pretrained_model") is False
+    if config.run.recipe not in (None, resumed.recipe) and not lacked_weights:
         return None
     if chosen := resumed.choices.get("network"):
         is_other = config.network.network_name not in (None, chosen)
@@ -55,24 +67,39 @@ def _resumed_recipe(config: Config) -> ResumedRecipe | None:
     return None if chose_start and facts.fine_tuning else resumed
 
 
-def _own_recipe(config: Config) -> str | None:
+def _own_recipe(rules: Sequence[Rule], config: Config) -> str | None:
+    facts = config.facts
     if AWS_SOURCE in config.sources.values():
         return "was written for AWS's built-in algorithm"
-    if config.facts.has_graph or config.facts.fine_tuning:
-        return "has a network or starting weights of its own"
-    if config.facts.has_own_loss:
-        return "has a loss of its own"
-    named = [name for name in _OWN_RECIPE if config.sources.get(name) == "user"]
-    return f"sets {', '.join(named)}" if named else None
+    if config.get("preset") == "paper":
+        return "follows the paper"
+    if spells_out_recipe(config) and not _only_repeats_auto(rules, config):
+        return "names its network, optimizer and learning rate"
+    if facts.has_graph or facts.initial_card:
+        return "has a network of its own"
+    return "has a loss of its own" if facts.has_own_loss else None
+
+
+def spells_out_recipe(config: Config) -> bool:
+    """Whether the job says all that decides how it trains, so that no choice may change that."""
+    given, facts = {name for name, by in config.sources.items() if by == "user"}, config.facts
+    if AWS_SOURCE in config.sources.values():
+        return True
+    names = given.intersection(_NETWORK)
+    if config.network.network_name in TRANSFORMER_MODELS:  # nobody means random weights by that
+        names -= {"network"}
+    has_network = bool(names) or facts.has_graph or facts.fine_tuning
+    return has_network and "learning_rate" in given and not given.isdisjoint(_TRAINING[:2])
+
+
+def _only_repeats_auto(rules: Sequence[Rule], config: Config) -> bool:
+    names = [name for name in (*_NETWORK, *_TRAINING) if config.sources.get(name) == "user"]
+    auto = config.without(names).with_values("recipe", {"recipe": "auto"})
+    auto = _applied([*rules, remaining_defaults], auto)
+    has_chosen = not auto.reasons.keys().isdisjoint(_NETWORK)
+    return has_chosen and all(auto.get(name) == config.get(name) for name in names)
 
 
 def kind_of_job(config: Config) -> list[Any]:
     """The algorithm and the input's shape. A checkpoint's choices only suit a job with the same."""
     return [config.algorithm, *network_input(config, DataSettings()).shape]
-
-
-def with_validation_split(config: Config) -> Config:
-    share = min(0.1, 5000 / config.summary.samples)  # that many measure a model well enough
-    return config.with_choice(
-        "The job has no validation data.", validation_split=float(f"{share:.2g}")
-    )

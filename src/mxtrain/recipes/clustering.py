@@ -3,9 +3,10 @@
 from typing import Any
 
 from mxtrain.recipes.defaults import augmentation_preset
-from mxtrain.recipes.inputs import SMALL_IMAGE_SIDE, network_input
+from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
 from mxtrain.settings.network import BACKBONE, TRANSFORMER_MODELS
+from mxtrain.settings.summary import SMALL_IMAGE_SIDE
 
 MAX_SPECTRAL_CLUSTERS = 200
 _GLOBAL_BATCH = 256
@@ -57,7 +58,6 @@ def automatic_features(config: Config) -> Config:
         "Good features need only a small encoder and about 20 passes.",
         encoder_units=(256, 128, 10),
         autoencoder_steps=steps,
-        learning_rate=0.001 if config.network.use_pretrained_model else None,
     )
     if config.task.num_clusters > MAX_SPECTRAL_CLUSTERS:
         return config
@@ -74,7 +74,7 @@ def _choose_features(config: Config) -> Config:
         if found.dtype != "uint8" or channels not in (1, 3) or min(sides) < _SMALLEST_SIDE:
             return config
         reason = "A pretrained network tells a photo's subject, and its pixels do not."
-        return config.with_choice(reason, features=BACKBONE, use_pretrained_model=True)
+        return config.with_choice(reason, features=BACKBONE)
     if channels == 1 and min(sides) >= _SMALLEST_SIDE:
         reason = "Small grey images differ by their edges more than by their brightness."
         return config.with_choice(reason, features="gradients")
@@ -100,6 +100,8 @@ def image_defaults(config: Config) -> Config:
         side = _SHRUNK_SIDE
         config = config.with_defaults("data", {"image_shape": (found.shape[0], side, side)})
     by_default = not augmentation_preset(config).data.augments
+    if config.run.recipe == "auto":  # one amount that is set leaves the others as they are
+        by_default = not config.data.augmentation_type
     if not (by_default if config.task.augment is None else config.task.augment):
         return config
     # An image under 10 pixels wide has no small shift: a whole pixel spoils it.

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from mxtrain.recipes.inputs import SMALL_IMAGE_SIDE, network_input
+from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import DEFAULT_BATCH
+from mxtrain.settings.network import PRETRAINED_NETWORK, PRETRAINED_SHAPE, TRANSFORMER_MODELS
+from mxtrain.settings.summary import SMALL_IMAGE_SIDE
 
 _CROP = {"random_crop": True, "random_flip": True}
 _COLOUR = {"hue_shift": 36, "saturation_shift": 50, "lightness_shift": 50}
@@ -23,6 +25,31 @@ def initial_model_defaults(config: Config) -> Config:
     if shape and len(shape) == 2 and "image_shape" in implied:  # only the channels were missing
         return config.with_values("initial model", implied)
     return config.with_defaults("initial model", implied)
+
+
+def published_network(config: Config) -> Config:
+    """The network and input for `use_pretrained_model`, where no `model` channel implies them."""
+    data, facts, shape = config.facts.data, config.facts, config.data.image_shape
+    if not (data and config.network.use_pretrained_model) or facts.fine_tuning or facts.has_graph:
+        return config
+    if not config.network.network_name:
+        config = config.with_defaults("initial model", {"network": PRETRAINED_NETWORK})
+    is_auto = config.run.recipe == "auto" and data.is_image
+    sides = network_input(config).shape[1:] if is_auto and data.has_photos else PRETRAINED_SHAPE[1:]
+    takes_grey = is_auto and config.network.network_name in TRANSFORMER_MODELS
+    keeps_old = facts.is_old and config.sources["use_pretrained_model"] != "user"
+    if len(shape or ()) == 3 or keeps_old or (takes_grey and (shape or data.has_photos)):
+        return config
+    return config.with_values("initial model", {"image_shape": (3, *(shape or sides))})
+
+
+def whole_images(config: Config) -> Config:
+    data = config.facts.data
+    if config.run.recipe != "auto" or not data or not data.is_image or not data.is_repeatable:
+        return config
+    if config.data.resize or not network_input(config).is_scaled:
+        return config
+    return config.with_choice("A crop could lose the subject.", image_fit="whole")
 
 
 def default_network(config: Config) -> Config:

@@ -3,9 +3,8 @@
 from mxtrain.model.input import ModelInput
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import DataSettings
+from mxtrain.settings.summary import SMALL_IMAGE_SIDE
 
-SMALL_IMAGE_SIDE = 64
-"""Larger images are taken for photos, and these for digits or icons."""
 _PHOTO_SIDE = 224
 
 
@@ -27,8 +26,10 @@ def network_input(config: Config, settings: DataSettings | None = None) -> Model
         side = _PHOTO_SIDE if are_photos else max(min(size) for size in sizes)
         side = min(side, settings.resize or side)
         shape = (channels, side, side)
-    resize = settings.resize
+    resize, dtype = settings.resize, "uint8" if data.has_8bit_pixels else "float32"
+    if not resize and settings.image_fit == "whole":
+        return ModelInput(shape, dtype, fit="whole", bits=data.bits)
     if not resize and sizes != {shape[1:]}:
         # Photos have a margin to spare; digits and icons do not.
         resize = round(min(shape[1:]) * 8 / 7) if are_photos else min(shape[1:])
-    return ModelInput(shape, "uint8" if data.has_8bit_pixels else "float32", resize)
+    return ModelInput(shape, dtype, resize, bits=data.bits)

@@ -2,34 +2,53 @@
 
 import math
 
-from mxtrain.recipes.auto import with_validation_split
-from mxtrain.recipes.defaults import augmentation_preset
-from mxtrain.recipes.inputs import SMALL_IMAGE_SIDE, network_input
+from mxtrain.recipes.defaults import augmentation_preset, whole_images
+from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.network import BACKBONE, TIMM_MODELS, TRANSFORMER_MODELS
-from mxtrain.settings.summary import DataSummary
+from mxtrain.settings.summary import SMALL_IMAGE_SIDE, DataSummary
 
 LEAST_ERRORS_TO_FINE_TUNE = 300
 """The training photos times the head's share of errors in validation: what is left to learn."""
 _LEAST_TO_FINE_TUNE = 2000
 _LEAST_SIDE = 42
 """Three of the backbone's patches of 14 pixels."""
-_LEAST_TO_SPLIT, _MANY = 50, 50_000
+_MANY = 50_000
 _ADAMS = ("adam", "adamw")
 
 
+def starting_weights(config: Config) -> Config:
+    if not _applies(config) or config.facts.has_graph or config.facts.fine_tuning:
+        return config
+    found, name = network_input(config), config.network.network_name
+    is_refused = config.sources.get("use_pretrained_model") and not config.fine_tuning
+    if found.dtype != "uint8" or found.shape[0] not in (1, 3) or is_refused:
+        return config
+    if name:
+        is_grey_on_purpose = (config.data.image_shape or ())[:-2] == (1,)
+        has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and not is_grey_on_purpose)
+        reason = f"{name} has published weights."
+        return config.with_choice(reason, use_pretrained_model=has_weights or None)
+    longest = max(*found.shape[1:], *network_input(config, DataSettings()).shape[1:])
+    if longest <= SMALL_IMAGE_SIDE or min(found.shape[1:]) < _LEAST_SIDE:
+        return config
+    return config.with_choice(
+        "The data is photos, which this backbone describes well without any training.",
+        network=BACKBONE,
+        use_pretrained_model=True,
+    )
+
+
+def framing(config: Config) -> Config:
+    """A `random_crop` moves within the margin that a crop leaves."""
+    return config if augmentation_preset(config).data.random_crop else whole_images(config)
+
+
 def photo_recipe(config: Config) -> Config:
-    data = config.facts.data
-    if not data or config.run.recipe != "auto" or not data.is_image:
+    if not _applies(config) or not config.fine_tuning:
         return config
-    if config.facts.has_own_loss:  # it may read any layer, and nothing is known of its scale
-        return config
-    config = _starting_weights(config)
-    if not config.fine_tuning:
-        return config
-    if not data.came_with_validation and data.samples >= _LEAST_TO_SPLIT:
-        config = with_validation_split(config)
+    data = config.summary
     if not config.data.batch_size:
         config = config.with_choice(
             f"It suits {data.samples:,} photos, and gives the same model on any number of hosts.",
@@ -37,21 +56,35 @@ def photo_recipe(config: Config) -> Config:
         )
     if not data.is_repeatable:  # so its features cannot be kept, and it has its own augmentation
         return _fine_tuning(config, data)
-    if not augments(config) and data.samples < _LEAST_TO_FINE_TUNE:
-        config = config.with_choice(
-            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so "
-            "each goes through the backbone once. Set freeze_backbone=false to fine-tune.",
-            freeze_backbone=True,
-        )
-    elif not augments(config):
-        config = config.with_choice(
-            "The head is fitted first, and fine-tuning follows if it leaves enough to learn.",
-            freeze_backbone=False,
-        )
+    config = _what_trains(config, data)
     config = config.with_choice("The head uses the same learning rate.", head_lr_mult=1.0)
     if config.network.freeze_backbone and not augments(config):
         return _head_alone(config, data)
     return _fine_tuning(config, data)
+
+
+def _applies(config: Config) -> bool:
+    """A user's loss may read any layer, and nothing is known of its scale."""
+    data = config.facts.data
+    is_auto = config.run.recipe == "auto" and not config.facts.has_own_loss
+    return bool(is_auto and data and data.is_image)
+
+
+def _what_trains(config: Config, data: DataSummary) -> Config:
+    """With `freeze_backbone` left open, the head's errors decide whether fine-tuning follows."""
+    if data.samples < _LEAST_TO_FINE_TUNE and not augments(config):
+        return config.with_choice(
+            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so "
+            "each goes through the backbone once. Set freeze_backbone=false to fine-tune.",
+            freeze_backbone=True,
+        )
+    asks_for_more = augments(config.without(["random_resized_crop"])) or (
+        "epochs" in config.sources and config.run.epochs != _fine_tuning_epochs(data)
+    )
+    if asks_for_more or data.samples < _LEAST_TO_FINE_TUNE:
+        reason = "The job's augmentation or epochs are for fine-tuning."
+        return config.with_choice(reason, freeze_backbone=False)
+    return config
 
 
 def augments(config: Config) -> bool:
@@ -68,26 +101,8 @@ def head_weight_decay(config: Config, samples: int) -> float:
     return float(f"{config.task.head_penalty / samples:.2g}")
 
 
-def _starting_weights(config: Config) -> Config:
-    found, name = network_input(config), config.network.network_name
-    if config.facts.has_graph or config.facts.fine_tuning or found.dtype != "uint8":
-        return config
-    if config.sources.get("use_pretrained_model") == "user":
-        return config
-    if name:
-        has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and found.shape[0] == 3)
-        reason = f"{name} has published weights."
-        return config.with_choice(reason, use_pretrained_model=has_weights or None)
-    longest = max(*found.shape[1:], *network_input(config, DataSettings()).shape[1:])
-    if longest <= SMALL_IMAGE_SIDE or min(found.shape[1:]) < _LEAST_SIDE:
-        return config
-    if found.shape[0] not in (1, 3):
-        return config
-    return config.with_choice(
-        "The data is photos, which this backbone describes well without any training.",
-        network=BACKBONE,
-        use_pretrained_model=True,
-    )
+def _fine_tuning_epochs(data: DataSummary) -> int:
+    return 5 if data.samples < _MANY else 3
 
 
 def _head_epochs(samples: int) -> int:
@@ -98,7 +113,7 @@ def _head_alone(config: Config, data: DataSummary) -> Config:
     config = config.with_choice(
         "They fit the head as logistic or ridge regression would.",
         epochs=_head_epochs(data.samples),
-        optimizer="adam",
+        optimizer=None if "momentum" in config.sources else "adam",
     )
     if config.optimizer.optimizer == "adam":
         config = config.with_choice(
@@ -116,7 +131,8 @@ def _fine_tuning(config: Config, data: DataSummary) -> Config:
         head_epochs=_head_epochs(data.samples) if data.is_repeatable else None,
     )
     reason = "They adapt a pretrained network without losing what it knows."
-    config = config.with_choice(reason, epochs=5 if data.samples < _MANY else 3, optimizer="adamw")
+    optimizer = None if "momentum" in config.sources else "adamw"
+    config = config.with_choice(reason, epochs=_fine_tuning_epochs(data), optimizer=optimizer)
     config = config.with_choice(
         reason,
         warmup_epochs=config.run.epochs / 10 if config.schedule.warmup_mode == "linear" else None,
@@ -128,10 +144,11 @@ def _fine_tuning(config: Config, data: DataSummary) -> Config:
             learning_rate=0.0001 if is_transformer else 0.001,
             weight_decay=0.05 if config.optimizer.optimizer == "adamw" else None,
         )
-    if config.task.crops_keep_labels and data.is_repeatable and not augments(config):
+    has_crops = augmentation_preset(config).data.random_crop
+    if config.task.crops_keep_labels and data.is_repeatable and not has_crops:
         config = config.with_choice(
             "Mild crops vary the photos. Mirroring is left out, as it could change a label.",
-            random_resized_crop=True if "random_crop" not in config.sources else None,
+            random_resized_crop=True,
             min_crop_area=0.6,
         )
     if data.came_with_validation or config.data.validation_split:

@@ -2,13 +2,20 @@
 
 import functools
 
-from mxtrain.recipes.auto import choose_recipe
-from mxtrain.recipes.defaults import default_network, initial_model_defaults
-from mxtrain.recipes.photos import photo_recipe
+from mxtrain.recipes import defaults, photos
+from mxtrain.recipes.auto import with_recipe
+from mxtrain.recipes.held_out import held_out_defaults
 from mxtrain.recipes.tables import table_defaults
 from mxtrain.settings.resolve import Rule
 
 
 def supervised_rules(*, classes: bool = False) -> tuple[Rule, ...]:
-    for_tables = functools.partial(table_defaults, classes=classes)
-    return initial_model_defaults, choose_recipe, photo_recipe, for_tables, default_network
+    recipe = with_recipe(
+        photos.starting_weights,
+        defaults.published_network,
+        photos.framing,
+        held_out_defaults,
+        photos.photo_recipe,
+        functools.partial(table_defaults, classes=classes),
+    )
+    return defaults.initial_model_defaults, recipe, defaults.default_network

@@ -2,14 +2,12 @@
 
 import math
 
-from mxtrain.recipes.auto import with_validation_split
+from mxtrain.recipes.held_out import LEAST_TO_SPLIT
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
 
 NETWORK = "table_mlp"
 _MOST_EMBEDDED = 128
-_LEAST_TO_SPLIT = 10_000
-"""A smaller table needs all its rows. scikit-learn's boosting draws the same line."""
 _LEAST_EPOCHS, _MOST_EPOCHS, _USUAL_EPOCHS = 5, 128, 30
 _LEAST_STEPS, _MOST_STEPS = 2500, 4000
 _SMALL_CLASSIFIER_EPOCHS, _SMALL_CLASSIFIER_DROPOUT = 40, 0.25
@@ -29,13 +27,11 @@ def table_defaults(config: Config, *, classes: bool) -> Config:
     is_table = "table" in data.formats and not data.is_image
     if config.run.recipe == "auto" and is_table and not config.network.network_name:
         config = config.with_choice("The data is a table.", network=NETWORK)
-        if not data.came_with_validation and data.samples >= _LEAST_TO_SPLIT:
-            config = with_validation_split(config)
     if config.network.network_name != NETWORK:
         return config
     width = network_input(config).shape[0]
     numeric = width if data.numeric_inputs is None else data.numeric_inputs
-    overfits = classes and data.samples < _LEAST_TO_SPLIT
+    overfits = classes and data.samples < LEAST_TO_SPLIT
     config = config.with_choice(
         _WITH_THE_NETWORK,
         normalization=None if config.network.rgb_mean or config.network.rgb_std else "robust",

@@ -46,6 +46,7 @@ def write_report(
     choices: Sequence[str] = (),
     data: Sequence[tuple[str, str]] = (),
     warnings: Sequence[str] = (),
+    statements: Sequence[str] = (),
 ) -> None:
     """Write the page.
 
@@ -70,6 +71,7 @@ def write_report(
         choices=choices,
         data=data,
         warnings=warnings,
+        statements=statements,
     )
     write_whole(folder / REPORT_NAME, page.encode(errors="backslashreplace"))
 

@@ -14,6 +14,7 @@ from mxtrain.script import model_files
 from mxtrain.script.deadlock import DeadlockDetector, RankStatus
 from mxtrain.script.mpi import OpenMpi
 from mxtrain.script.process import ScriptProcess
+from mxtrain.script.secrets import Secrets
 from mxtrain.script.settings import ScriptSettings
 from mxtrain.script.spec import SPEC_VARIABLE, ScriptSpec
 from mxtrain.script.status_dir import STATUS_DIR_VARIABLE, SyncCounts
@@ -33,6 +34,7 @@ class ScriptJob(Protocol):
 
     paths: Paths
     spec: ScriptSpec
+    secrets: Secrets
     options: ScriptSettings
     settings: ClusterSettings
     mpi_options: list[str]
@@ -72,8 +74,10 @@ class ScriptAttempt(Attempt):
     def _start(
         self, rank: int | None, command: tuple[str, ...], variables: dict[str, str]
     ) -> ScriptProcess:
-        spec, failure_file = self._job.spec, self._job.paths.failure
-        return ScriptProcess(self._context, spec, failure_file, rank, command, variables)
+        job = self._job
+        return ScriptProcess(
+            self._context, job.spec, job.secrets, job.paths.failure, rank, command, variables
+        )
 
     def stop(self) -> None:
         for process in self._processes:

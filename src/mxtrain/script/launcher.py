@@ -21,6 +21,7 @@ from mxtrain.runtime.extras import require_extras
 from mxtrain.runtime.gpus import survey_gpus
 from mxtrain.script import mpi
 from mxtrain.script.attempt import MpiAttempt, ScriptAttempt
+from mxtrain.script.secrets import Secrets
 from mxtrain.script.settings import parse_script_settings
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.supervisor.addresses import reserve_port
@@ -88,6 +89,7 @@ class ScriptLauncher(Launcher):
             mpi=self.options.mpi and hosts.trains,
             trains=hosts.trains,
         )
+        self.secrets = Secrets(raw, self.spec.arguments)
         self.restartable = not has_pipes(channels)
         self.ranks, self.mpi_options, self.default_variables = 1, [], {}
         if self.spec.mpi:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mxtrain.launch.builtin import kvstore_variables
+from mxtrain.script.secrets import Secrets
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.script.status_dir import HOROVOD_SHUT_DOWN, STATUS_DIR_VARIABLE, StatusDir, SyncCounts
 from mxtrain.settings.cluster import ClusterSettings
@@ -28,6 +29,7 @@ class ScriptProcess:
         self,
         context: AttemptContext,
         spec: ScriptSpec,
+        secrets: Secrets,
         failure_file: Path,
         rank: int | None,
         command: Sequence[str],
@@ -37,7 +39,7 @@ class ScriptProcess:
         self.rank = rank
         self.outcome: Outcome | None = None
         self._name = spec.program
-        self._failure_file = failure_file
+        self._secrets, self._failure_file = secrets, failure_file
         self._is_mpi_rank = spec.mpi and rank is not None
         self.label = context.hosts.current + (f" (rank {rank})" if self._is_mpi_rank else "")
         # Python's data loaders must outlive the signal. A shell would pass it on to nobody.
@@ -75,7 +77,8 @@ class ScriptProcess:
         return replace(counts, left_mpi=0) if has_failed else counts
 
     def poll(self, settings: ClusterSettings) -> Outcome | None:
-        self.outcome = self.outcome or self._find_outcome(settings)
+        if not self.outcome and (found := self._find_outcome(settings)):
+            self.outcome = replace(found, message=self._secrets.masked(found.message))
         return self.outcome
 
     def _find_outcome(self, settings: ClusterSettings) -> Outcome | None:

@@ -1,7 +1,7 @@
 """A job's resolved configuration, and the facts that it is resolved from."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,8 +37,8 @@ class ResumedRecipe:
     reasons: Mapping[str, str]
     kind_of_job: list[Any] | None = None
     """`kind_of_job` of the job that wrote it."""
-    has_old_columns: bool = False
-    """It began before model format 3; see `training/migration.py`."""
+    is_old: bool = False
+    """It began under release 0.1.0; see `training/migration.py`."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,10 @@ class Facts:
     """The model.json that came with them."""
     data: DataSummary | None = None
     resumed: ResumedRecipe | None = None
-    weights_unavailable: str = ""
-    """Why the starting weights that the recipe chose cannot be had."""
+
+    @property
+    def is_old(self) -> bool:
+        return bool(self.resumed and self.resumed.is_old)
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Config:
     facts: Facts
     reasons: Mapping[str, str] = field(default_factory=dict)
     """By name, why the recipe chose a value."""
+    open_choices: Collection[str] | None = None
+    """The only settings that the recipe may still choose. None: any."""
 
     @property
     def groups(self) -> dict[str, Group]:
@@ -93,8 +97,11 @@ class Config:
 
     @property
     def steps_per_epoch(self) -> int:
-        hosts = self.facts.hosts
-        return steps_in_epoch(self.summary.shard_sizes, self.data.global_batch(hosts), hosts)
+        """Nearly: a validation split keeps groups whole, and so may take a few samples more."""
+        hosts, data = self.facts.hosts, self.summary
+        share = 0 if data.came_with_validation else self.data.validation_split
+        sizes = [size - min(int(size * share + 0.5), max(size - 1, 0)) for size in data.shard_sizes]
+        return steps_in_epoch(sizes, self.data.global_batch(hosts), hosts)
 
     @property
     def fine_tuning(self) -> bool:
@@ -128,6 +135,14 @@ class Config:
         sources = {**self.sources, **dict.fromkeys(values, source)}
         return dataclasses.replace(self, sources=sources, **groups)
 
+    def without(self, names: Collection[str]) -> "Config":
+        groups: dict[str, Any] = {
+            key: type(group)(**group.model_dump(exclude_unset=True, exclude=set(names)))
+            for key, group in self.groups.items()
+        }
+        sources = {name: source for name, source in self.sources.items() if name not in names}
+        return dataclasses.replace(self, sources=sources, **groups)
+
     def with_defaults(self, source: Source, values: Mapping[str, Any]) -> "Config":
         """Take those of `values` that nothing has set yet."""
         unset = {k: v for k, v in values.items() if k not in self.sources and v is not None}
@@ -135,6 +150,8 @@ class Config:
 
     def with_choice(self, reason: str, /, **values: Any) -> "Config":
         """The recipe's defaults for `values`. `reason` is a sentence for the log and the report."""
+        if self.open_choices is not None:
+            values = {name: values[name] for name in values.keys() & self.open_choices}
         config = self.with_defaults("recipe", values)
         chosen = (name for name in config.sources if name not in self.sources)
         return dataclasses.replace(

@@ -12,6 +12,7 @@ MAX_CLASSES = 100_000
 MAX_CHANNELS = 4
 MAX_INPUT_SIDE = 4096
 DEFAULT_BATCH = 64
+FOLDS = 5
 _MAX_BATCH = 1 << 20
 
 
@@ -55,14 +56,21 @@ class DataSettings(Group):
     resize: int | None = setting(
         None,
         "The length that an image's shorter side is scaled to before it is cropped. "
-        "Default: 8/7 of the input's side for photos.",
+        "It implies `image_fit=crop`. Default: 8/7 of the input's side for photos.",
         gt=0,
         le=2 * MAX_INPUT_SIDE,
         only=ON_IMAGES,
     )
+    image_fit: Literal["crop", "whole"] = setting(
+        "crop",
+        "How an image of another shape becomes the input: its centre is cut out, or the whole of "
+        "it is scaled to the input's height and width.",
+        only=ON_IMAGES,
+    )
     num_classes: int | None = setting(
         None,
-        "The number of classes. Default: found from the data.",
+        "The number of classes. It also settles labels that could be read in two ways. "
+        "Default: found from the data.",
         "classes",
         gt=1,
         le=MAX_CLASSES,
@@ -73,8 +81,7 @@ class DataSettings(Group):
     label_column: str | None = setting(
         None,
         "The label's column in a table (a name, or a position from 0), or its attribute in a "
-        "manifest. Default: the one named label, class or target, else the only column of text, "
-        "else the first.",
+        "manifest. Default: the one named label, class or target, else the only one that could be.",
         only=_reading("to tables and manifests", *_TABLES, "manifest"),
     )
     ignore_columns: str | None = setting(
@@ -133,14 +140,32 @@ class DataSettings(Group):
     )
     validation_split: float = setting(
         0.0,
-        "The share of each class to hold out for validation.",
+        "The share of the training samples to hold out for validation: of each class, or the "
+        "latest rows.",
         ge=0,
         lt=1,
         only=_NO_OWN_VALIDATION,
     )
+    validation_folds: int = setting(
+        0,
+        "Cross-validation, for a job that trains on all its samples: so many more models are "
+        "trained, each without another fifth of the samples, and measured on that fifth.",
+        ge=0,
+        le=FOLDS,
+        only=Condition(
+            "without validation data or validation_split",
+            lambda c: not (c.facts.data.came_with_validation or c.data.validation_split),
+        ),
+    )
+    split_by: str | None = setting(
+        None,
+        "The column that dates a table's rows, so that the latest are held out; or `random`. "
+        "Default: found from the data.",
+        only=_NO_OWN_VALIDATION,
+    )
     max_bad_samples: int = setting(
         0,
-        "How many unreadable samples may be skipped. Above 0, every image is checked first.",
+        "How many unreadable samples may be skipped.",
         ge=0,
         le=10_000,
     )
@@ -223,6 +248,7 @@ class DataSettings(Group):
         "categorical_columns",
         "numeric_columns",
         "missing_values",
+        "split_by",
         mode="before",
     )
     @classmethod
@@ -291,6 +317,8 @@ class DataSettings(Group):
             yield "batch_size and global_batch_size are both set; keep one."
         if self.resize and self.image_shape and self.resize < min(self.image_shape[-2:]):
             yield f"resize={self.resize} is smaller than the crop of image_shape; raise it."
+        if self.resize and self.image_fit == "whole":
+            yield "resize is for a crop, and image_fit=whole crops nothing; keep one."
         if self.min_scale > self.max_scale:
             yield "min_scale is greater than max_scale; set both, the smaller one first."
         if self.crop_padding and not (self.random_crop or self.augmentation_type):

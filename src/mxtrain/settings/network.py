@@ -26,6 +26,8 @@ TRANSFORMER_MODELS = {
 }
 BACKBONE = "dinov2_small"
 """The automatic recipes' network for photos. The images hold its weights."""
+PRETRAINED_NETWORK, PRETRAINED_SHAPE = "resnet18_v1", (3, 224, 224)
+"""What starting weights are taken to be for, where nothing says."""
 SMALL_NETWORKS = ("mlp", "cnn", "table_mlp")
 """Their names do not settle their layers."""
 NETWORKS = (
@@ -177,10 +179,10 @@ class NetworkSettings(Group):
         le=1,
         only=with_value("network", *TRANSFORMER_MODELS),
     )
-    freeze_backbone: bool = setting(
-        False,
+    freeze_backbone: bool | None = setting(
+        None,
         "Trains the head alone; BatchNorm keeps its statistics. Without augmentation, each image "
-        "goes through the backbone once.",
+        "goes through the backbone once. Default: off; `auto` decides by the data.",
         "freeze",
     )
 

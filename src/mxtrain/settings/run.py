@@ -19,8 +19,8 @@ class RunSettings(Group):
     recipe: Literal["auto", "plain"] | None = setting(
         None,
         "`auto` chooses what is not set from the data, and logs why; `plain` takes the defaults "
-        "listed here. Default: `auto`, unless the job names a network, starting weights, an "
-        "optimizer or a rate.",
+        "listed here. Default: `auto`, unless the job brings a network of its own, or names "
+        "all of a network, an optimizer and a learning rate.",
     )
     epochs: int = setting(10, "Passes over the training data.", "num_epochs", "num_epoch", gt=0)
 

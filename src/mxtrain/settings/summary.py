@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+SMALL_IMAGE_SIDE = 64
+"""Larger images are taken for photos, and these for digits or icons."""
+
 
 @dataclass(frozen=True)
 class DataSummary:
@@ -11,7 +14,7 @@ class DataSummary:
     formats: frozenset[str]
     """Keys of `FORMATS`. Empty for a program's own arrays."""
     shard_sizes: tuple[int, ...]
-    """The training samples of each shard or of the whole, before a recipe holds any out."""
+    """The training samples of each shard or of the whole, before any are held out."""
     came_with_validation: bool
     shapes: frozenset[tuple[int, ...]]
     """The shapes that were seen among the training samples."""
@@ -23,6 +26,10 @@ class DataSummary:
     """How many of a table's inputs are numbers. Flags of missing values and categories follow."""
     is_repeatable: bool = True
     """A sample is the same whenever it is read. One from a program's Dataset may not be."""
+    bits: int = 16
+    """How many bits the 16-bit images among them use."""
+    time_columns: str | None = None
+    """The columns that date a table's rows, as `split_by` names them."""
 
     @property
     def samples(self) -> int:
@@ -31,6 +38,10 @@ class DataSummary:
     @property
     def is_image(self) -> bool:
         return all(len(shape) == 3 for shape in self.shapes)
+
+    @property
+    def has_photos(self) -> bool:
+        return self.is_image and any(max(shape[1:]) > SMALL_IMAGE_SIDE for shape in self.shapes)
 
 
 def steps_in_epoch(shard_sizes: Sequence[int], global_batch: int, hosts: int) -> int:

@@ -1,6 +1,7 @@
 """Checks that what was taken for the labels can be classes."""
 
 import collections
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,16 +9,21 @@ import numpy as np
 from mxtrain.data import splits
 from mxtrain.data.description import DataDescription
 from mxtrain.data.formats.registry import FORMATS
+from mxtrain.data.formats.tags import combined_label, means_unlabelled
 from mxtrain.data.samples import REGRESSION_ADVICE, Samples
 from mxtrain.data.tables.cells import MISSING_WORDS
+from mxtrain.data.tables.column_types import as_words
 from mxtrain.data.tables.numbers import parse_number
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.settings.data import MAX_CLASSES
+from mxtrain.tasks.class_names import spelling_key
 
 _SAMPLES_TO_JUDGE = 10
 _VALUES_OF_A_QUANTITY = 20
-_FEWEST_OF_A_CLASS = 5
+_QUANTITY_NAME = re.compile(
+    r"(.* )?(age|price|count|amount|score|quantity|sales|days|years|total)( .*)?"
+)
 
 
 def check_classes(
@@ -33,20 +39,22 @@ def check_classes(
     files = f" in {training.files}" if training.files.count == 1 else ""
     source = f"The labels ({training.label}{files})" if training.label else "The labels"
     if are_names:
-        _check_names(counts, source, description)
-    if not one_each or not counts:
+        _check_names(counts, source, description, one_each, num_classes)
+    if not one_each or not counts or num_classes == len(counts):
         return
     numbers = {} if are_names else {float(text): count for text, count in counts.items()}
     _check_whole(numbers, counts.total(), source)
     if num_classes:
         return
-    problem, is_certain = _too_many(counts, numbers)
-    # Where no column was chosen as the label, a rare class is meant.
-    is_chosen = training.format_key and FORMATS[training.format_key].label_is_guessed
-    if problem and is_certain and is_chosen:
-        raise UserError(f"{source} {problem} If they are classes, set num_classes.")
-    if problem:
-        description.warn(f"{source} {problem} If they are classes, num_classes ends this warning.")
+    name = as_words(" ".join(training.target_names))
+    if (problem := _as_a_quantity(numbers, name)) or (
+        training.format_key
+        and FORMATS[training.format_key].label_is_guessed
+        and (problem := _too_rare(counts))
+    ):
+        description.refuse(
+            f"{source} {problem} If they are classes, set num_classes={len(counts)}."
+        )
 
 
 def _label_counts(
@@ -63,7 +71,13 @@ def _label_counts(
     return total, any(are_names for _, are_names in hosts)
 
 
-def _check_names(counts: Mapping[str, int], source: str, description: DataDescription) -> None:
+def _check_names(
+    counts: Mapping[str, int],
+    source: str,
+    description: DataDescription,
+    one_each: bool,
+    num_classes: int | None,
+) -> None:
     names = sorted(counts)
     if splits.are_splits(names):
         raise UserError(
@@ -71,23 +85,37 @@ def _check_names(counts: Mapping[str, int], source: str, description: DataDescri
             "Put the images of each set in one folder for each class, add a table of their names "
             "and labels, or set label_column; to join a table to the images, set image_column."
         )
+    if num_classes:
+        return
+    vouch = f"set num_classes={len(set(map(spelling_key, names)))}"
     sets = [name for name in names if splits.split_of(name)]
     if {"train"} < set(map(splits.split_of, sets)):
-        description.warn(
+        description.refuse(
             f"The classes {some_of(list(map(excerpt, sets)))} are named like sets of data. If they "
-            "are, give the job the training set's folder, or set label_column."
+            f"are, give the job the training set's folder, or set label_column; if not, {vouch}."
         )
-    for name in (name for name in names if name.lower() in MISSING_WORDS):
-        description.warn(
-            f"The label {excerpt(name)} of {counts[name]:,} samples is taken for a class. If it "
-            "stands for a missing label, remove those samples, or empty it and set max_bad_samples."
+    if one_each and (combined := combined_label(names)):
+        description.refuse(
+            f"{source} hold several classes at once, as in {excerpt(combined)}. Set "
+            f"multi_label=true or, if each combination is a class of its own, {vouch}."
+        )
+    is_written = description.sets[0].format_key != "image"  # a folder is named on purpose
+    for name in (
+        n for n in names if is_written and (n.lower() in MISSING_WORDS or means_unlabelled(n))
+    ):
+        description.refuse(
+            f"The label {excerpt(name)} of {counts[name]:,} samples could be a class, or stand for "
+            f"a missing label. Remove those samples or, if it is a class, {vouch}."
         )
 
 
 def _check_whole(numbers: Mapping[float, int], samples: int, source: str) -> None:
     """A few labels that are no index are bad samples. Many different ones are a quantity."""
     odd = [value for value in numbers if value % 1 or not 0 <= value < MAX_CLASSES]
-    if len(odd) > 2 and sum(numbers[value] for value in odd) > samples / 5:
+    are_codes = len(numbers) < min(_VALUES_OF_A_QUANTITY, samples / 2) and not any(
+        v % 1 or v < 0 for v in odd
+    )
+    if len(odd) > 2 and not are_codes and sum(numbers[value] for value in odd) > samples / 5:
         shown = some_of([f"{value:.10g}" for value in odd[:3]])
         raise UserError(
             f"{source} are numbers such as {shown}, which are not class indices. If they are not "
@@ -95,28 +123,26 @@ def _check_whole(numbers: Mapping[float, int], samples: int, source: str) -> Non
         )
 
 
-def _too_many(counts: collections.Counter[str], numbers: Mapping[float, int]) -> tuple[str, bool]:
-    """Say what is wrong if there are too many classes, and whether it cannot be right."""
+def _as_a_quantity(numbers: Mapping[float, int], name: str) -> str:
+    """Classes are few, or numbered without gaps from 0 or 1. `name` is that of their column."""
+    whole = [value for value in numbers if value % 1 == 0 and value >= 0]
+    is_named = bool(_QUANTITY_NAME.fullmatch(name))
+    if len(whole) < _VALUES_OF_A_QUANTITY or not (is_named or max(whole) > 1.1 * len(whole)):
+        return ""
+    return (
+        f"look like a measured quantity: {len(whole):,} different numbers from {min(whole):.0f} to "
+        f"{max(whole):.0f}. If they are not the labels, set label_column. If they are: "
+        f"{REGRESSION_ADVICE}"
+    )
+
+
+def _too_rare(counts: collections.Counter[str]) -> str:
     samples, single = counts.total(), sum(count == 1 for count in counts.values())
-    if samples < _SAMPLES_TO_JUDGE:
-        return "", False
-    quantity = f"If they are the labels: {REGRESSION_ADVICE}"
-    if single >= 0.9 * samples:
-        are_numbers = all(parse_number(text) is not None for text in counts)
-        return (
-            f"{'never' if single == samples else 'hardly ever'} repeat, as ids do: {samples:,} "
-            f"samples make {len(counts):,} classes. Set label_column to the real label. "
-            f"{quantity * are_numbers}"
-        ).strip(), True
-    indices = [value for value in numbers if value % 1 == 0 and 0 <= value < MAX_CLASSES]
-    # Classes are numbered without gaps, from 0 or 1.
-    if len(indices) >= _VALUES_OF_A_QUANTITY and max(indices) > len(indices):
-        is_sparse = max(indices) > 1.1 * len(indices)
-        return (
-            f"look like a measured quantity: {len(indices):,} different numbers from "
-            f"{min(indices):.0f} to {max(indices):.0f}, which would make {max(indices) + 1:,.0f} "
-            f"classes. If they are not the labels, set label_column. {quantity}"
-        ), is_sparse and samples < _FEWEST_OF_A_CLASS * len(indices)
-    if single > samples / 2:
-        return f"make {single:,} classes of one sample each. Check label_column.", False
-    return "", False
+    if samples < _SAMPLES_TO_JUDGE or single <= samples / 2:
+        return ""
+    are_numbers = all(parse_number(text) is not None for text in counts)
+    return (
+        f"{'never' if single == samples else 'hardly ever'} repeat, as ids do: {samples:,} "
+        f"samples make {len(counts):,} classes. Set label_column to the real label. "
+        f"{f'If they are the labels: {REGRESSION_ADVICE}' * are_numbers}"
+    ).strip()

@@ -1,7 +1,6 @@
 """Labels as classes, for the tasks that learn them or are scored against them."""
 
 import collections
-import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,17 +11,19 @@ from mxtrain.data.description import DataDescription
 from mxtrain.data.loading.feed import Targets
 from mxtrain.data.samples import ABSENT, LabelKind, Labels, Samples
 from mxtrain.data.skipped import SkippedSamples
-from mxtrain.job.communicator import Communicator
+from mxtrain.job.communicator import Communicator, all_gather_large
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.job.logs import log
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import MAX_CLASSES
 from mxtrain.tasks.class_checks import check_classes
+from mxtrain.tasks.class_names import are_codes, are_numeric_codes, merged_spellings, spelling_key
 
 UNLABELLED = -1
 SIGNED = ("-1", "1")
 """Labels of just these two numbers, as SVMs have them, are names and not indices."""
 _MAX_MULTI_LABEL_CELLS = 1 << 32
+_MAX_CODE = 10**10
 
 
 @dataclass
@@ -41,6 +42,10 @@ class ClassEncoder:
     """`multi-hot` or `class-id` where the channel's content type says so."""
     numbered: bool = False
     """The training labels are class indices, even if the data also gives them names."""
+    keeps_indices: bool = False
+    """Numbers are indices however few of them occur, since a user's network has fixed outputs."""
+    is_old: bool = False
+    """That of `ReadOptions`."""
 
     @property
     def kind(self) -> LabelKind:
@@ -56,10 +61,11 @@ class ClassEncoder:
         labels, titles = _agreed_titles(train.labels, shards)
         labels = labels.by_name() if _are_signs(train, shards) else labels
         values = labels.values[train.positions]
-        names, count = [], 0
+        uses, numbers, count = {}, [], max(titles, default=-1) + 1
         if labels.names is not None:
-            names = [labels.names[int(code)] for code in np.unique(values[values != ABSENT])]
-            if len(names) > MAX_CLASSES:
+            codes, counts = np.unique(values[values != ABSENT], return_counts=True)
+            uses = {labels.names[int(code)]: int(n) for code, n in zip(codes, counts, strict=True)}
+            if len(uses) > MAX_CLASSES:
                 raise UserError(
                     f"{train.where(int(train.positions[0]))} and the samples after it have over "
                     f"{MAX_CLASSES:,} different labels, the limit. Check label_column."
@@ -67,18 +73,30 @@ class ClassEncoder:
         elif _is_hot(labels, values, label_format):
             count = int(np.bincount((values != ABSENT).sum(axis=1)).argmax())
         else:
-            count = int(values[_is_index(values, MAX_CLASSES)].max(initial=-1)) + 1
-        hosts = shards.all_gather([names, count])
-        names = sorted({name for theirs, _ in hosts for name in theirs})
-        if names and any(count for _, count in hosts):
+            count = max(count, int(values[_is_index(values, MAX_CLASSES)].max(initial=-1)) + 1)
+            numbers = (
+                np.unique(values[_is_index(values, _MAX_CODE)])[:MAX_CLASSES].astype(int).tolist()
+            )
+        hosts = all_gather_large(shards, [uses, numbers, count])
+        total = sum((collections.Counter(host[0]) for host in hosts), collections.Counter[str]())
+        count, wanted = max(host[2] for host in hosts), self.num_classes
+        names = (
+            sorted(total) if self.is_old or not self.required else merged_spellings(total, wanted)
+        )
+        if names and count:
             raise UserError(
                 f"Some shards have numbers for labels, and others names ({some_of(names)}). "
                 "Write all labels one way."
             )
-        wanted = self.num_classes
+        numbers = sorted({number for host in hosts for number in host[1]})
+        may_be_codes = not (
+            names or titles or self.is_old or self.keeps_indices or self.multi_label
+        )
+        if may_be_codes and numbers and are_codes(numbers, wanted):
+            names = list(map(str, numbers))
         self.numbered = not names
         if not names:
-            count = wanted or max(count for _, count in hosts)
+            count = wanted or count
             names = [titles.get(number, str(number)) for number in range(count)]
             names = names if len(set(names)) == count else list(map(str, range(count)))
         elif wanted and wanted != len(names):
@@ -91,7 +109,7 @@ class ClassEncoder:
     def encode(self, samples: Samples, skipped: SkippedSamples) -> tuple[Samples, Targets]:
         if samples.labels.titles:
             samples = replace(samples, labels=self._by_title(samples.labels))
-        elif self.names == SIGNED and samples.labels.names is None:
+        elif samples.labels.names is None and self._names_numbers(samples.labels):
             samples = replace(samples, labels=samples.labels.by_name())
         targets, good, hot = self._read(samples)
         if self.required:
@@ -138,11 +156,11 @@ class ClassEncoder:
             )
         if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
             description.warn(f"These classes have no training samples: {some_of(unseen)}.")
-        if alike := self._look_alikes():
-            description.warn(f"These look alike but are separate classes: {some_of(alike)}.")
         # Naming the numbers makes no other data set, so checkpoints from without names resume.
         known_as = map(str, range(len(names))) if self.numbered else names
-        return {"classes": list(known_as), "class counts": counts} if self.required else {}
+        facts = {"classes": list(known_as), "class counts": counts}
+        is_named = self.numbered and names != tuple(facts["classes"])
+        return facts | ({"class names": names} if is_named else {}) if self.required else {}
 
     @staticmethod
     def has_labels(targets: Targets) -> bool:
@@ -209,18 +227,18 @@ class ClassEncoder:
 
         return labels.by_name(name_of)
 
-    def _look_alikes(self) -> list[str]:
-        """Names that differ only in case, width or stray punctuation: mostly typing slips."""
-        groups = collections.defaultdict(list)
-        for name in self.names:
-            plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-            groups[plain.strip(".,;'\"") or name].append(excerpt(name))
-        return [" and ".join(group) for group in groups.values() if len(group) > 1]
+    def _names_numbers(self, labels: Labels) -> bool:
+        """Labels that count from 0 are indices, unless 0 is a name too."""
+        has_index = "0" not in self.names and self.names != SIGNED and (labels.values == 0).any()
+        return are_numeric_codes(self.names) and not has_index
 
     def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
         place = {str(index): index for index in range(len(self.names) * self.numbered)}
         place |= {name: index for index, name in enumerate(self.names)}
-        table = np.array([*(place.get(name, -1) for name in names), -1])
+        alike = {} if self.is_old else {spelling_key(name): index for name, index in place.items()}
+        alike = alike if len(alike) == len(place) else {}  # else the spelling tells classes apart
+        found = (place.get(name, alike.get(spelling_key(name), -1)) for name in names)
+        table = np.array([*found, -1])
         return table[np.where(codes == ABSENT, -1, codes).astype(np.int64)]
 
     def _problem(self, labels: Labels, position: int, hot: bool) -> str:
@@ -231,7 +249,7 @@ class ClassEncoder:
             return f"its labels ({shown}) should be {count} flags of 0 or 1, one for each class"
         if labels.names is not None:
             for name in (labels.names[int(code)] for code in row):
-                if name not in self.names:
+                if self._places((name,), np.zeros(1))[0] < 0:
                     known = some_of(list(self.names))
                     return f"its class {excerpt(name)} is not in the training data ({known})"
         elif not hot and not _is_index(row, count).all():
@@ -243,15 +261,19 @@ class ClassEncoder:
                 f"(the job has {count} classes; see num_classes)"
             )
         given = int((row == 1).sum()) if hot else len(row)
-        return f"it has {given} labels, which needs multi_label=true"
+        return f"it has {given or 'no'} labels, which needs multi_label=true"
 
 
 def classes_to_learn(config: Config) -> ClassEncoder:
-    return ClassEncoder(config.task.multi_label, config.data.num_classes)
+    return ClassEncoder(
+        config.task.multi_label, config.data.num_classes, is_old=config.facts.is_old
+    )
 
 
 def classes_to_score_by(config: Config) -> ClassEncoder:
-    return ClassEncoder(num_classes=config.data.num_classes, required=False)
+    return ClassEncoder(
+        num_classes=config.data.num_classes, required=False, is_old=config.facts.is_old
+    )
 
 
 def _agreed_titles(labels: Labels, shards: Communicator) -> tuple[Labels, dict[int, str]]:

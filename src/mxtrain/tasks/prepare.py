@@ -9,6 +9,7 @@ from mxtrain.data.dataset import Dataset, TargetEncoder
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.engines import open_engine
 from mxtrain.engines.protocol import Engine
+from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import Metric
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config, Facts
@@ -18,13 +19,8 @@ from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.selection import chosen_metric
 from mxtrain.tasks.task import Planner
 from mxtrain.training.context import JobContext
-from mxtrain.training.migration import OldTable
+from mxtrain.training.old_tables import OldTable
 from mxtrain.training.resume import resumed_recipe
-
-_NO_WEIGHTS = (
-    "This job trains from scratch with recipe=plain, which is far less accurate. {} With that "
-    "channel, also set recipe=auto, and start afresh."
-)
 
 
 @dataclass(frozen=True)
@@ -56,11 +52,12 @@ def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iter
         choice, resumed = engine.choice, resumed_recipe(job)
         facts = replace(facts, engine=choice.engine, gpus=len(choice.gpus), resumed=resumed)
     if needs_planner:
-        planner = task.planner(before_data, job)
+        planner = task.planner(resolve(given, facts), job)
         facts = planner.add_facts(facts)
     encoder = planner.target_encoder if planner else task.target_encoder(before_data)
-    old_table = OldTable() if facts.resumed and facts.resumed.has_old_columns else None
-    with DatasetBuilder(resolve(given, facts).data, encoder, job.comm) as builder:
+    old_table, beat = OldTable() if facts.is_old else None, lambda: job.heartbeat.beat("starting")
+    settings = resolve(given, facts).data
+    with DatasetBuilder(settings, encoder, job.comm, beat, is_old=facts.is_old) as builder:
         if job.options.arrays:
             summary = builder.read_arrays(*job.options.arrays)
         else:
@@ -68,14 +65,14 @@ def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iter
             retype = old_table.columns if old_table else None
             summary = builder.read_channels(job.channels, job.output_dir, initial, retype)
         config = resolve(given, replace(facts, data=summary))
-        if planner and to_train:
-            config = _with_weights(given, config, planner)
+        if planner and (to_train or config.sources.get("use_pretrained_model") == "user"):
+            planner.find_weights(config)
         test = job.options.test or (None if job.options.arrays else job.channels.test)
         data = builder.build(config.data, network_input(config), test, config.network.is_robust)
         if old_table and data.schema:
             data = old_table.adjusted(data, config.network.is_robust)
-        if reason := config.facts.weights_unavailable:
-            data.description.warn(_NO_WEIGHTS.format(reason))
+        if config.sources.get("validation_split") == "user":
+            _check_split(config, data)
         ineffective = list(without_effect(given, config))
         yield PreparedJob(config, data, encoder, selection_metric, ineffective, planner, engine)
 
@@ -85,15 +82,9 @@ def _starts_from_a_network(config: Config, job: JobContext) -> bool:
     return bool(job.channels.get("model") or config.network.use_pretrained_model or has_symbol)
 
 
-def _with_weights(given: UserSettings, config: Config, planner: Planner) -> Config:
-    """The job's configuration, or the plain one if the recipe's weights cannot be had."""
-    from mxtrain.networks.pretrained import WeightsUnavailable
-
-    if config.network.use_pretrained_model and "use_pretrained_model" in config.reasons:
-        try:
-            planner.find_weights(config)
-        except WeightsUnavailable as error:
-            if config.network.freeze_backbone and "freeze_backbone" not in config.reasons:
-                raise  # it cannot do without them
-            return resolve(given, replace(config.facts, weights_unavailable=str(error)))
-    return config
+def _check_split(config: Config, data: Dataset) -> None:
+    if (share := config.data.validation_split) and not data.validation.size:
+        raise UserError(
+            f"validation_split={share} of {data.train.size} samples leaves none to validate on. "
+            "Raise it, or leave it out."
+        )

@@ -1,5 +1,6 @@
 """Runs a task from start to end. This is the whole job of a built-in worker, and of `fit`."""
 
+import functools
 from dataclasses import replace
 
 from mxtrain.job.errors import UserError
@@ -24,11 +25,12 @@ def run_task(given: UserSettings, job: JobContext) -> Result:
         assert prepared.planner and engine
         if job.comm.rank == 0:
             _log_config(prepared)
-        plan = prepared.planner.plan(config, data, engine)
+        plan_for = functools.partial(prepared.planner.plan, config, engine=engine)
+        plan = plan_for(data)
         plan = replace(plan, selection_metric=prepared.selection_metric or plan.selection_metric)
         metrics = TASKS[config.algorithm].metrics
         try:
-            return Session(plan, metrics, config, data, job, engine, TASK_FILES).run()
+            return Session(plan, plan_for, metrics, config, data, job, engine, TASK_FILES).run()
         except mx.MXNetError as error:
             if "larger than 2^31" not in str(error):
                 raise

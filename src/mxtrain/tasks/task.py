@@ -69,7 +69,7 @@ class Planner(Protocol):
         """Add what the starting weights imply."""
 
     def find_weights(self, config: Config) -> None:
-        """Get the starting weights that the recipe chose. It may raise `WeightsUnavailable`."""
+        """Get the published weights that the job starts from, if there are any."""
 
     def plan(self, config: Config, data: Dataset, engine: Engine) -> TrainingPlan:
         """Build the graphs, loss included, and the stages that train them."""

@@ -63,3 +63,5 @@ class Result:
     weights: Arrays
     """The exported model's weights, by name."""
     model_dir: Path
+    held_out: Sequence[Mapping[str, Any]] = ()
+    """What it can be expected to score on new data, as in metrics.json."""

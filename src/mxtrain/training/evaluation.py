@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from mxtrain.data.loading.feed import Batch, EvalSet, rows_of
 from mxtrain.engines.protocol import Arrays, Engine, OutputFuture
 from mxtrain.job.communicator import Communicator, Heartbeat, stop_if_requested
 from mxtrain.job.metrics import Metrics, MetricSums, add_sums, means
 from mxtrain.training.pending import LAG
-from mxtrain.training.plan import Outputs, Validation
+from mxtrain.training.plan import Outputs, Scorer, Validation
 
 
 def predict_batches(
@@ -34,30 +34,52 @@ def predict_batches(
         yield batch, pending()
 
 
+class Scores:
+    """Adds up a model's metrics over one validation set, or those of several models over theirs."""
+
+    def __init__(self, scorers: Sequence[Scorer], comm: Communicator, heartbeat: Heartbeat) -> None:
+        self._scorers, self._comm, self._heartbeat = scorers, comm, heartbeat
+        self._sums = MetricSums()
+
+    def add(
+        self,
+        validation: Validation,
+        weights: Arrays,
+        engine: Engine,
+        on_batch: Callable[[Batch, Outputs], None] = lambda batch, outputs: None,
+    ) -> None:
+        predict = engine.predictor(validation.scoring_graph or validation.graph, weights)
+        for batch, outputs in predict_batches(
+            validation.samples, predict, self._heartbeat, validation.inputs
+        ):
+            add_sums(self._sums, validation.measure(batch, outputs))
+            on_batch(batch, outputs)
+            for scorer in self._scorers:
+                scorer.add(rows_of(batch.targets, batch.real), outputs[0][batch.real])
+        stop_if_requested(self._comm, self._heartbeat)
+
+    def metrics(self) -> Metrics:
+        """Those over all hosts' samples, and their count as `samples`."""
+        comm, total = self._comm, MetricSums()
+        whole = {
+            name: value for each in self._scorers for name, value in each.metrics(comm).items()
+        }
+        for sums, _ in (hosts := comm.all_gather([self._sums, whole])):
+            add_sums(total, sums)
+        return {**means(total), **hosts[0][1], "samples": int(total.get("samples", 0))}
+
+
 def validate(
     validation: Validation,
     weights: Arrays,
     engine: Engine,
     comm: Communicator,
     heartbeat: Heartbeat,
-    *,
-    is_final: bool = False,
 ) -> Metrics:
-    """The metrics over all hosts' samples, and their count as `samples`."""
-    predict = engine.predictor(validation.scoring_graph or validation.graph, weights)
-    own, scorers = MetricSums(), validation.scorers(is_final)
-    for batch, outputs in predict_batches(
-        validation.samples, predict, heartbeat, validation.inputs
-    ):
-        add_sums(own, validation.measure(batch, outputs))
-        for scorer in scorers:
-            scorer.add(rows_of(batch.targets, batch.real), outputs[0][batch.real])
-    stop_if_requested(comm, heartbeat)
-    whole = {name: value for scorer in scorers for name, value in scorer.metrics(comm).items()}
-    total: MetricSums = {}
-    for sums, _ in (hosts := comm.all_gather([own, whole])):
-        add_sums(total, sums)
-    return {**means(total), **hosts[0][1], "samples": int(total.get("samples", 0))}
+    """The metrics of an epoch."""
+    scores = Scores(validation.scorers(False), comm, heartbeat)
+    scores.add(validation, weights, engine)
+    return scores.metrics()
 
 
 def try_one_batch(validation: Validation, weights: Arrays, engine: Engine) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
@@ -42,12 +42,21 @@ class Validation:
     measure: Callable[[Batch, Outputs], MetricSums]
     scorers: Callable[[bool], Sequence[Scorer]] = lambda is_final: ()
     """New ones for each pass. Those of the exported model, the final pass, may cost more."""
-    has_final_metrics: bool = False
-    """The final pass gives metrics that an epoch's does not."""
     scoring_graph: Graph | None = None
     """If `measure` needs outputs beyond those of `graph`, the one that gives them all..."""
     inputs: Callable[[Batch], Arrays] | None = None
     """...and its inputs."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """The metric that sums up a model on held-out samples, and gets an interval."""
+
+    name: str
+    kind: Literal["share", "root", "mean"]
+    """A mean from 0 to 1; the mean of the roots of several means; or any mean."""
+    of_rows: Callable[[Batch, Outputs], NDArray[Any]]
+    """The values that are averaged: one for each row of a batch or, for `root`, several."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,7 @@ class TrainingPlan:
     """HTML about the exported weights. All hosts call it together; the leader's result counts."""
     selection_metric: Metric | None = None
     """The validation metric by which the best epoch is kept, and training stops early."""
+    figure: Figure | None = None
     test: Validation | None = None
     """For the exported model alone."""
     fixed_weights: Arrays = field(default_factory=dict)

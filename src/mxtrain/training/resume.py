@@ -13,6 +13,7 @@ from mxtrain.settings.config import ResumedRecipe
 from mxtrain.training.checkpoint_format import Checkpoint, decode, encode
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.context import JobContext
+from mxtrain.training.migration import BEGAN_OLD, upgraded
 from mxtrain.training.plan import TrainingPlan
 from mxtrain.training.state import State
 
@@ -38,10 +39,11 @@ def resumed_recipe(job: JobContext) -> ResumedRecipe | None:
     found = None
     resumes = job.comm.rank == 0 and not starts_afresh(job)
     if resumes and (saved := CheckpointFolder(job.checkpoint_dir, keep=0).peek()):
+        saved = upgraded(saved)
         chosen = (name for name, source in (saved.sources or {}).items() if source == "recipe")
         choices = {name: saved.settings[name] for name in chosen}
         found = [saved.settings.get("recipe") or "plain", choices, saved.reasons, saved.kind_of_job]
-        found.append(saved.identity.get("data old columns", "data columns" not in saved.identity))
+        found.append(saved.identity[BEGAN_OLD])
     leaders = job.comm.all_gather(found)[0]
     return ResumedRecipe(*leaders) if leaders else None
 
@@ -62,7 +64,7 @@ def starting_checkpoint(
     if comm.rank == 0:
         newest = None if fresh else folder.newest()
         content = newest or encode(checkpoint_of(plan.state_type(plan.initial_weights())))
-    checkpoint = decode(comm.broadcast(content), plan.state_type)
+    checkpoint = upgraded(decode(comm.broadcast(content), plan.state_type))
     if comm.rank == 0 and (position := checkpoint.state.position).step:
         _check_same_job(folder, checkpoint.identity, checkpoint_of(checkpoint.state).identity)
         of_stage = f" of stage {position.stage + 1}" if position.stage else ""

@@ -1,14 +1,14 @@
 """What every task does around the loop: resume, save, export the weights, report."""
 
+import dataclasses
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from mxtrain.data.dataset import Dataset
 from mxtrain.engines.protocol import Arrays, Engine
-from mxtrain.job.communicator import Interrupted, failing_together
-from mxtrain.job.errors import UserError
+from mxtrain.job.communicator import Interrupted
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import SPLITS, Metric, Metrics, log_epoch, write_metrics
 from mxtrain.job.output_folder import output_files
@@ -23,8 +23,10 @@ from mxtrain.settings.run import RunSettings
 from mxtrain.training.checkpoint_format import Checkpoint
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.context import JobContext, Result
-from mxtrain.training.evaluation import validate
+from mxtrain.training.final_figures import FinalFigures
+from mxtrain.training.held_out import NO_FIGURE
 from mxtrain.training.loop import LoopContext, train
+from mxtrain.training.migration import BEGAN_OLD
 from mxtrain.training.plan import TrainingPlan
 from mxtrain.training.resume import (
     START_AFRESH,
@@ -43,6 +45,7 @@ class Session:
     def __init__(
         self,
         plan: TrainingPlan,
+        plan_for: Callable[[Dataset], TrainingPlan],
         metrics: Sequence[Metric],
         config: Config,
         data: Dataset,
@@ -59,10 +62,17 @@ class Session:
         self._events = EventFile(job.tensorboard_dir)
         self._changes: list[str] = []
         self._metrics_throttle = HistoryThrottle()
+        hooks = (self._save_checkpoint, self._record_epoch)
+        self._context = LoopContext(config.run, config.data.seed, job, engine, *hooks)
+        self._figures = FinalFigures(plan, plan_for, data, self._context)
         scaling = plan.card.normalization
         self._identity = plan.identity | {
             "algorithm": config.algorithm,
             "input shape": data.input.shape,
+            "resize": data.input.resize,
+            "image_fit": data.input.fit,
+            "bits in use": data.input.bits,
+            BEGAN_OLD: config.facts.is_old,
             **{f"data {name}": fact for name, fact in data.fingerprint.items()},
             "global_batch_size": data.global_batch,
             "seed": config.data.seed,
@@ -94,7 +104,10 @@ class Session:
             self._checkpoints.clear_features()
         job.comm.all_gather(None)  # nobody goes on before the files are whole
         job.heartbeat.beat("idle")
-        return Result(interrupted, step, plan.steps, history, final, weights, job.model_dir)
+        held_out = list(map(dataclasses.asdict, self._figures.estimates))
+        return Result(
+            interrupted, step, plan.steps, history, final, weights, job.model_dir, held_out
+        )
 
     def _exported_weights(self, state: State) -> Arrays:
         return self._plan.fixed_weights | (state.best or state.weights)
@@ -117,6 +130,13 @@ class Session:
             log.warning("The report was not written: %r", error)
         for warning in self._description.warnings if self._is_leader else ():
             log.warning("%s", warning)  # again, since few read a long log from its start
+        for statement in self._statements(status) if self._is_leader else ():
+            log.info("%s", statement)
+
+    def _statements(self, status: str) -> list[str]:
+        if status != "completed" or not self._plan.figure:
+            return []
+        return [estimate.text for estimate in self._figures.estimates] or [NO_FIGURE]
 
     def _resume_or_reset(self) -> Checkpoint:
         plan, job, settings = self._plan, self._job, self._config.run
@@ -169,10 +189,8 @@ class Session:
             *checkpoint.changes,
             *(f"After step {resumed_step}: {each}" for each in changes),
         ]
-        hooks = (self._save_checkpoint, self._record_epoch)
-        context = LoopContext(config.run, config.data.seed, self._job, self._engine, *hooks)
-        ending = train(plan, state, context)
-        if plan.steps_done(state) == resumed_step > 0:
+        ending = train(plan, state, self._context)
+        if had_finished := plan.steps_done(state) == resumed_step > 0:
             self._shown_settings, self._changes = (
                 _settings_of(checkpoint, config),
                 list(checkpoint.changes),
@@ -185,31 +203,20 @@ class Session:
                 )
         elif self._is_leader and ending != "finished":
             log.info("Training ended at step %d: %s", plan.steps_done(state), ending)
+        is_measured = (state.position.cross_validation or {}).get("step") == plan.steps_done(state)
+        # The folds would train otherwise than the model did.
+        differs = ending == "stopped by callback" or (
+            had_finished and _trains_otherwise(checkpoint, config)
+        )
+        has_validation = plan.stages[-1].validation is not None
+        if config.data.validation_folds and not (is_measured or differs or has_validation):
+            self._figures.cross_validate(state)
+            if self._is_leader:
+                self._checkpoints.save(checkpoint if had_finished else self._checkpoint_of(state))
 
     def _measure(self, state: State, resumed_epochs: int) -> Metrics:
-        """The figures of exactly the weights that are exported."""
-        final, job = _epoch_figures(state, resumed_epochs), self._job
-        validation = self._plan.stages[state.position.stage].validation
-        if validation and (validation.has_final_metrics or "validation_samples" not in final):
-            weights = state.best or state.weights
-            scores = validate(
-                validation, weights, self._engine, job.comm, job.heartbeat, is_final=True
-            )
-            final |= {f"validation_{name}": value for name, value in scores.items()}
-        return final | self._test(state.best or state.weights)
-
-    def _test(self, weights: Arrays) -> Metrics:
-        if not (test := self._plan.test):
-            return {}
-        try:
-            with failing_together(self._job.comm) as comm:
-                scores = validate(
-                    test, weights, self._engine, comm, self._job.heartbeat, is_final=True
-                )
-        except UserError as error:  # a damaged test image must not cost the model
-            self._description.warn(f"The test data was not scored. {error}")
-            return {}
-        return {f"test_{name}": value for name, value in scores.items()}
+        self._figures.measure(state)
+        return _epoch_figures(state, resumed_epochs) | self._figures.metrics
 
     def _export(self, state: State, weights: Arrays, *, complete: bool) -> None:
         plan, settings, folder = self._plan, self._config.run, self._job.model_dir
@@ -229,6 +236,7 @@ class Session:
             **self._description.as_json(),
         }
         details["recipe"] = self._config.choices()
+        details["held_out"] = list(map(dataclasses.asdict, self._figures.estimates))
         write_metrics(self._job.output_dir, status, history, final, details)
 
     def _report(self, status: str, history: list[Metrics], final: Metrics, weights: Arrays) -> None:
@@ -253,6 +261,7 @@ class Session:
                 sections=[*sections, *map(paragraph, self._changes)],
                 data=self._description.rows(),
                 warnings=self._description.warnings,
+                statements=self._statements(status),
             )
 
     def _checkpoint_of(self, state: State) -> Checkpoint:
@@ -280,6 +289,16 @@ class Session:
         self._events.update(history)
         if every and state.position.epoch % every == 0:
             self._checkpoints.save_snapshot(state.position.epoch, state.weights)
+
+
+def _trains_otherwise(checkpoint: Checkpoint, config: Config) -> bool:
+    """Whether the user has changed a setting since, other than those of cross-validation."""
+    saved, now = checkpoint.settings, config.values()
+    given = {name for name, source in config.sources.items() if source == "user"}
+    given |= {name for name, source in (checkpoint.sources or {}).items() if source == "user"}
+    return any(
+        saved.get(name) != now.get(name) for name in given - {"validation_folds", "split_by"}
+    )
 
 
 def _settings_of(checkpoint: Checkpoint, config: Config) -> list[tuple[str, Any, Any]]:

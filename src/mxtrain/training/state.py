@@ -1,6 +1,7 @@
 """Everything that changes as a job trains."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from mxtrain.engines.protocol import Arrays
 from mxtrain.job.metrics import Metrics, MetricSums
@@ -24,6 +25,8 @@ class Position:
     history: list[Metrics] = field(default_factory=list)
     best_epoch: int | None = None
     """The epoch whose weights are in `State.best`."""
+    cross_validation: dict[str, Any] | None = None
+    """Its `metrics` and `estimate`, and the `step` at which the job had finished then."""
 
 
 @dataclass

@@ -49,6 +49,8 @@ class ChannelReader:
         self._contents, self._outline = among_shards(own, self._shards)
         self._format = choose_format(self._outline, channel.content_type)
         self._packed_images = 0
+        # In data.csv beside test.csv, the file that names no set is the training set.
+        self._unnamed_train = options.purpose == "training" and not options.is_lenient
         inventory.add_channel(channel.name, self._contents, self._format)
 
     def is_sharded(self, lists: Channel | None) -> bool:
@@ -78,7 +80,7 @@ class ChannelReader:
         if key == "image":
             folders = ClassFolders(self._outline[key])
             found = bool(folders.sets) if role == "remaining" else folders.holds_both_sets
-        elif not (found := splits.held_out_split(self._outline[key]) is not None):
+        elif not (found := splits.held_out_split(self._names_of(key)) is not None):
             files = {n: path for n, path in files.items() if FORMATS[key].holds_both_sets(path)}
             found = bool(files)
         if not found:
@@ -95,8 +97,15 @@ class ChannelReader:
     def _files_of(self, key: str, role: Role) -> dict[str, str]:
         """The files of one set. The reader of class folders gets all, and picks them itself."""
         files = self._contents.named(key)
-        chosen = files if key == "image" else splits.choose(files, self._outline[key], role)
+        chosen = files if key == "image" else splits.choose(files, self._names_of(key), role)
         return {name: files[name] for name in chosen}
+
+    def _names_of(self, key: str) -> list[str]:
+        names = self._outline[key]
+        has_unnamed = any(
+            splits.split_of(name) is None for name in names if not splits.names_labels(name)
+        )
+        return [*names, "train"] if self._unnamed_train and has_unnamed else names
 
     def _uses(self, lists: Channel) -> bool:
         """Whether the list channel counts: jobs often keep it after a move to RecordIO."""
@@ -152,13 +161,14 @@ class ChannelReader:
             # A list from another channel is the same on all hosts, however the images are sharded.
             shards = SingleHost() if contents is self._contents else self._shards
             samples = with_image_files(
-                samples, listed, self._contents.files, role, shards, findings
+                samples, listed, self._contents.files, role, shards, options, findings
             )
         findings.channel, findings.form, findings.format_key = self._channel.name, title, key
         findings.bad |= self._damaged_in_pipe.bad
         self._damaged_in_pipe.bad.clear()
+        self._inventory.mark_unused(findings.skipped_files)
         if key != "image":
-            self._account_for(files, contents.pipe, role, options, findings)
+            self._account_for(files, contents.pipe, options, findings)
         if key == "recordio":
             self._account_for_packed(files, len(samples))
         if isinstance(samples.content, ImageFiles):
@@ -169,13 +179,11 @@ class ChannelReader:
         self,
         files: Mapping[str, str],
         pipe: str | None,
-        role: Role,
         options: ReadOptions,
         findings: Findings,
     ) -> None:
         used = [name for name, path in files.items() if path not in findings.skipped_files]
         self._inventory.mark_used(files[name] for name in used)
-        self._inventory.mark_unused(findings.skipped_files)
         findings.files = Names.of([pipe] if pipe else used)
         is_text = findings.format_key in (*LISTS, "table") and not options.settings.encoding
         for name in used[:_MOST_DESCRIBED_FILES] if is_text else ():
@@ -186,14 +194,6 @@ class ChannelReader:
                     found,
                 )
                 findings.guesses.append(Guess(f"the encoding of {name}", found, [], "encoding"))
-        sets = {name: splits.split_of(name.rpartition("/")[2]) for name in used}
-        held_out = [name for name in used if sets[name] in ("validation", "test")]
-        is_training = role == "train" and options.labels.required and not self._channel.sharded
-        if is_training and held_out and None in sets.values():
-            findings.warnings.append(
-                f"{some_of(held_out, 3)} is trained on, since no file beside it is called train. "
-                "To validate on it, put train in the others' names."
-            )
 
     def _account_for_packed(self, records: Mapping[str, str], count: int) -> None:
         """im2rec leaves its list and images beside the records, which then stand for them."""

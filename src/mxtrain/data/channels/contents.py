@@ -26,6 +26,11 @@ from mxtrain.job.logs import log
 LISTS = [key for key, each in FORMATS.items() if each.lists_images]
 OTHER_TYPE = "the tables beside it are files of another type"
 _NOT_DATA = re.compile(r"(?i)(^|/)(readme|license|licence|_success)[^/]*$|\.(md|idx|ipynb|py)$")
+_NO_IMAGE = re.compile(
+    r"(?i)\.(txt|xml|json|ya?ml|md|idx|py|html?|xmp|psd|dng|nef|cr2|arw|pef|sr2)$"
+)
+"""Labels and notes, of which there may be one for each image; and raw files, which are TIFFs."""
+_JPEG_2000 = re.compile(r"(?i)\.(jp2|j2k|jpx)$")
 _MAY_BE_IDX = re.compile(r"(?i)(images?|labels?)(\.idx|\.bin)?(\.gz)?$")
 
 Outline = dict[str, list[str]]
@@ -188,16 +193,21 @@ def _classified(
 def _kinds(files: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
     """Files are known by their extensions or, where those do not tell, by their content."""
     kinds = {name: kind for name in files if (kind := listing.kind_of(name))}
+    if options.is_old:
+        kinds = {name: kind for name, kind in kinds.items() if not _JPEG_2000.search(name)}
     if not kinds:  # JSON counts only here, since beside other data it mostly describes that
         unknown = [name for name in files if not _NOT_DATA.search(name)]
         unknown = [name for name in unknown if not name.lower().endswith(".json")] or unknown
         kinds = {name: kind for name in unknown if (kind := _sniff(Path(files[name])))}
     for name, path in files.items():
-        if name not in kinds and _MAY_BE_IDX.search(name) and _sniff(Path(path)) == "idx":
+        is_unknown = name not in kinds and not options.is_old and not _NO_IMAGE.search(name)
+        if is_unknown and _sniff(Path(path)) == "image":  # as img1 and x.jpg_large are
+            kinds[name] = "image"
+        elif name not in kinds and _MAY_BE_IDX.search(name) and _sniff(Path(path)) == "idx":
             kinds[name] = "idx"
         elif kinds.get(name) == "table" and is_manifest(path, options.settings):
             kinds[name] = "manifest"
-    return kinds
+    return {name: kinds[name] for name in files if name in kinds}
 
 
 def _not_data(

@@ -8,6 +8,7 @@ from mxtrain.data.formats.folders import ClassFolders
 from mxtrain.data.formats.labels import LABEL_NAMES
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.formats.table.roles import id_column
+from mxtrain.data.formats.tags import are_flags
 from mxtrain.data.images.files import is_image_name
 from mxtrain.data.tables.cells import Row, by_column, folded, usual_width
 from mxtrain.data.tables.numbers import is_number, is_text
@@ -64,7 +65,8 @@ def _has_features(rows: list[Row], id_at: int, options: ReadOptions) -> bool:
         return False
     others = [c for c in range(width) if c != id_at and names[c] not in ("", "unnamed: 0")]
     numeric = [c for c in others if not is_text(cells[c]) and names[c] not in LABEL_NAMES]
-    if kind.several and not settings.label_column and len(numeric) == len(others):
+    has_flags = len(others) > 1 and not options.is_old and all(are_flags(cells[c]) for c in others)
+    if not settings.label_column and (has_flags or (kind.several and len(numeric) == len(others))):
         return False  # a column of flags for each class
     labels = len((settings.label_column or "").split(",")) if kind.required else 0
     return len(numeric) > max(0, labels - (len(others) - len(numeric)))

@@ -4,13 +4,16 @@ import collections
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from mxtrain.data.channels.contents import OTHER_TYPE, ChannelFiles
 from mxtrain.data.description import Names, UnusedFiles
 from mxtrain.data.formats.registry import FORMATS
 from mxtrain.job.errors import some_of
 
+_UNREADABLE_IMAGE = re.compile(
+    r"(?i)\.(jxl|dcm|dicom|nii|svg|psd|exr|hdr|tga|ico|pcx|dng|nef|cr[23]|arw|raf|orf|rw2|raw)$"
+)
 _MAY_HOLD_LABELS = re.compile(r"(?i)(label|annotation)[^/]*$|\.(feather|arrow)$")
 
 
@@ -33,7 +36,7 @@ class Inventory:
         """By path: why a file was not used, and whether that is worth a warning."""
         self._reasons |= reasons
 
-    def unused(self) -> tuple[list[UnusedFiles], list[str]]:
+    def unused(self, refuse: Callable[[str], None]) -> tuple[list[UnusedFiles], list[str]]:
         """The files that no set has used, and warnings of those whose samples may be missed."""
         unused, warnings = [], []
         for channel, (contents, format_key) in self._channels.items():
@@ -43,6 +46,11 @@ class Inventory:
                     kind = contents.kinds.get(name)
                     reason, warn = self._reasons.get(path) or _usual_reason(name, kind, format_key)
                     groups[reason, warn, kind == "image"].append(name)
+            if format_key == "image" and (lost := _folders_of_unreadable_images(contents)):
+                refuse(
+                    f"The images in {some_of(lost, 4)} are of a type that cannot be read, so their "
+                    "class would be left out. Save them as JPEG or PNG, or remove the folder."
+                )
             for (reason, warn, are_images), names in groups.items():
                 unused.append(UnusedFiles(channel, reason, Names.of(names)))
                 what = _images(names) if are_images else some_of(names, 4)
@@ -57,6 +65,17 @@ class Inventory:
                 with contextlib.suppress(OSError):
                     return os.stat(path).st_size == os.stat(other).st_size  # noqa: PTH116
         return False
+
+
+def _folders_of_unreadable_images(contents: ChannelFiles) -> list[str]:
+    """Those that lie beside a folder of images. One file of each stands for it."""
+    read = {name.rpartition("/")[0] for name in contents.named("image")}
+    parents = {folder.rpartition("/")[0] for folder in read}
+    found = {
+        name.rpartition("/")[0]: name for name in contents.files if _UNREADABLE_IMAGE.search(name)
+    }
+    lost = (f for f in found if f and f not in read and f.rpartition("/")[0] in parents)
+    return [f"{folder}/ ({found[folder].rpartition('/')[2]})" for folder in lost]
 
 
 def _usual_reason(name: str, kind: str | None, format_key: str | None) -> tuple[str, bool]:

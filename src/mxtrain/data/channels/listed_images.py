@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from mxtrain.data import splits
 from mxtrain.data.description import Findings
+from mxtrain.data.formats.labels import label_rows
 from mxtrain.data.formats.locations import ListedImages
+from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.images.files import ImageFiles, is_image_name, without_extension, without_zeros
-from mxtrain.data.samples import Samples
+from mxtrain.data.samples import ABSENT, Samples
 from mxtrain.data.splits import Role
 from mxtrain.data.text import composed
 from mxtrain.job.communicator import Communicator, all_gather_bytes
@@ -30,6 +32,7 @@ def with_image_files(
     files: Mapping[str, str],
     role: Role,
     shards: Communicator,
+    options: ReadOptions,
     findings: Findings,
 ) -> Samples:
     """Replace a list's names by files. `shards` have this same list, and a part of its images."""
@@ -69,20 +72,34 @@ def with_image_files(
     if shards.rank:  # the first host reports the list's bad lines for all
         findings.bad.clear()
     samples = samples.with_content(ImageFiles(paths)).select(here[positions])
-    _check_repeats(samples, paths, findings)
+    samples = _without_repeats(samples, paths, options, findings)
     return dataclasses.replace(samples, where=lambda at: f"{listed_at(at)} ({paths[at]})")
 
 
-def _check_repeats(samples: Samples, paths: Sequence[str], findings: Findings) -> None:
-    values = samples.labels.values[samples.positions, 0].tolist()
-    pairs = list(zip((paths[position] for position in samples.positions), values, strict=True))
-    last = dict(pairs)
-    if twice := sorted({path for path, label in pairs if last[path] != label}):
-        findings.warnings.append(
-            f"{len(twice):,} images are listed more than once with different labels, such as "
-            f"{twice[0]}. Each line is a sample. Correct them, or give an image's labels on one "
-            "line and set multi_label=true."
-        )
+def _without_repeats(
+    samples: Samples, paths: Sequence[str], options: ReadOptions, findings: Findings
+) -> Samples:
+    """An image on several lines has all their classes, if it may have several."""
+    labels, kind, firsts = samples.labels, options.labels, dict[str, int]()
+    owners = np.array([firsts.setdefault(paths[at], at) for at in samples.positions.tolist()], int)
+    is_flags = labels.values.shape[1] > 1 and not (labels.names or labels.titles)
+    if len(firsts) == len(samples) or options.is_old or kind.continuous or is_flags:
+        return samples
+    if not kind.several:
+        differs = (labels.values[owners] != labels.values[samples.positions]).any(axis=1)
+        for position in samples.positions[differs & kind.required].tolist():
+            findings.add_bad(
+                samples.where(position),
+                f"{excerpt(paths[position].rpartition('/')[2])} has another label on an earlier "
+                "line (if it has both, set multi_label=true)",
+            )
+        return samples.select(~(differs & kind.required))
+    rows, columns = np.nonzero(labels.values[samples.positions] != ABSENT)
+    order = np.argsort(owners[rows], kind="stable")
+    flat = labels.values[samples.positions[rows], columns][order]
+    counts = np.bincount(owners[rows], minlength=len(labels.values))
+    labels = dataclasses.replace(labels, values=label_rows(flat, counts, samples.where))
+    return dataclasses.replace(samples, labels=labels).select(owners == samples.positions)
 
 
 def _by_id(files: Mapping[str, str]) -> dict[str, str]:

@@ -1,16 +1,23 @@
 """Class folders: cat/1.jpg, dog/2.jpg."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from mxtrain.data import splits
-from mxtrain.data.description import Names
+from mxtrain.data.description import Findings, Names
 from mxtrain.data.formats.reader import Reading, ReadOptions, Source
+from mxtrain.data.formats.tags import means_unlabelled
 from mxtrain.data.images.files import ImageFiles
 from mxtrain.data.samples import ABSENT, Labels, Samples
 from mxtrain.data.skipped import NoLabels
 from mxtrain.data.splits import Role
+from mxtrain.job.errors import some_of
+
+_COUNTED = re.compile(
+    r"(?i)(part|batch|chunk|shard|session|set|day|cam|video|clip)[\W_]*\d+|\d{4}-[\d-]+"
+)
 
 
 def read_folders(source: Source, options: ReadOptions) -> Reading:
@@ -28,27 +35,57 @@ def read_folders(source: Source, options: ReadOptions) -> Reading:
             f"{'/'.join(classes[0])} is not a class of the training images. Put its images in one "
             "folder for each class."
         )
-    if deeper := sorted(folder for folder in folders if len(folder) > depth + 1):
-        findings.warnings.append(
-            f"Folders inside class folders are not classes: {'/'.join(deeper[0])} counts as "
-            f"{deeper[0][depth]}. If the inner ones are the classes, move them up."
-        )
+    if role == "train" and options.purpose == "training":
+        depth += _classes_are_deeper(folders, depth, options, findings)
+    elif options.class_names and (outer := {f[depth] for f in folders if len(f) > depth + 1}):
+        inner = {folder[depth + 1] for folder in folders if len(folder) > depth + 1}
+        depth += outer.isdisjoint(options.class_names) and inner <= set(options.class_names)
     if needs_labels and named and all(len(folder) <= depth for folder in folders):
         raise NoLabels(
             f"{named[0][1]} and the images beside it have no labels. Put them in one folder for "
             "each class, or add a .lst file, a manifest or a table of names and labels."
         )
     codes: dict[str, int] = {}
+    names = {folder[depth] for folder in folders if len(folder) > depth and not options.is_old}
+    unlabelled = set(filter(means_unlabelled, names.difference(options.class_names)))
     paths, labels = list[str](), list[float]()
     for folder, path in named:
-        if len(folder) > depth or not needs_labels:
+        name = folder[depth] if len(folder) > depth else None
+        is_unlabelled = name in unlabelled
+        if is_unlabelled and needs_labels:
+            findings.skip_file(path, "they have no labels", warn=False)
+        elif name or not needs_labels:
             paths.append(path)
-            labels.append(codes.setdefault(folder[depth], len(codes)) if folder[depth:] else ABSENT)
+            labels.append(
+                codes.setdefault(name, len(codes)) if name and not is_unlabelled else ABSENT
+            )
         else:
             findings.add_bad(path, "it lies outside the class folders")
     found = Labels(np.array(labels, np.float64).reshape(-1, 1), tuple(codes))
     samples = Samples.of(ImageFiles(paths), found, paths.__getitem__, np.arange(len(paths)))
     return Reading(samples, findings)
+
+
+def _classes_are_deeper(
+    folders: set[tuple[str, ...]], depth: int, options: ReadOptions, findings: Findings
+) -> bool:
+    """Inner folders only sort a class's images, unless the same ones recur in each outer folder."""
+    pairs = {folder[depth : depth + 2] for folder in folders if len(folder) > depth + 1}
+    outer = sorted({folder[depth] for folder in folders if len(folder) > depth})
+    inner, stated = sorted({name for _, name in pairs}), options.settings.num_classes
+    are_counted = all(_COUNTED.fullmatch(name) for name in inner)
+    if len(inner) < 2 or len(pairs) < 1.5 * len(inner) or are_counted or stated == len(outer):
+        return False
+    if stated == len(inner) and not options.is_old:
+        return True
+    remedy = f"Set num_classes to {len(outer)} or to {len(inner)}."
+    if len(outer) == len(inner):
+        remedy = f"For the outer ones, set num_classes={len(outer)}; else move the inner ones up."
+    findings.refuse(
+        f"The classes could be the folders {some_of(outer, 4)}, or {some_of(inner, 4)} inside "
+        f"them. {remedy}"
+    )
+    return False
 
 
 class ClassFolders:

@@ -1,7 +1,6 @@
 """Turns labels that were written as text into numbers or class names."""
 
 import collections
-import re
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 
 from mxtrain.data.description import Findings
 from mxtrain.data.formats.reader import ReadOptions
-from mxtrain.data.samples import ABSENT, LabelKind, Labels
+from mxtrain.data.formats.tags import rarer_separator, tags_of
+from mxtrain.data.samples import ABSENT, Labels
 from mxtrain.data.tables.cells import BLANKS, MISSING_WORDS, as_text
 from mxtrain.data.tables.column_types import number_column
 from mxtrain.data.tables.columns import BadCell, Style
@@ -57,15 +57,25 @@ class TextLabels:
         self._counts.append(len(labels))
 
     @classmethod
-    def of_frame(cls, frame: Any, kind: LabelKind) -> "TextLabels":
-        """The labels in a DataFrame. A single column may hold several in a cell: `cat|dog`."""
+    def of_flags(cls, flags: NDArray[Any]) -> "TextLabels":
+        """The numbers of the classes that are set in each row."""
+        found = cls()
+        found._distinct = dict.fromkeys(range(flags.shape[1]), 0)
+        found._codes, found._counts = np.nonzero(flags)[1], flags.sum(axis=1)
+        return found
+
+    @classmethod
+    def of_frame(cls, frame: Any, options: ReadOptions) -> "TextLabels":
+        """The labels in a DataFrame. A cell may hold several, as in `cat|dog`."""
         import pandas as pd
 
         found, cells = cls(), frame.astype(object).where(frame.notna(), "").to_numpy().ravel()
-        if kind.several and frame.shape[1] == 1:
-            for cell in cells:
-                parts = re.split(r"[|;,]", as_text(cell).strip("[] "))
-                found.add([name for part in parts if (name := part.strip(" '\""))])
+        texts = set(map(as_text, cells)) if options.labels.several else set()
+        if texts and (frame.shape[1] == 1 or not texts <= {"0", "1", ""}):
+            mark = "" if options.is_old else rarer_separator(texts, options.class_names)
+            tags = {text: tags_of(text, mark) for text in texts}
+            for row in cells.reshape(frame.shape):
+                found.add([tag for cell in row for tag in tags[as_text(cell)]])
         else:
             found._codes, distinct = pd.factorize(cells)
             found._distinct = dict.fromkeys(distinct.tolist(), 0)

@@ -238,8 +238,8 @@ def _find_keys(entry: Entry, options: ReadOptions, findings: Findings) -> tuple[
         if rivals := [excerpt(key) for key in others if key != labels[0]]:
             findings.guesses.append(Guess("the label", findings.label, rivals, "label_column"))
         if rivals := [excerpt(key) for key in of_jobs if key != labels[0]]:
-            findings.warnings.append(
-                f"The label is {findings.label}, but {some_of(rivals)} also comes from a labelling "
+            findings.refuse(
+                f"Both {findings.label} and {some_of(rivals)} come from a labelling "
                 "job. Set label_column to the one to learn."
             )
     return sample, labels[0]

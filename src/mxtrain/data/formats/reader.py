@@ -47,16 +47,21 @@ class ReadOptions:
     purpose: Literal["training", "validation", "prediction"] = "training"
     id_column: str | None = None
     """The column or attribute that is copied to the predictions."""
-    keeps_totals: bool = False
-    """A table's row of sums is a sample, as it was for the checkpoint that the job resumes."""
+    is_old: bool = False
+    """The job resumes a checkpoint of release 0.1.0, and must get the same samples again."""
     # The rest comes from the training set or the model, which later samples must match.
     layout: Layout | None = None
     schema: TableSchema | None = None
     class_names: Collection[str] = ()
     target_names: tuple[str, ...] = ()
 
+    @property
+    def is_lenient(self) -> bool:
+        """Doubts about the labels cannot change the model: it has begun, or does not learn them."""
+        return self.is_old or not self.labels.required
+
     def new_findings(self) -> Findings:
-        return Findings(allowed_bad=self.settings.max_bad_samples)
+        return Findings(allowed_bad=self.settings.max_bad_samples, is_lenient=self.is_lenient)
 
 
 class Reading(NamedTuple):

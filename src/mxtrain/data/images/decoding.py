@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mxtrain.data.skipped import BadSample
 
 MAX_PIXELS = 120_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 _START_OF_SCAN = 0xDA
@@ -30,6 +31,7 @@ _JPEG_FLAGS = {
     (3, 8): cv2.IMREAD_REDUCED_COLOR_8,
 }
 
+pillow_heif.register_heif_opener(decode_threads=1, thumbnails=False, depth_images=False)
 # The feed has its own threads, one image each.
 cv2.setNumThreads(0)
 # MAX_PIXELS is the limit that counts.
@@ -43,16 +45,16 @@ class ImageShape(NamedTuple):
 
 
 def decode(
-    content: bytes, channels: int, spare: Callable[[int, int], float] | None = None
+    content: bytes, channels: int, bits: int = 16, spare: Callable[[int, int], float] | None = None
 ) -> NDArray[Any]:
     """(height, width, 3) RGB or (height, width) grey, in uint8.
 
-    `spare(height, width)` says how many times larger than needed such an image is; a JPEG is then
-    decoded at a half, a quarter or an eighth of its size.
+    `bits` is how many of a 16-bit image's are in use. `spare(height, width)` says how many times
+    larger than needed the image is; a JPEG is then decoded at down to an eighth of its size.
     """
     shape = _plain_jpeg_shape(content)
     if shape is None:
-        return _decode_with_pillow(content, channels)
+        return _decode_with_pillow(content, channels, bits)
     _, height, width = shape
     # EXIF may turn the image on its side.
     times = min(spare(height, width), spare(width, height)) if spare else 1
@@ -82,15 +84,38 @@ def read_shape(content: bytes) -> ImageShape:
 
 def deep_peak(content: bytes) -> int | None:
     """The highest value of an image that has 16 bits a channel; None for any other."""
-    is_png = content.startswith(b"\x89PNG")
-    if content[24:25] != b"\x10" if is_png else not content.startswith((b"II", b"MM", b"P")):
+    if content.startswith(b"\xff\xd8") or (
+        content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
+    ):
         return None
-    read_shape(content)  # it refuses what is too large
-    with contextlib.suppress(cv2.error):
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        if pixels is not None and pixels.dtype.kind in "ui" and pixels.itemsize > 1:
-            return int(pixels.max())
+    with _opened(content) as image:
+        pixels = _deep_pixels(content, image, in_colour=True)
+        return None if pixels is None else int(pixels.max())
+
+
+def bits_for(peak: int) -> int:
+    """How many bits are in use in 16-bit images whose values reach `peak`."""
+    return max(8, peak.bit_length())
+
+
+def check_complete(content: bytes) -> None:
+    """Raise BadSample for a JPEG that is cut short, or for no image. It decodes nothing."""
+    if _plain_jpeg_shape(content) is None:
+        read_shape(content)
+
+
+def _deep_pixels(content: bytes, image: Image.Image, *, in_colour: bool) -> NDArray[Any] | None:
+    """The values of an image with 16 bits a channel. Of colour, Pillow reads only the high byte."""
+    if image.mode.startswith("I"):
+        return np.asarray(image).clip(0)
+    if in_colour and image.mode.startswith("RGB") and image.format in ("PNG", "TIFF"):
+        is_deep = content[24] == 16 if image.format == "PNG" else 16 in image.getexif().get(258, ())
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
+        if (
+            is_deep
+            and (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None
+        ):
+            return pixels[..., ::-1]
     return None
 
 
@@ -139,18 +164,19 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise BadSample(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         problem = f"it is not a readable image ({', '.join(_FORMATS)})"
-        if content[4:8] == b"ftyp":
-            problem += "; save HEIC and AVIF photos as JPEG"
         raise BadSample(problem if content else "it is empty") from None
     except Exception as error:  # Pillow's parsers raise all kinds on damaged files
         raise BadSample(f"the image is damaged ({str(error)[:100]})") from None
 
 
-def _decode_with_pillow(content: bytes, channels: int) -> NDArray[Any]:
+def _decode_with_pillow(content: bytes, channels: int, bits: int) -> NDArray[Any]:
     with _opened(content) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits, not scales them
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        if (deep := _deep_pixels(content, image, in_colour=bits < 16)) is not None:
+            # Pillow's own conversion clips 16 bits, not scales them.
+            image = Image.fromarray(
+                (deep.astype(np.int64).clip(0, 2**bits - 1) >> bits - 8).astype(np.uint8)
+            )
         elif image.mode == "F":
             raise BadSample("its pixels are floating-point numbers of no known range")
         elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:

@@ -11,7 +11,9 @@ from mxtrain.data.skipped import BadSample
 IMAGE_EXTENSIONS = r"\.(jpe?g|jpe|jfif|png|bmp|webp|gif|tiff?|p[bgpn]m|heic|heif|avif)"
 _IMAGE_NAME = re.compile(IMAGE_EXTENSIONS + "$", re.IGNORECASE)
 _IMAGE_START = re.compile(
-    rb"\xff\xd8|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0|II\*\0|MM\0\*", re.DOTALL
+    rb"\xff\xd8|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0|II\*\0|MM\0\*"
+    rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|.{4}ftyp(hei[cx]|mif1|avif)",
+    re.DOTALL,
 )
 
 

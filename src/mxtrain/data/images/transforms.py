@@ -21,7 +21,7 @@ _MAX_SCALED_PIXELS = 1 << 24
 def prepare_image(content: bytes, model_input: ModelInput) -> NDArray[Any]:
     """An image file as validation feeds it: (channels, height, width) uint8. Raises BadSample."""
     out = np.empty(model_input.shape, np.uint8)
-    put_planes(centre_crop(decode(content, model_input.shape[0]), model_input), out)
+    put_planes(fitted(decode(content, model_input.shape[0], model_input.bits), model_input), out)
     return out
 
 
@@ -32,21 +32,25 @@ def put_planes(image: NDArray[Any], out: NDArray[Any]) -> None:
         cv2.split(image, list(out))
 
 
-def scale_of(height: int, width: int, model_input: ModelInput) -> float:
-    """What takes the shorter side to `resize`, or else makes the image just cover the crop."""
-    _, rows, columns = model_input.shape
-    return max((model_input.resize or 0) / min(height, width), rows / height, columns / width)
+def _scales(height: int, width: int, model_input: ModelInput) -> tuple[float, float]:
+    """The factors for an image's height and width, after which it covers the input."""
+    down, across = model_input.shape[1] / height, model_input.shape[2] / width
+    if model_input.fit == "whole":
+        return down, across
+    scale = max((model_input.resize or 0) / min(height, width), down, across)
+    return scale, scale
 
 
-def centre_crop(image: NDArray[Any], model_input: ModelInput) -> NDArray[Any]:
+def fitted(image: NDArray[Any], model_input: ModelInput) -> NDArray[Any]:
+    """The image at the input's size: all of it, or its centre."""
     _, rows, columns = model_input.shape
     height, width = image.shape[:2]
-    scale = scale_of(height, width, model_input)
-    size = round(width * scale), round(height * scale)
+    down, across = _scales(height, width, model_input)
+    size = round(width * across), round(height * down)
     if size[0] * size[1] > _MAX_SCALED_PIXELS:
         return _cut(image, _window(height, width, model_input, None, ()), rows, columns)
     if size != (width, height):
-        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        method = cv2.INTER_AREA if min(down, across) < 1 else cv2.INTER_LINEAR
         image = cv2.resize(image, size, interpolation=method)
     top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
     return image[top : top + rows, left : left + columns]
@@ -60,7 +64,7 @@ class _Window(NamedTuple):
 
 
 class TrainingView:
-    """Cuts a window from the image and scales only that, which is less work than `centre_crop`."""
+    """Cuts a window from the image and scales only that, which is less work than `fitted`."""
 
     def __init__(self, model_input: ModelInput, augmentation: Augmentation | None) -> None:
         self._input, self._augmentation = model_input, augmentation
@@ -96,24 +100,24 @@ def _window(
     draws: Sequence[float],
 ) -> _Window:
     _, rows, columns = model_input.shape
+    down, across = _scales(height, width, model_input)
     if augmentation and augmentation.settings.random_resized_crop:
         least = augmentation.settings.min_crop_area
         area = height * width * (least + (1 - least) * draws[Draw.AREA])
-        ratio = columns / rows * (4 / 3) ** (2 * draws[Draw.RATIO] - 1)
+        ratio = columns / rows * (down / across) * (4 / 3) ** (2 * draws[Draw.RATIO] - 1)
         tall, wide = math.sqrt(area / ratio), math.sqrt(area * ratio)
         fit = min(1, height / tall, width / wide)
         tall, wide = tall * fit, wide * fit
         top, left = (height - tall) * draws[Draw.TOP], (width - wide) * draws[Draw.LEFT]
         return _Window(top, left, tall, wide)
-    scale = scale_of(height, width, model_input)
-    spare_rows, spare_columns = round(height * scale) - rows, round(width * scale) - columns
+    spare_rows, spare_columns = round(height * down) - rows, round(width * across) - columns
     if augmentation and augmentation.settings.random_crop:
         pad = augmentation.padding
         top = int(draws[Draw.TOP] * (spare_rows + 2 * pad + 1)) - pad
         left = int(draws[Draw.LEFT] * (spare_columns + 2 * pad + 1)) - pad
     else:
         top, left = spare_rows // 2, spare_columns // 2
-    return _Window(top / scale, left / scale, rows / scale, columns / scale)
+    return _Window(top / down, left / across, rows / down, columns / across)
 
 
 def _cut(image: NDArray[Any], window: _Window, rows: int, columns: int) -> NDArray[Any]:
@@ -124,7 +128,7 @@ def _cut(image: NDArray[Any], window: _Window, rows: int, columns: int) -> NDArr
     if part.shape[:2] == (rows, columns):
         return part
     # Below a factor of 2 bilinear scaling misses no pixel, and it is several times faster.
-    method = cv2.INTER_AREA if height >= 2 * rows else cv2.INTER_LINEAR
+    method = cv2.INTER_AREA if height >= 2 * rows or width >= 2 * columns else cv2.INTER_LINEAR
     return cv2.resize(part, (columns, rows), interpolation=method)
 
 
@@ -132,7 +136,8 @@ def _warp(
     image: NDArray[Any], window: _Window, rows: int, columns: int, matrix: tuple[float, ...]
 ) -> NDArray[Any]:
     top, left, height, width = window
-    if (shrink := min(int(height / rows), *image.shape[:2])) >= 2:  # warpAffine skips pixels
+    shrink = min(int(min(height / rows, width / columns) + 1e-9), *image.shape[:2])
+    if shrink >= 2:  # warpAffine skips pixels
         image = cv2.resize(image, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
         top, left, height, width = (length / shrink for length in window)
     a, b = (entry * width / columns for entry in matrix[:2])

@@ -1,7 +1,6 @@
 """Makes this rank's feeds of a job's training, validation and test sets."""
 
 import base64
-import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,7 +84,7 @@ class FeedBuilder:
             first = rows_of(targets, samples.positions[:1])
             lent = max(self._comm.all_gather([each.tolist() for each in first.values()]), key=any)
             if not len(samples):
-                samples, spec, augmentation = filler, dataclasses.replace(spec, resize=None), None
+                samples, spec, augmentation = filler, ModelInput(spec.shape, spec.dtype), None
                 targets = {
                     name: np.array(row * order.local_batch, array.dtype)
                     for (name, array), row in zip(targets.items(), lent, strict=True)

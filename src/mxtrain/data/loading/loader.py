@@ -33,7 +33,7 @@ class Loader:
         self._samples, self._training = samples, training
         small = math.prod(model_input.shape) <= _MOST_VALUES_TO_WARP_BY_BATCH
         self._by_batch = augmentation is None or (
-            model_input.resize is None
+            not model_input.is_scaled
             and augmentation.fits_batches
             and (small or not augmentation.settings.warps)
         )
@@ -46,9 +46,9 @@ class Loader:
             _check_lazy(content, model_input, augmentation)
         elif isinstance(content, np.ndarray):
             is_ready = samples.schema or content.shape[1:] == model_input.shape
-            if is_ready and model_input.resize is None:
+            if is_ready and not model_input.is_scaled:
                 self._resident = content
-        elif model_input.resize is None:
+        elif not model_input.is_scaled:
             count = len(samples.labels.values)
             if count * math.prod(model_input.shape) <= cache_bytes:
                 # Filled during the first epoch, so that training starts at once.
@@ -131,7 +131,7 @@ class Loader:
 
     def _image(self, position: int, draws: Sequence[float]) -> NDArray[Any]:
         from mxtrain.data.images.decoding import decode
-        from mxtrain.data.images.transforms import centre_crop, put_planes
+        from mxtrain.data.images.transforms import fitted, put_planes
 
         content, channels = self._samples.content, self.input.shape[0]
         assert not isinstance(content, LazySamples)
@@ -139,15 +139,15 @@ class Loader:
             image = self._from_planes(content[position])
         elif self._resident is not None and self._present is not None and self._present[position]:
             image = self._from_planes(self._resident[position])
-        elif self.input.resize is None:
-            image = centre_crop(decode(content.read(position), channels), self.input)
+        elif not self.input.is_scaled:
+            image = fitted(decode(content.read(position), channels, self.input.bits), self.input)
             if self._resident is not None and self._present is not None:
                 put_planes(image, self._resident[position])
                 self._present[position] = True
         else:
             spare = functools.partial(self._view.spare, draws) if self._training else None
-            image = decode(content.read(position), channels, spare)
-        return self._view.render(image, draws) if self._training else centre_crop(image, self.input)
+            image = decode(content.read(position), channels, self.input.bits, spare)
+        return self._view.render(image, draws) if self._training else fitted(image, self.input)
 
     def _from_planes(self, planes: NDArray[Any]) -> NDArray[Any]:
         import cv2
@@ -168,7 +168,7 @@ class Loader:
 def _check_lazy(
     content: LazySamples, model_input: ModelInput, augmentation: Augmentation | None
 ) -> None:
-    if content.shape[1:] != model_input.shape or model_input.resize:
+    if content.shape[1:] != model_input.shape or model_input.is_scaled:
         raise UserError(
             f"The Dataset's samples have the shape {content.shape[1:]}, and are not scaled to "
             f"{model_input.shape}. Scale them in its transform, not with image_shape or resize."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.randomness import SHUFFLE, SPLIT, random_stream
+from mxtrain.data.randomness import SHUFFLE, random_stream
 from mxtrain.settings.summary import steps_in_epoch
 
 
@@ -63,16 +63,3 @@ class Order:
                 shard = self._rank if self._sharded else 0
                 random_stream(self.seed, SHUFFLE, epoch, shard).shuffle(self._shuffled)
         return self._shuffled
-
-
-def held_out(strata: NDArray[Any], share: float, seed: int) -> NDArray[Any]:
-    """A mask of `share` of each stratum, which leaves every stratum a sample to train on."""
-    shuffled = random_stream(seed, SPLIT).permutation(len(strata))
-    grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    _, starts, sizes = np.unique(strata[grouped], return_index=True, return_counts=True)
-    # Rounding the running total, not each stratum, keeps the share true with many small strata.
-    wanted = np.diff(np.floor(np.cumsum(sizes) * share + 0.5), prepend=0)
-    index_in_stratum = np.arange(len(strata)) - np.repeat(starts, sizes)
-    mask = np.zeros(len(strata), bool)
-    mask[grouped] = index_in_stratum < np.repeat(np.minimum(wanted, sizes - 1), sizes)
-    return mask

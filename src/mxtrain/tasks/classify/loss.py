@@ -121,7 +121,6 @@ class ClassificationLoss:
             samples,
             lambda batch, outputs: self.measure(batch, {}, outputs),
             scorers,
-            has_final_metrics=has_room and not always,
         )
 
     def _labels(self, targets: Targets) -> NDArray[Any]:

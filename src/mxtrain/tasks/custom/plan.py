@@ -17,11 +17,16 @@ from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.plan import SupervisedPlanner
 from mxtrain.training.context import JobContext, MetricFunction
 from mxtrain.training.gathering import GatheringScorer
-from mxtrain.training.plan import Outputs, StepInput, Validation
+from mxtrain.training.plan import Figure, Outputs, StepInput, Validation
 
 
 class CustomPlanner(SupervisedPlanner):
     selection_metric = LOSS
+    figure = Figure(
+        LOSS.name,
+        "mean",
+        lambda batch, outputs: outputs[1].reshape(len(batch.real), -1).sum(axis=1),
+    )
 
     def __init__(self, config: Config, job: JobContext) -> None:
         super().__init__(config, job)

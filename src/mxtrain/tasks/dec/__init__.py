@@ -2,7 +2,8 @@
 
 from mxtrain.job.metrics import LOSS, Metric
 from mxtrain.recipes import clustering
-from mxtrain.recipes.auto import choose_recipe
+from mxtrain.recipes.auto import with_recipe
+from mxtrain.recipes.defaults import whole_images
 from mxtrain.tasks.dec import settings
 from mxtrain.tasks.task import Task, lazily
 
@@ -11,11 +12,13 @@ TASK = Task(
     title="Clustering",
     settings=settings.DecSettings,
     rules=(
-        choose_recipe,
-        clustering.automatic_features,
-        clustering.preset,
-        clustering.image_defaults,
-        clustering.step_counts,
+        with_recipe(
+            clustering.automatic_features,
+            clustering.preset,
+            clustering.image_defaults,
+            whole_images,
+            clustering.step_counts,
+        ),
     ),
     metrics=(
         LOSS,
@@ -30,7 +33,7 @@ TASK = Task(
     refuses=(
         *("epochs", "network", "num_layers", "hidden_units", "early_stopping", "keep_best"),
         *("multi_label", "use_pretrained_model", "load_epoch", "freeze_backbone"),
-        *("checkpoint_frequency", "selection_metric", "selection_direction"),
+        *("checkpoint_frequency", "selection_metric", "selection_direction", "validation_folds"),
     ),
     remedy="Its size and length are set by encoder_units, autoencoder_steps and refine_steps, "
     "and a pretrained network by features.",

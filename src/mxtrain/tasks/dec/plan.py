@@ -107,6 +107,7 @@ class DecPlanner:
                 "network": name,
                 "starting weights": saved and digest(saved.arrays).hex()[:12],
                 "num_clusters": clusters,
+                "alpha": settings.alpha,
                 "stages": [stage.name for stage in stages],
                 "update_interval": settings.update_interval,
             },
@@ -131,7 +132,8 @@ class DecPlanner:
             return None
         if channel := self._job.channels.get("model"):
             return read_model_channel(channel.path, None)
-        return pretrained_weights(features, self._job.checkpoint_dir, self._job.comm)
+        without = "set features=input to cluster the pixels themselves"
+        return pretrained_weights(features, self._job.checkpoint_dir, self._job.comm, without)
 
 
 def _default_normalization(data: Dataset) -> Normalization:

@@ -36,7 +36,8 @@ class DecSettings(Group):
     )
     augment: bool | None = setting(
         None,
-        "Shifts, rotates, shears and zooms images. Default: on, unless you set any augmentation.",
+        "Shifts, rotates, shears and zooms images. Default: on, unless `augmentation_type` is set "
+        "or, with `recipe=plain`, any augmentation.",
         only=ON_IMAGES,
     )
     layerwise_steps: int | None = setting(

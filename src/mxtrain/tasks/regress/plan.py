@@ -16,12 +16,16 @@ from mxtrain.tasks.supervised.error_analysis import ErrorAnalysis
 from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.plan import SupervisedPlanner
 from mxtrain.training.context import JobContext
+from mxtrain.training.plan import Figure
 
 _LIKE_UNITS = 5
 
 
 class RegressPlanner(SupervisedPlanner):
     selection_metric = RMSE
+    figure = Figure(
+        RMSE.name, "root", lambda batch, outputs: (outputs[0] - batch.targets["label"]) ** 2
+    )
 
     def __init__(self, config: Config, job: JobContext) -> None:
         super().__init__(config, job)

@@ -20,7 +20,7 @@ from mxtrain.tasks.regress.metrics import moments
 
 MAX_TARGETS = 10_000
 _LARGEST = 1e30  # float32 must hold a prediction that is well off
-_COARSEST_STEP = 0.01
+_COARSEST_STEP = 0.1
 """Between two values of the output, in deviations of the target."""
 _STRATA, _ROWS_OF_A_STRATUM = 10, 50
 
@@ -118,7 +118,7 @@ class QuantityEncoder:
             np.spacing(np.abs(mean).astype(np.float32))
             > _COARSEST_STEP * np.where(std, std, np.inf)
         ).any():
-            description.warn(
+            description.refuse(
                 "The labels vary little beside their size, and the model's float32 output has 7 "
                 "digits. Subtract a round number from them, as from timestamps a starting date."
             )

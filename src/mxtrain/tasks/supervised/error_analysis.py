@@ -32,7 +32,7 @@ class ErrorAnalysis:
         self, validation: Validation | None, job: JobContext, engine: Engine, weights: Arrays
     ) -> list[str]:
         if not validation:
-            return [paragraph(f"For {self.subject}, add validation data or set validation_split.")]
+            return [paragraph(f"For {self.subject}, give validation data or set validation_split.")]
         try:
             predict = engine.predictor(validation.graph, weights)
             batches = (

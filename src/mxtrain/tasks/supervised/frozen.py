@@ -55,7 +55,7 @@ class FrozenStages:
                     first,
                     replace(full_stage, name="fine-tuning", skip_reason=self._skip_reason),
                 ]
-            log.warning("The head is not fitted first: the backbone's output cannot be kept.")
+            log.info("The head is not fitted first: the backbone's output cannot be kept.")
         wants_all_layers = config.run.monitor_interval and config.run.monitor_activations
         if not config.network.freeze_backbone or photos.augments(config) or wants_all_layers:
             return [full_stage]
@@ -81,17 +81,16 @@ class FrozenStages:
         return self._on_features(first, cut, standardize=True) if cut else None
 
     def _skip_reason(self, entry: Metrics) -> str | None:
-        """Only what the recipe alone has asked for is left out."""
-        chosen = all(name in self.config.reasons for name in ("freeze_backbone", "epochs"))
-        if not chosen or not self.data.validation.size:
+        is_open = self.config.run.recipe == "auto" and self.config.network.freeze_backbone is None
+        if not is_open or not self.data.validation.size:
             return None
         errors = self.error_rate(entry) * self.data.train.size
         if not errors < photos.LEAST_ERRORS_TO_FINE_TUNE:
             return None
         return (
             f"Fine-tuning is left out. Going by validation, the head gets about {errors:.0f} "
-            f"of {self.data.train.size:,} photos wrong, too few to be worth it. Set epochs to "
-            "fine-tune all the same."
+            f"of {self.data.train.size:,} photos wrong, too few to be worth it. Set "
+            "freeze_backbone=false to fine-tune all the same."
         )
 
     def _cut(self, rule: UpdateRule) -> Cut | None:

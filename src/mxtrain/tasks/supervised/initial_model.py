@@ -1,5 +1,6 @@
 """What a job starts from: its network, its earlier weights, and the input they expect."""
 
+import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,19 +15,24 @@ from mxtrain.networks import heads, sources, symbols, zoo
 from mxtrain.networks.losses import OwnLoss
 from mxtrain.networks.network import Network, Shape, two_scores
 from mxtrain.networks.preprocessing import IMAGENET, UNSCALED, chosen_normalization
-from mxtrain.networks.pretrained import pretrained_weights
+from mxtrain.networks.pretrained import WeightsUnavailable, pretrained_weights
 from mxtrain.networks.sources import SavedModel
 from mxtrain.networks.transformers import TRANSFORMERS, published_as
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.config import Config
-from mxtrain.settings.network import NETWORKS, SMALL_NETWORKS, NetworkSettings, is_symbol_file
+from mxtrain.settings.network import (
+    NETWORKS,
+    PRETRAINED_NETWORK,
+    PRETRAINED_SHAPE,
+    SMALL_NETWORKS,
+    NetworkSettings,
+    is_symbol_file,
+)
 from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.training.checkpoint_format import digest
 from mxtrain.training.context import JobContext
 
 _LARGE_DEVIATION = 10
-_PRETRAINED_SHAPE = (3, 224, 224)
-_PRETRAINED_NETWORK = "resnet18_v1"
 
 
 @dataclass(frozen=True)
@@ -43,15 +49,22 @@ class InitialModel:
     sample_axes: int | None
     """How many a sample has as the program holds it."""
     published: str | None = None
-    """The network whose published weights the recipe chose. A job that resumes needs none."""
+    """The network whose published weights the job starts from. One that resumes can do without."""
 
     @property
     def is_in_checkpoint(self) -> bool:
         return bool(self.published and not self.saved)
 
-    def of_recipe(self, config: Config, job: JobContext) -> "InitialModel":
-        name, resumes = str(config.network.network_name), config.facts.resumed is not None
-        saved = None if resumes else pretrained_weights(name, job.checkpoint_dir, job.comm)
+    def with_published_weights(self, config: Config, job: JobContext) -> "InitialModel":
+        if self.saved or not config.network.use_pretrained_model:
+            return self
+        name = config.network.network_name or PRETRAINED_NETWORK
+        try:
+            saved = pretrained_weights(name, job.checkpoint_dir, job.comm)
+        except WeightsUnavailable:
+            if not config.facts.resumed:
+                raise
+            saved = None
         return replace(self, saved=saved, published=name)
 
     @classmethod
@@ -85,15 +98,16 @@ class InitialModel:
                     f"{saved.name} holds weights but no symbol. Set `network` to the one that "
                     "they belong to, or add its -symbol.json to the model channel."
                 )
-            name = name or (None if network else published_as(saved.arrays) or _PRETRAINED_NETWORK)
+            name = name or (None if network else published_as(saved.arrays) or PRETRAINED_NETWORK)
 
         implied_settings: dict[str, Any] = {} if settings.network_name else {"network": name}
         if card and card.network == "table_mlp":  # its multipliers are meant for this one
             implied_settings |= {"optimizer": "adamw"}
         if card and not shape and len(card.input_shape) == 3:
             implied_settings |= {"image_shape": card.input_shape, "resize": card.resize}
+            implied_settings |= {"image_fit": card.input.fit} if card.input.fit == "whole" else {}
         elif saved and not card and not network and name not in SMALL_NETWORKS:
-            sides = (shape or _PRETRAINED_SHAPE)[-2:]
+            sides = (shape or PRETRAINED_SHAPE)[-2:]
             implied_settings |= {"image_shape": (3, *sides)} if len(shape or ()) < 3 else {}
         if function is not None and not own_loss:
             own_loss = heads.of_function(function)
@@ -117,7 +131,7 @@ class InitialModel:
         """One with the outputs that `spec` needs."""
         own, width = self.own_loss, len(spec.names) or spec.label_width or 1
         wants_one_logit = spec.is_binary and own is not None and own.kind.binary
-        network = self.network or zoo.built_in(
+        network = copy.deepcopy(self.network) or zoo.built_in(
             str(settings.network_name), 1 if wants_one_logit else width, shape, settings
         )
         if self.network and self.sample_axes == 2 and self._wants_two_axes(network, shape):
@@ -235,11 +249,7 @@ def _find_saved_model(
         files = sources.visible_files(channel.path)
         if not (symbol_given and all(file.suffix.lower() == ".json" for file in files)):
             return sources.read_model_channel(channel.path, settings.load_epoch)
-    if settings.use_pretrained_model:
-        return pretrained_weights(
-            settings.network_name or _PRETRAINED_NETWORK, job.checkpoint_dir, job.comm
-        )
-    if settings.load_epoch is not None:
+    if settings.load_epoch is not None and not settings.use_pretrained_model:
         raise UserError("load_epoch is set, but no `model` channel holds weights. Add one.")
     return None
 

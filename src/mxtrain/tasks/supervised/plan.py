@@ -25,7 +25,7 @@ from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.own_loss import OwnLossTraining
 from mxtrain.training.batch_source import BatchSource, graph_inputs
 from mxtrain.training.context import JobContext
-from mxtrain.training.plan import Stage, TrainingPlan
+from mxtrain.training.plan import Figure, Stage, TrainingPlan
 from mxtrain.training.resume import BUILT_IN_LOSS
 from mxtrain.training.schedule import schedule
 from mxtrain.training.update_rule import update_rule
@@ -33,6 +33,7 @@ from mxtrain.training.update_rule import update_rule
 
 class SupervisedPlanner(abc.ABC):
     selection_metric: Metric
+    figure: Figure
     learns_classes = False
 
     def __init__(self, config: Config, job: JobContext) -> None:
@@ -47,7 +48,7 @@ class SupervisedPlanner(abc.ABC):
         """The share of what there is to learn that an epoch's validation found unlearnt."""
 
     def find_weights(self, config: Config) -> None:
-        self._initial = self._initial.of_recipe(config, self._job)
+        self._initial = self._initial.with_published_weights(config, self._job)
 
     def add_facts(self, facts: Facts) -> Facts:
         return replace(
@@ -118,6 +119,8 @@ class SupervisedPlanner(abc.ABC):
         )
 
         def initial_weights() -> Arrays:
+            if initial.is_in_checkpoint:
+                raise UserError(f"The published weights of {initial.published} cannot be had.")
             missing = {name: shapes[name] for name in shapes if name not in transfer.whole}
             fresh = random_weights(whole, missing, config.network, config.data.seed)
             return transfer.onto(fresh) | of_loss | constants | spec.constants
@@ -154,6 +157,7 @@ class SupervisedPlanner(abc.ABC):
             ),
             test=loss.validation(predicting, data.test, None) if data.test else None,
             selection_metric=self.selection_metric,
+            figure=self.figure,
         )
 
     def _transfer(

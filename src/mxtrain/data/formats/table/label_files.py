@@ -65,6 +65,9 @@ class LabelFile:
         self._labels = named_columns(path, "label_column", stated, self._names, width) or tuple(
             named[:1] or range(1 if self._has_ids else 0, width)
         )
+        self.label_names = (
+            [header.written[c].strip() for c in self._labels] if header.written else []
+        )
 
     def join_key(self, header: Header, rows: list[Row]) -> tuple[int, ...]:
         """The features' column of ids that this file has too, if there is one."""

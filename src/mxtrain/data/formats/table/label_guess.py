@@ -7,6 +7,7 @@ from typing import Any
 from mxtrain.data.description import Findings, Guess
 from mxtrain.data.formats.labels import LABEL_NAMES, LESSER_LABEL_NAMES
 from mxtrain.data.formats.reader import ReadOptions
+from mxtrain.data.formats.tags import are_flags
 from mxtrain.data.samples import REGRESSION_ADVICE, spread
 from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import Row, as_text, is_missing, mostly
@@ -61,6 +62,15 @@ def guess_labels(
             f"{origin} has no column named label or target. Set label_column to the one or ones to "
             f"predict, among {some_of([excerpt(names[column]) for column in free], 10)}."
         )
+    flags = [column for column in free if names and are_flags(cells[column])]
+    if of_images and len(flags) > 1 and not options.is_old:  # a column for each class
+        if len(flags) == len(free) or kind.several:
+            return tuple(flags)
+        if kind.required and names:
+            raise UserError(
+                f"{origin} could have its labels in a column for each class, or in another. Set "
+                f"label_column to one or several of {some_of([names[c] for c in free], 10)}."
+            )
     if kind.required and of_images and kind.several:
         return tuple(free)
     texts = [column for column in free if is_words(cells[column])]
@@ -70,7 +80,7 @@ def guess_labels(
         raise UserError(
             f"{origin} has no column named label, class or target, and text in the columns "
             f"{some_of([excerpt(names[column]) for column in texts])}. Set label_column to the "
-            "one to predict."
+            f"one to predict{', or multi_label=true if each holds a class' * of_images}."
         )
     label = texts[0] if len(texts) == 1 else [*called(LESSER_LABEL_NAMES), *free][0]
     if mostly(is_fraction, cells[label]):
@@ -83,7 +93,7 @@ def guess_labels(
 
 
 def describe_guess(
-    origin: str, layout: Layout, frame: Any, rivals: list[int], findings: Findings, warn: bool
+    origin: str, layout: Layout, frame: Any, rivals: list[int], findings: Findings, is_learnt: bool
 ) -> None:
     """Name the `rivals` that could also be the label, going by rows from all over the table."""
     (label,), header = layout.labels, layout.header
@@ -117,11 +127,10 @@ def describe_guess(
     names = list(map(layout.column_name, candidates))
     choice = f"column {layout.column_name(label)}, {reason}"
     findings.guesses.append(Guess("the label", choice, names[:8], "label_column"))
-    if doubtful and warn:
-        findings.warnings.append(
-            f"In {origin}, column {layout.column_name(label)} was taken for the label, {reason}. "
-            f"It could also be column {some_of(names, 5)}. Set label_column to the one that the "
-            "model should predict."
+    if doubtful and is_learnt:
+        findings.refuse(
+            f"In {origin}, the label could be column {layout.column_name(label)} ({reason}), or "
+            f"column {some_of(names, 8)}. Set label_column to the one to predict."
         )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from mxtrain.data.formats.table.label_guess import describe_guess
 from mxtrain.data.formats.table.roles import find_layout
 from mxtrain.data.formats.table.rows import RowFilter
 from mxtrain.data.formats.table.totals import rows_before_totals
+from mxtrain.data.formats.tags import flags_of, means_unlabelled
 from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.skipped import NoLabels
@@ -45,6 +47,8 @@ class _Table:
     """The features or, in a table of images, the column that names them."""
     decimal_marks: dict[int, DecimalMark]
     labels: Any
+    label_names: Sequence[str]
+    """The names of the labels' columns as they are written, if they have any."""
     ids: list[str]
 
 
@@ -94,8 +98,21 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
     mark = next(iter(frame.attrs["decimal_marks"].values()), None)
     if options.schema and not mark:
         mark = next((c.decimal_mark for c in options.schema.columns if isinstance(c, Number)), None)
-    cells = TextLabels.of_frame(pd.concat([table.labels for table in tables]), options.labels)
-    labels, positions = cells.finish(positions, locations.where, options, findings, mark)
+    written = pd.concat([table.labels for table in tables])
+    names = () if options.labels.continuous else first.label_names
+    if len(set(names)) == len(names) > 1 and (flags := flags_of(written)) is not None:
+        is_class = np.array([options.is_old or not means_unlabelled(name) for name in names])
+        is_unlabelled = flags[:, ~is_class].any(axis=1) & options.labels.required
+        for position in positions[is_unlabelled[positions]].tolist():
+            findings.add_non_sample("unlabelled rows", locations.where(position).rpartition("/")[2])
+        cells, positions = (
+            TextLabels.of_flags(flags[:, is_class]),
+            positions[~is_unlabelled[positions]],
+        )
+        titles = dict(enumerate(itertools.compress(names, is_class)))
+    else:
+        cells, titles = TextLabels.of_frame(written, options), None
+    labels, positions = cells.finish(positions, locations.where, options, findings, mark, titles)
     content = frame
     if image_ids is not None:
         content = ListedImages(list(map(as_text, frame.iloc[:, 0].tolist())), locations)
@@ -131,13 +148,15 @@ class _FileReader:
         row_filter = RowFilter.after(file.head, header.start, header.width, bool(header.written))
         as_numbers = {layout.features[feature] for feature in self._numeric_features(layout)}
         body = file.body(row_filter, set(range(header.width)) - as_numbers | set(own_id))
-        end = len(body.frame) if options.keeps_totals else rows_before_totals(body.frame, origin)
+        end = len(body.frame) if options.is_old else rows_before_totals(body.frame, origin)
         row_filter.not_samples |= dict.fromkeys(body.line_numbers[end:].tolist(), "totals")
         body = body._replace(frame=body.frame.iloc[:end], line_numbers=body.line_numbers[:end])
         self._describe(header, layout, row_filter, body.frame)
         labels = body.frame[list(layout.labels)]
+        label_names = [header.written[c].strip() for c in layout.labels] if header.written else []
         if label_file:
             labels = label_file.joined(origin, body.frame, key or (), findings)
+            label_names = label_file.label_names
         columns = layout.features if layout.image is None else (layout.image,)
         names = [header.written[column] if header.written else "" for column in columns]
         marks = {f: body.decimal_marks[c] for f, c in enumerate(columns) if c in body.decimal_marks}
@@ -150,6 +169,7 @@ class _FileReader:
             features=_columns_of(body.frame, columns, names),
             decimal_marks=marks,
             labels=labels.set_axis(range(labels.shape[1]), axis=1),
+            label_names=label_names,
             ids=list(map(as_text, body.frame[own_id[0]].tolist())) if own_id else [],
         )
 

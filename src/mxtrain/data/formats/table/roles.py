@@ -8,6 +8,7 @@ from mxtrain.data.formats.labels import LABEL_NAMES
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.formats.table.header import Header
 from mxtrain.data.formats.table.label_guess import guess_labels, is_words
+from mxtrain.data.formats.tags import are_flags
 from mxtrain.data.images.files import image_id, is_image_name
 from mxtrain.data.skipped import NoLabels
 from mxtrain.data.tables.cells import Row, by_column, mostly, never_repeats
@@ -49,12 +50,12 @@ def find_layout(
         known = labels or tuple(column for column in matched.labels if column not in ignored)
         if (names and options.layout.header) or {*ignored, *known}.isdisjoint(matched.features):
             return dataclasses.replace(matched, labels=known)
-    if len(labels) > 1 and not (options.labels.several or options.labels.continuous):
+    cells = by_column(rows[header.start :], width)
+    takes_several = options.labels.several or options.labels.continuous
+    if len(labels) > 1 and not (takes_several or are_flags([x for c in labels for x in cells[c]])):
         raise UserError(
             "label_column names several columns, which needs multi_label=true or algorithm=regress."
         )
-
-    cells = by_column(rows[header.start :], width)
     if names and names[0] in ("", "unnamed: 0"):  # the row numbers that pandas and R write
         ignored.add(0)
     free = [column for column in range(width) if column not in ignored and column not in labels]

@@ -1,0 +1,89 @@
+"""The ways in which people write several classes for one sample."""
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.tables.cells import as_text
+
+_SEPARATORS = r"[|;,\n]"
+_RARER_SEPARATORS = "#+/& "
+"""These also occur in names, as in C# and hot dog, so the other labels must show their use."""
+_SET, _UNSET = {"1", "true", "yes", "x"}, {"0", "false", "no"}
+_NO_CLASS = re.compile(r"(?i)[\W_]*(no[\W_]?labels?|not[\W_]?labell?ed|un(labell?ed|tagged))[\W_]*")
+
+
+def means_unlabelled(name: str) -> bool:
+    """Labelling tools file the samples that nobody has labelled under such a name."""
+    return bool(_NO_CLASS.fullmatch(name))
+
+
+def tags_of(text: str, separator: str = "") -> list[str]:
+    """The classes in `cat|dog`, `['cat', 'dog']`, `{"choices": [...]}` or `{"cat": true}`."""
+    if text.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return _in_json(json.loads(text))
+    parts = re.split(_SEPARATORS, text.strip("[]{} "))
+    parts = [tag for part in parts for tag in part.split(separator)] if separator else parts
+    return [tag for part in parts if (tag := part.strip(" '\""))]
+
+
+def rarer_separator(texts: Collection[str], known: Collection[str] = ()) -> str:
+    """The character that these labels put between tags, beside the usual ones, if there is one."""
+    tags = {tag for text in texts for tag in tags_of(text)}
+
+    def separates(mark: str) -> bool:
+        if known:
+            return any({*tags_of(tag, mark)} <= {*known} for tag in tags.difference(known))
+        return bool(_combination([tags_of(tag, mark) for tag in sorted(tags)]))
+
+    return next((m for m in _RARER_SEPARATORS if m in "".join(tags) and separates(m)), "")
+
+
+def combined_label(names: Sequence[str]) -> str | None:
+    """One of these class names that is really several classes, if any is."""
+    for mark in ("", *(mark for mark in _RARER_SEPARATORS if mark in "".join(names))):
+        tags = [tags_of(name, mark) for name in names]
+        if found := _combination(tags):
+            return names[tags.index(found)]
+    return next((name for name in names if name[:1] in "[{" and len(tags_of(name)) > 1), None)
+
+
+def flags_of(frame: Any) -> NDArray[Any] | None:
+    """A DataFrame with a column for each class as booleans. None if it holds anything else."""
+    import pandas as pd
+
+    codes, cells = pd.factorize(frame.astype(object).where(frame.notna(), "").to_numpy().ravel())
+    texts = [as_text(cell).lower() for cell in cells.tolist()]
+    if frame.shape[1] < 2 or not are_flags(texts):
+        return None
+    return np.array([text in _SET for text in texts])[codes].reshape(frame.shape)
+
+
+def are_flags(cells: Collection[str]) -> bool:
+    """An empty cell is a no only where no cell says so: beside 0 and 1, it is a missing label."""
+    texts = {cell.strip().lower().removesuffix(".0") for cell in cells}
+    return bool(texts) and (texts <= _SET | _UNSET or texts <= _SET | {""})
+
+
+def _combination(labels: Sequence[list[str]]) -> list[str] | None:
+    """A label whose tags are all labels too, or any if few tags make very many labels."""
+    alone = {tags[0] for tags in labels if len(tags) == 1}
+    several = [tags for tags in labels if len(tags) > 1]
+    words = {tag for tags in labels for tag in tags}
+    are_mixed = len(set(map(len, labels))) > 1 and len(labels) >= 1.5 * len(words)
+    return next((tags for tags in several if are_mixed or alone.issuperset(tags)), None)
+
+
+def _in_json(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        parts = ([key] if each is True else _in_json(each) for key, each in value.items())
+        return [tag for part in parts for tag in part]
+    if isinstance(value, list):
+        return [tag for each in value for tag in _in_json(each)]
+    return [] if value in (None, "") or value is False else [as_text(value)]

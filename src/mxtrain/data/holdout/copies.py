@@ -1,0 +1,100 @@
+"""Groups samples that are copies or near copies of each other. All hosts make the same calls."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.holdout.neighbours import similar_pairs
+from mxtrain.data.images.signatures import unmirrored
+
+_SHOTS, _BURST, _VIDEO = 12, 100, 1 << 30
+"""The most samples of a group: the less sure a likeness, the smaller the groups that it makes."""
+_ALWAYS_A_GROUP = 4
+_ROW_NEIGHBOURS, _PROBES = 4, 1000
+_CHANCE_SHARE = 0.02
+
+
+class Likeness(NamedTuple):
+    pairs: NDArray[Any]
+    """(2, pairs) indices of samples that are alike."""
+    largest_group: int
+    is_certain: bool = False
+
+
+class Groups(NamedTuple):
+    numbers: NDArray[Any]
+    """For each sample, the index of the first sample of its group."""
+    has_oversized: bool
+    """Some copies were not grouped, because they make up most of their class."""
+
+
+def grouped(likenesses: Sequence[Likeness], class_sizes: NDArray[Any]) -> Groups:
+    """Join samples by each likeness in turn, wherever the group that results is small enough.
+
+    In data whose samples all look alike, a likeness joins whole classes, and then says nothing.
+    `class_sizes` holds the size of each sample's class.
+    """
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
+    count, has_oversized = len(class_sizes), False
+    numbers, room = np.arange(count), np.maximum(class_sizes // 2, _ALWAYS_A_GROUP)
+    for pairs, largest, is_certain in likenesses:
+        ends = np.concatenate([pairs, [np.arange(count), numbers]], axis=1)
+        links = coo_matrix((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
+        _, firsts, parts, sizes = np.unique(
+            connected_components(links, directed=False)[1],
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
+        )
+        fits = (sizes <= np.minimum(room[firsts], largest))[parts]
+        numbers = np.where(fits, firsts[parts], numbers)
+        has_oversized |= is_certain and bool((sizes > room[firsts]).any())
+    return Groups(numbers, has_oversized)
+
+
+def of_images(
+    digests: NDArray[Any], signatures: NDArray[Any] | None, *, are_photos: bool
+) -> Iterator[Likeness]:
+    """From the surest to the least sure. Two digits or icons can look the same by chance."""
+    _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
+    yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_certain=True)
+    if signatures is None:
+        return
+    layouts = signatures["layout"]
+    equal, close, alike, loose = similar_pairs(layouts, (0.99, 0.95, 0.88, 0.8))
+    yield Likeness(equal, _VIDEO, is_certain=are_photos)
+    close_colours, alike_colours, loose_colours = similar_pairs(
+        signatures["colours"], (0.98, 0.96, 0.94)
+    )
+    close_mirrored, alike_mirrored = similar_pairs(unmirrored(layouts), (0.95, 0.88))
+    for pairs in (close, close_colours, close_mirrored, alike_colours, alike):
+        yield Likeness(pairs, _BURST)
+    for pairs in (loose_colours, alike_mirrored, loose):
+        yield Likeness(pairs, _SHOTS)
+
+
+def of_rows(points: NDArray[Any], shuffled: NDArray[Any]) -> Iterator[Likeness]:
+    """`points` stand for the rows, and `shuffled` for the rows with each column shuffled.
+
+    Rows are copies only if they are much closer than chance brings them. In a table of a few
+    categories equal rows are natural, and new data will have them too.
+    """
+    from scipy.spatial import KDTree
+
+    if len(points) < 2:
+        return
+    chance, _ = KDTree(shuffled, balanced_tree=False).query(shuffled[:_PROBES], 2)
+    if not (reach := np.quantile(chance[:, 1], _CHANCE_SHARE) / 2) > 1e-6:
+        return
+    rows = np.ascontiguousarray(points).view(f"V{points[0].nbytes}").ravel()
+    _, firsts, same = np.unique(rows, return_index=True, return_inverse=True)
+    yield Likeness(np.stack([np.arange(len(points)), firsts[same]]), _VIDEO, is_certain=True)
+    tree = KDTree(points[firsts], balanced_tree=False)
+    distances, found = tree.query(tree.data, _ROW_NEIGHBOURS, distance_upper_bound=reach)
+    for share, largest in ((0.2, _BURST), (1, _SHOTS)):
+        ours, column = np.nonzero(distances <= share * reach)
+        yield Likeness(firsts[np.stack([ours, found[ours, column]])], largest)

@@ -1,0 +1,55 @@
+"""Finds the columns of a table from which the label follows almost exactly."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.data.gathering import all_gather_rows
+from mxtrain.data.loading.feed_builder import LabelledSet
+from mxtrain.data.tables.columns import Date
+from mxtrain.data.tables.schema import TableSchema
+from mxtrain.job.communicator import Communicator
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS, _MOST_LABELS = 30, 4000, 1 << 22, 10
+_UNEXPLAINED_OF_CLASSES, _UNEXPLAINED_OF_A_QUANTITY = 0.07, 0.005
+
+
+def giveaway_columns(
+    train: LabelledSet, schema: TableSchema, continuous: bool, shards: Communicator
+) -> list[str]:
+    """Sorted by such a column, neighbouring rows have the same label, or nearly the same."""
+    width, samples = len(schema.columns), train.samples
+    if width - len(schema.unused) < 2 or train.total < _FEWEST_ROWS:
+        return []
+    wanted = max(min(_MOST_ROWS, _MOST_CELLS // width), _FEWEST_ROWS)
+    chosen = samples.spread(wanted * len(samples) // train.total + 1)
+    content: Any = samples.content
+    rows = content[chosen] if len(chosen) else np.empty((0, width), np.float32)
+    labels = train.targets["label"][chosen].astype(np.float64)
+    labels = labels[:, None] if labels.ndim == 1 else labels[:, :_MOST_LABELS]
+    rows, labels = all_gather_rows(shards, rows), all_gather_rows(shards, labels)
+    shuffled = np.random.default_rng(0).permutation(len(rows))  # the file may be in label order
+    orders = shuffled[np.argsort(rows[shuffled], axis=0, kind="stable")]
+    found = np.zeros(width, bool)
+    for label in labels.T:
+        found |= _follows_quantity(label, orders) if continuous else _follows_class(label, orders)
+    return [
+        schema.layout.feature_name(feature)
+        for feature in np.flatnonzero(found).tolist()
+        if not (continuous and isinstance(schema.columns[feature], Date))  # a trend is no leak
+    ]
+
+
+def _follows_class(labels: NDArray[Any], orders: NDArray[Any]) -> NDArray[Any]:
+    counts = np.unique(labels, return_counts=True)[1]
+    # Even a perfect column changes class once for each class.
+    changes = np.count_nonzero(np.diff(labels[orders], axis=0), axis=0) - (len(counts) - 1)
+    by_chance = len(labels) - np.square(counts).sum() / len(labels) - (len(counts) - 1)
+    return (changes <= _UNEXPLAINED_OF_CLASSES * by_chance) & (by_chance >= _FEWEST_ROWS / 3)
+
+
+def _follows_quantity(labels: NDArray[Any], orders: NDArray[Any]) -> NDArray[Any]:
+    ranks = np.searchsorted(np.sort(labels), labels)
+    steps = np.square(np.diff(ranks[orders], axis=0)).mean(axis=0)
+    return steps < _UNEXPLAINED_OF_A_QUANTITY * 2 * ranks.var()
