@@ -90,3 +90,14 @@ def test_a_job_can_start_from_a_stored_model(tmp_path, name):
     np.testing.assert_allclose(
         mxtrain.load(tmp_path / "model").predict(new), old.predict(new), atol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "named"), [({"resize": 12}, "resize was 10"), ({"seed": 1}, "seed")]
+)
+def test_a_stored_checkpoint_refuses_other_preprocessing(tmp_path, change, named):
+    shutil.copytree(STORED / "photos/checkpoints", tmp_path / "checkpoints")
+    with pytest.raises(mxtrain.JobError, match=named):
+        mxtrain.fit(
+            train=STORED / "photos/train", output=tmp_path, **stored.JOBS["photos"] | change
+        )

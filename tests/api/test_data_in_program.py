@@ -80,7 +80,12 @@ def test_a_large_dataset_is_read_only_as_needed(tmp_path):
     dataset = D.ArrayDataset(numbers, numbers % 2).transform_first(sample)
     pooled = mx.sym.Pooling(mx.sym.var("data"), global_pool=True)
     symbol = mx.sym.FullyConnected(pooled, num_hidden=2)
-    assert fit(symbol, dataset, tmp_path, batch_size=2, callbacks=[StopAfter(2)]).step == 2
+    assert (
+        fit(
+            symbol, dataset, tmp_path, batch_size=2, validation_split=0, callbacks=[StopAfter(2)]
+        ).step
+        == 2
+    )
     assert len(read) < 200
 
 

@@ -16,7 +16,7 @@ from tests.support.datasets import open_data
 def variations(image, count=200, **given):
     """Augmented copies of one image, as (count, height, width, channels)."""
     pair = np.stack([image, image]), [0, 1]
-    data = open_data((pair, pair), batch_size=count, **given)
+    data = open_data((pair, pair), batch_size=count, recipe="plain", **given)
     if "image_shape" not in given:
         assert (next(data.validation.batches()).inputs["data"][0] == image.transpose(2, 0, 1)).all()
     return next(data.feed.batches(0, 1)).inputs["data"].transpose(0, 2, 3, 1).astype(float)

@@ -1,4 +1,4 @@
-"""What is refused because it cannot be right, and what trains under a warning."""
+"""What is refused because it cannot be right, or because it could be read in two ways."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from mxtrain.job.errors import UserError
 from tests.data.helpers import (
-    encoded,
     images,
     opened,
     quick,
@@ -57,28 +56,29 @@ def validation_labels(*arguments, **options):
     ],
     ids=range(4),
 )
-def test_a_doubtful_label_trains_under_a_warning(tmp_path, header, row, taken, other):
+def test_a_doubtful_label_is_refused_with_its_rivals(tmp_path, header, row, taken, other):
     path = table(tmp_path, header, row)
-    (warning,) = warnings_of(path)
-    assert f"column {taken} was taken for the label" in warning
-    assert f"It could also be column {other}." in warning
+    assert f"the label could be column {taken} (" in refusal(path)
+    assert f"or column {other}. Set label_column" in refusal(path)
     assert warnings_of(path, label_column=-1, ignore_columns=1) == []
 
 
 def test_a_rival_label_is_seen_in_a_table_that_is_sorted_by_it(tmp_path):
     path = table(tmp_path, "", lambda n: f"{n % 6},{noise()},{n // 2500}", 5000)
-    assert "could also be column 2" in warnings_of(path)[0]
+    assert "or column 2" in refusal(path)
 
 
 @pytest.mark.parametrize(
     ("header", "row"),
     [
         ("a,b,species", lambda n: f"{noise()},{noise()},{'xyz'[n % 3]}"),
-        ("label,a,b", lambda n: f"{n % 3},{n % 4},{n % 2}"),
+        ("label,a,response", lambda n: f"{n % 3},{n % 4},{n % 2}"),
+        ("doors,size,kind", lambda n: f"{n % 4},{noise()},{'xyz'[n % 3]}"),
+        ("", lambda n: f"{n % 5},{noise()},{n % 2},{n // 2 % 2}"),
         ("", lambda n: f"{n % 2},{noise()},{n % 5}"),
         ("paid,valid,label", lambda n: f"{n * 37 % 41},{noise()},{n % 2}"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_plain_table_gets_no_warning(tmp_path, header, row):
     assert warnings_of(table(tmp_path, header, row)) == []
@@ -87,7 +87,8 @@ def test_a_plain_table_gets_no_warning(tmp_path, header, row):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     [
-        ("id,a,b,outcome", lambda n: f"{n},{noise()},{noise()},{n % 2}", "never repeat"),
+        ("id,a,b,outcome", lambda n: f"{n},{noise()},{noise()},{n % 2}", "or column 'outcome'"),
+        ("a,b,label", lambda n: f"{noise()},{noise()},n{n}", "never repeat"),
         ("name,a,outcome", lambda n: f"p{n},{noise()},{n % 2}", "Set label_column"),
         ("a,target", lambda n: f"{noise()},{25 + n * n % 321}", "regression target"),
         ("a,target", lambda n: f"{noise()},{noise()}", "regression target"),
@@ -98,7 +99,7 @@ def test_a_plain_table_gets_no_warning(tmp_path, header, row):
         ("id,label", lambda n: f"{n * 7},{n % 2}", "features ('id') are all ids"),
         ("", lambda n: f"{n + 1},{'ab'[n % 2]}", "features (0) are all ids"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_right_is_refused(tmp_path, header, row, message):
     assert message in refusal(table(tmp_path, header, row, 300))
@@ -106,11 +107,12 @@ def test_what_cannot_be_right_is_refused(tmp_path, header, row, message):
 
 def test_what_could_be_right_trains(tmp_path):
     ages = table(tmp_path, "a,target", lambda n: f"{noise()},{18 + n % 40}", 400)
-    assert "look like a measured quantity" in warnings_of(ages)[0]
+    assert "algorithm=regress. If they are classes, set num_classes=40" in refusal(ages)
+    assert read(ages, num_classes=40)[2] == tuple(map(str, range(18, 58)))
     ids = table(tmp_path, "a,target", lambda n: f"{noise()},{n}")
     assert len(read(ids, num_classes=60)[2]) == 60
     cards = [(f"card {n}/0.png", 0, content) for n, (*_, content) in enumerate(images())]
-    assert "never repeat" in warnings_of(write_folders(tmp_path / "cards", cards))[0]
+    assert len(read(write_folders(tmp_path / "cards", cards))[2]) == 12
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,8 @@ def test_class_names_that_are_numbers_are_matched_as_names(tmp_path):
 
 def test_a_label_that_stands_for_none(tmp_path):
     path = table(tmp_path, "a,label", lambda n: f"{noise()},{('EU', 'NA', 'AS')[n % 3]}")
-    assert "The label 'NA' of 20 samples is taken for a class" in warnings_of(path)[0]
+    assert "The label 'NA' of 20 samples could be a class" in refusal(path)
+    assert read(path, num_classes=3)[2] == ("AS", "EU", "NA")
     write(path, path.read_text().replace("NA", "<NA>"))
     assert "line 3: its label is missing ('<NA>')" in refusal(path)
 
@@ -179,15 +182,6 @@ def test_a_guessed_encoding_is_described_and_can_be_set(tmp_path):
     guesses = {each.setting: each.choice for each in opened(path).description.sets[0].guesses}
     assert guesses["encoding"] == "windows-1251"
     assert read(path, encoding="cp1252")[2] == ("êîøêà", "ñîáàêà")
-
-
-@pytest.mark.parametrize(("peak", "warned"), [(255, "all black"), (4000, "nearly"), (60000, "")])
-@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
-def test_images_that_use_little_of_their_16_bits(tmp_path, peak, warned, kind):
-    for name in "ab":
-        write(tmp_path / name / f"0.{kind}", encoded(np.full((8, 8), peak, np.uint16), kind))
-    found = warnings_of(tmp_path)
-    assert [warned in warning for warning in found] == [True] * bool(warned)
 
 
 CELLS = st.sampled_from(["0", "1", "2", "3", "1.5", "", "cat", "dog", "NA", "#", "label", "x y"])

@@ -98,7 +98,7 @@ def test_validation_follows_the_documented_steps(tmp_path):
     photo = encoded(pixels(0, 150, 233), "JPEG")
     write(tmp_path / "a/1.jpg", photo)
     write(tmp_path / "b/1.jpg", encoded(pixels(1, 90, 80), "JPEG"))
-    data = opened(tmp_path, tmp_path, image_shape=(56,))
+    data = opened(tmp_path, tmp_path, image_shape=(56,), image_fit="crop")
     assert data.input == ModelInput((3, 56, 56), "uint8", 64)
     image = cv2.imread(str(tmp_path / "a/1.jpg"))[..., ::-1]
     image = cv2.resize(image, (99, 64), interpolation=cv2.INTER_AREA)[4:60, 21:77]
@@ -108,7 +108,7 @@ def test_validation_follows_the_documented_steps(tmp_path):
 
 def test_large_jpegs_are_decoded_small_and_give_the_same_picture(tmp_path):
     photo = encoded(smooth(400, 600), "JPEG", quality=95)
-    assert decode(photo, 3, lambda height, width: 7.9).shape == (100, 150, 3)
+    assert decode(photo, 3, spare=lambda height, width: 7.9).shape == (100, 150, 3)
     write_folders(tmp_path, [("a/1.jpg", 0, photo), ("b/1.jpg", 1, turned("JPEG"))])
     data = opened(tmp_path, tmp_path, image_shape=(20,))
     assert np.abs(np.array(epoch(data)[0]) - real_rows(data.validation.batches())[0]).max() <= 10
@@ -134,7 +134,7 @@ def test_large_jpegs_are_decoded_small_and_give_the_same_picture(tmp_path):
 def test_the_input_is_found_from_the_images(tmp_path, shapes, given, shape, resize):
     for name, size in zip("ab", shapes, strict=True):
         write(tmp_path / name / "1.png", encoded(np.full(size, 50, np.uint8)))
-    data = opened(tmp_path, tmp_path, batch_size=2, **given)
+    data = opened(tmp_path, tmp_path, batch_size=2, image_fit="crop", **given)
     assert data.input == ModelInput(shape, "uint8", resize)
     for batch in (*data.feed.batches(0, 1), *data.validation.batches()):
         assert batch.inputs["data"].shape == (2, *shape)
@@ -209,7 +209,7 @@ DAMAGED = {
     "the image is damaged": encoded(pixels(0))[:-200],
     "it is empty": b"",
     "it is not a readable image": b"<html>404</html>",
-    "it is not a readable image (JPEG, PNG, BMP, WEBP, GIF, TIFF, PPM); save HEIC": (
+    "it is not a readable image (JPEG, PNG, BMP, WEBP, GIF, TIFF, PPM, JPEG2000, AVIF, HEIF)": (
         b"\0\0\0\x18ftypheic" + bytes(40)
     ),
     "the image is 12000 by 12000; the limit": huge_png(),

@@ -27,9 +27,9 @@ def inspect(*arguments):
 
 @pytest.fixture
 def data(tmp_path):
-    rows = (f"{'ffm'[n % 3]},{n}.5,{n % 2}\n" for n in range(30))
+    rows = (f"{'ffm'[n % 3]},{n}.5,{n % 3 // 2}\n" for n in range(30))
     write(tmp_path / "data/notes.txt", "")
-    return write(tmp_path / "data/t.csv", "Sex,Age,Survived\n" + "".join(rows)).parent
+    return write(tmp_path / "data/t.csv", "Label,Age,Code\n" + "".join(rows)).parent
 
 
 def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
@@ -37,17 +37,17 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     done = inspect(data, "--set", "epochs=3")
     for text in (
         "Training data: 30 samples, a table in the channel train",
-        "Features: 'age', 'survived'",
+        "Features: 'age', 'code'",
         "Not used in train: notes.txt",
         f"  f        20 {'#' * 30}\n  m        10 {'#' * 15}\n",
         "t.csv, line 2: 'f' [0.5, 0]",
         "epochs=3 (user)",
         "network=table_mlp (recipe)",
-        "WARNING: In t.csv, column 'sex' was taken for the label",
+        "WARNING: Column 'code' gives the label away",
     ):
         assert text in done.stdout, done.stderr
     assert sorted(tmp_path.rglob("*")) == before
-    refused = inspect(data, "--set", "label_column=age", "--set", "ignore_columns=sex")
+    refused = inspect(data, "--set", "label_column=age", "--set", "ignore_columns=label")
     assert (refused.returncode, "regression target" in refused.stderr) == (1, True)
 
 
@@ -57,7 +57,7 @@ def test_it_describes_a_job_that_starts_from_published_weights(tmp_path, monkeyp
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     photos = write_folders(tmp_path / "photos", images(size=(80, 80)))
-    job = [*MXTRAIN, "inspect", photos, "--use-pretrained-model", "true"]
+    job = [*MXTRAIN, "inspect", photos, "--use-pretrained-model", "true", "--network=resnet18_v1"]
     done = subprocess.run(job, capture_output=True, text=True)
     assert "use_pretrained_model=True (user)" in done.stdout, done.stderr
 
@@ -79,10 +79,10 @@ def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path
     assert metrics["settings"].items() <= found["settings"].items()
     (warning,) = metrics["warnings"]
     assert log.count(warning) == 2
-    assert warning in log.splitlines()[-1]
-    assert "Label: column 'sex'" in log
+    assert warning in log.splitlines()[-2]
+    assert "Label: column 'label'" in log
     page = (results / "report.html").read_text()
-    assert "was taken for the label" in page
+    assert "gives the label away" in page
     assert "notes.txt" in page
 
 

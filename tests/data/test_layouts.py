@@ -197,7 +197,7 @@ def test_ground_truths_numbers_get_their_names(root, tmp_path):
     manifest(root, lambda y: labelled("birds", y, BIRDS[y]))
     manifest(root, lambda y: {}, "input.manifest")
     assert read(root)[1:] == (LABELS, BIRDS)
-    assert opened(root).fingerprint == unnamed.fingerprint
+    assert opened(root).fingerprint.items() > unnamed.fingerprint.items()
     other = manifest(tmp_path / "other", lambda y: labelled("job2", 2.0 - y, BIRDS[y]))
     with contextlib.closing(opened(root, other)) as data:
         assert real_rows(data.validation.batches())[1].tolist() == LABELS

@@ -62,7 +62,7 @@ def test_a_list_as_people_save_it_equals_the_folders(root, name):
         ("9\t0\tcat/é 000.png", "the image 'cat/é 000.png' is not in the channel"),
         ("9\t0\t../../outside.png", "the image '../../outside.png' is not in the channel"),
         ("9\tant\tant/é 000.png", "its label 'ant' is text, while most labels are numbers"),
-        ("9\t7\tant/é 000.png", "its label 7 is not a whole number from 0 to 2"),
+        ("9\t7\tant/é 000.png", "has another label on an earlier line"),
         ("9\t0\t2\tant/é 000.png", "it has 2 labels"),
         ("ant/é 000.png\t0", "is not an index, a label and a path"),
     ],
@@ -149,9 +149,9 @@ def test_a_bad_manifest_line_is_named(root, line, message):
 
 @quick
 @given(
-    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=2).filter(
-        lambda picks: len({label for _, label in picks}) > 1
-    ),
+    st.lists(
+        st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=2, unique_by=lambda p: p[0]
+    ).filter(lambda picks: len({label for _, label in picks}) > 1),
     st.sampled_from("\t;, "),
 )
 def test_any_list_gives_its_own_images_and_labels(root, picks, gap):

@@ -151,7 +151,8 @@ def test_a_typo_makes_no_categories(tmp_path, numbers, typo):
 def test_what_a_column_is_taken_for(tmp_path, cells, treatment, warning):
     data = opened(with_column(tmp_path, cells))
     assert treatment in treatments(data)["x"]
-    assert [warning in each for each in data.description.warnings] == [True] * bool(warning)
+    found = [each for each in data.description.warnings if "gives the label away" not in each]
+    assert [warning in each for each in found] == [True] * bool(warning)
 
 
 def test_money_stated_gaps_and_stated_categories(tmp_path):

@@ -134,7 +134,7 @@ def test_validation_split_is_stratified_and_disjoint():
 def test_normalization_is_the_mean_and_deviation():
     random = np.random.default_rng(0)
     rows = np.c_[random.normal(1e4, 3, 300_000), np.full(300_000, 7)].astype(np.float32)
-    found = from_arrays((rows, np.arange(300_000) % 2)).normalization
+    found = from_arrays((rows, np.arange(300_000) % 2), validation_split=0).normalization
     assert found.mean == pytest.approx(rows.mean(axis=0, dtype=np.float64))
     assert found.std == pytest.approx((rows[:, 0].std(dtype=np.float64), 1))
     pictures = (random.random((20, 6, 6, 3)) * (50, 150, 250)).astype(np.uint8)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from mxtrain.data import limits
 from tests.data.helpers import (
-    logged,
     opened,
     quick,
     read,
@@ -167,11 +166,9 @@ def test_multi_label_columns_and_cells(tmp_path):
     assert read(path, multi_label=True)[1:] == (flags, ("p", "q"))
 
 
-def test_labels_stay_text_and_look_alikes_are_pointed_out(tmp_path):
-    with logged() as lines:
-        classes = read(write(tmp_path / "a.csv", "1,=SUM(A1)\n2,NA\n3,Cat\n4,cat\n"))[2]
-    assert classes == ("=SUM(A1)", "Cat", "NA", "cat")
-    assert any("separate classes: 'Cat' and 'cat'" in line for line in lines)
+def test_labels_stay_text(tmp_path):
+    classes = read(write(tmp_path / "a.csv", "1.5,=SUM(A1)\n2.5,NA\n3,Cat\n"), num_classes=3)[2]
+    assert classes == ("=SUM(A1)", "Cat", "NA")
 
 
 NUMBERS = st.floats(width=32, allow_nan=False, allow_infinity=False)

@@ -14,7 +14,7 @@ WESTERN += [("café", "thé"), ("£5", "£7"), ("it\u2019s", "m²")]
 
 
 def table(names, rows=60):
-    return "".join(f"{n % 5},{n * 7 % 256},{names[n % len(names)]}\n" for n in range(rows))
+    return "".join(f"{n % 5}.5,{n * 7 % 256},{names[n % len(names)]}\n" for n in range(rows))
 
 
 def text_of(path, encoding=None):

@@ -11,7 +11,7 @@ from tests.support.jobs import assert_identical, weights_of
 from tests.support.transformers import WIDTH, install_tiny, reference
 
 QUICK = {"epochs": 1, "batch_size": 4, "report": False}
-STILL = QUICK | {"learning_rate": 1e-12}
+STILL = QUICK | {"learning_rate": 1e-12, "recipe": "plain"}
 PRETRAINED = {"use_pretrained_model": True}
 
 
@@ -64,7 +64,11 @@ def test_a_file_tells_its_network_and_our_own_model_goes_on_at_another_size(tmp_
 def test_it_trains_every_weight_and_resumes_bit_for_bit(tmp_path, monkeypatch, caplog):
     install_tiny(monkeypatch, tmp_path)
     data = make_blobs(24, shape=(3, 28, 28))
-    given = QUICK | PRETRAINED | {"image_shape": 28, "optimizer": "adam", "lr_schedule": "constant"}
+    given = (
+        QUICK
+        | PRETRAINED
+        | {"image_shape": 28, "recipe": "plain", "optimizer": "adam", "lr_schedule": "constant"}
+    )
 
     def fit(folder, **more):
         return mxtrain.fit("dinov2_small", data, data, output=tmp_path / folder, **given | more)

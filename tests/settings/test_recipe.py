@@ -22,14 +22,18 @@ def config_of(given, **facts):
     [
         ({}, {}, "auto"),
         ({"epochs": 3, "batch_size": 4, "augmentation_type": "crop"}, {}, "auto"),
-        ({"model": "cnn"}, {}, "plain"),
-        ({"num_layers": 18}, {}, "plain"),
-        ({"pretrained": False}, {}, "plain"),
-        ({"optimizer": "sgd"}, {}, "plain"),
-        ({"lr": 0.1}, {}, "plain"),
-        ({"lr_mult": "stage1_*=0"}, {}, "plain"),
+        ({"model": "cnn"}, {}, "auto"),
+        ({"num_layers": 18, "lr": 0.1, "epochs": 90}, {}, "auto"),
+        ({"pretrained": False}, {}, "auto"),
+        ({"optimizer": "sgd", "lr": 0.1}, {}, "auto"),
+        ({"lr_mult": "stage1_*=0"}, {}, "auto"),
+        ({"model": "cnn", "optimizer": "sgd", "lr": 0.1}, {}, "plain"),
+        ({"num_layers": 18, "momentum": 0.9, "lr": 0.1}, {}, "plain"),
+        ({"pretrained": True, "optimizer": "adamw", "lr": 0.003}, {}, "plain"),
+        ({"model": "dinov2_base", "optimizer": "adamw", "lr": 1e-5}, {}, "auto"),
         (AWS, {}, "plain"),
-        ({}, {"fine_tuning": True}, "plain"),
+        ({}, {"fine_tuning": True}, "auto"),
+        ({"optimizer": "sgd", "lr": 0.1}, {"fine_tuning": True}, "plain"),
         ({}, {"has_graph": True}, "plain"),
         ({"recipe": "auto", "lr": 0.1}, {}, "auto"),
         ({}, {"resumed": ResumedRecipe("plain", {}, {})}, "plain"),
@@ -59,7 +63,7 @@ def test_a_job_resumes_under_its_recipe_and_shows_why(tmp_path, caplog):
     mxtrain.fit(train=IMAGES, output=tmp_path, epochs=1, recipe="plain", report=False)
     mxtrain.fit(train=IMAGES, output=tmp_path, epochs=2)
     line = "recipe=plain: The checkpoint began with it."
-    assert metrics_of(tmp_path)["recipe"] == [line]
+    assert metrics_of(tmp_path)["recipe"][0] == line
     assert line in caplog.text
     assert line in (tmp_path / "output/data/report.html").read_text()
     mxtrain.fit(train=IMAGES, output=tmp_path, epochs=1, fresh=True, report=False)

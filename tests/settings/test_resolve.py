@@ -38,7 +38,7 @@ def warnings_for(given, pairs=(IMAGES, None), **facts):
         ("early_stopping_patience", 2, {}, {"early_stopping": True}, "with early_stopping"),
         ("min_crop_area", 0.5, {}, {"random_resized_crop": True}, "with random_resized_crop"),
         ("warmup_lr", 0.1, {}, {"warmup_epochs": 1}, "with warmup_epochs"),
-        ("keep_best", True, {}, {"validation_split": 0.5}, "with validation data"),
+        ("keep_best", True, {"recipe": "plain"}, {"validation_split": 0.5}, "with validation data"),
         ("gradient_compression", "2bit", {}, {"kv_store": "dist_sync"}, "several hosts"),
         ("momentum", 0.9, {"optimizer": "adam"}, {}, "has no effect with optimizer=adam"),
         ("top_k", 2, {"multi_label": True}, {}, "without multi_label"),

@@ -14,7 +14,7 @@ NUMBERS, MIXED = "a,b,label\n1,2,0\n3,4,1\n", "a,b,label\n1,x,0\n3,x,1\n"
         (NUMBERS, {"epochs": 3, "weight_decay": 0.01}, "table_mlp", "adamw"),
         (NUMBERS, {"image_shape": "1,1,2"}, "cnn", None),
         (MIXED, {"batch_size": 3}, "table_mlp", "adamw"),
-        (MIXED, {"learning_rate": 0.1}, "mlp", "sgd"),
+        (MIXED, {"learning_rate": 0.1}, "table_mlp", "adamw"),
         (MIXED, {"learning_rate": 0.1, "network": "table_mlp"}, "table_mlp", "adamw"),
         (MIXED, {"recipe": "plain"}, "mlp", "sgd"),
     ],

@@ -1,6 +1,6 @@
 """Small jobs whose checkpoints, models and predictions were stored by release 0.1.0.
 
-`python tests/support/stored.py FOLDER` makes them with whichever release is installed. Keep
+`python tests/support/stored.py FOLDER [JOB...]` makes them with the installed release. Keep
 those in tests/fixtures/stored as they are: they stand for what users have on their disks.
 """
 
@@ -22,6 +22,15 @@ JOBS = {
     "mixed": {**_TINY, "network": "table_mlp", "ensemble_size": 1, "categorical_columns": "grade"},
     "skipped": {"epochs": 3, "batch_size": 16, "hidden_units": 4, "max_bad_samples": 5},
     "errors": {**_TINY, "network": "table_mlp", "algorithm": "regress", "max_bad_samples": 5},
+    "folders": {
+        **_TINY,
+        "network": "mlp",
+        "recipe": "auto",
+        "validation_split": 0.2,
+        "batch_size": 4,
+    },
+    "years": {**_TINY, "recipe": "auto", "ensemble_size": 1, "validation_split": 0.2},
+    "flags": {**_TINY, "network": "mlp", "batch_size": 4},
 }
 STOP_AT = 5
 
@@ -41,9 +50,32 @@ def write_photos(folder, random):
         Image.fromarray(pixels.astype(np.uint8)).save(folder / "ab"[n % 2] / f"{n}.png")
 
 
+def write_odd_folders(folder, random):
+    """Two spellings of a class, unlabelled images, copies, dark 16-bit images and unknown names."""
+    from PIL import Image
+
+    for n in range(24):
+        (own := folder / ("Cat", "cat", "no_label")[n % 3]).mkdir(parents=True, exist_ok=True)
+        pixels = np.random.RandomState(n % 6).randint(0, 120, (8 + n % 2, 9)) + n % 3 * 60
+        deep = Image.fromarray((pixels * 16).astype(np.uint16))
+        deep.save(own / (f"{n}.png" if n < 21 or folder.name == "new" else f"img{n}"), "PNG")
+
+
+def write_flags(folder, random):
+    from PIL import Image
+
+    folder.mkdir(parents=True)
+    for n in range(12):
+        Image.fromarray(random.randint(0, 255, (6, 6), np.uint8)).save(folder / f"{n}.png")
+    rows = "".join(f"{n}.png,{n % 2},{1 - n % 2}\n" for n in range(12))
+    (folder / "_classes.csv").write_text("filename,ripe,unripe\n" + rows)
+
+
 def row_of(name, n, random):
     size, day = random.uniform(1, 9), datetime.date(1960, 1, 1)
     day += datetime.timedelta(int(random.randint(12_000)))
+    if name == "years":
+        return {"grade": 2 + 5 * (size > 5), "size": f"{size:.2f}", "result": n % 2}
     if name == "skipped":
         return {"a": f"{size:.2f}", "b": "" if n % 25 == 3 else n % 7, "label": int(size > 5)}
     if name == "errors":
@@ -70,12 +102,16 @@ def row_of(name, n, random):
 
 def write_data(name, folder, seed):
     random = np.random.RandomState(seed)
-    if name == "photos":
-        return write_photos(folder, random)
+    if write := {"photos": write_photos, "folders": write_odd_folders, "flags": write_flags}.get(
+        name
+    ):
+        return write(folder, random)
     rows = [row_of(name, n, random) for n in range(12 if seed else 60)]
     lines = (";".join(map(str, cells)) + "\n" for cells in [rows[0], *map(dict.values, rows)])
     folder.mkdir(parents=True)
     (folder / "table.csv").write_text("".join(lines), "utf-8")
+    if name == "years" and not seed:
+        shutil.copy(folder / "table.csv", folder / "test.csv")
 
 
 def store(name, folder):
@@ -94,5 +130,5 @@ def store(name, folder):
 
 
 if __name__ == "__main__":
-    for name in JOBS:
+    for name in sys.argv[2:] or JOBS:
         store(name, Path(sys.argv[1], name))

@@ -150,7 +150,10 @@ def test_mixup_takes_the_step_that_numpy_takes(tmp_path, batch_size):
     [
         ({"lr_mult": "conv*=2"}, "matches no weight"),
         ({"class_weights": "1,2"}, "has 2 values, but the data has 5"),
-        ({"early_stopping": True, "validation": None}, "needs a validation channel"),
+        (
+            {"early_stopping": True, "validation": None, "recipe": "plain"},
+            "needs a validation channel",
+        ),
         ({"freeze_backbone": True}, "needs a `model` channel"),
         ({"precision_dtype": "float16"}, "needs a GPU"),
         ({"rgb_mean": "1,2,3"}, "one value for each channel"),

@@ -219,7 +219,13 @@ def test_a_collapse_fails_and_empty_clusters_are_named(tmp_path, caplog):
 
 
 def test_large_images_are_shrunk(tmp_path):
-    cluster(tmp_path, make_blobs(9, shape=(3, 80, 100)), autoencoder_steps=2, refine_steps=0)
+    cluster(
+        tmp_path,
+        make_blobs(9, shape=(3, 80, 100)),
+        features="input",
+        autoencoder_steps=2,
+        refine_steps=0,
+    )
     assert json.loads((tmp_path / "model/model.json").read_text())["input_shape"] == [3, 32, 32]
 
 

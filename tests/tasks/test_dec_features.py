@@ -108,7 +108,13 @@ def test_photos_give_one_model_from_pixels_to_clusters(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "given", [{"recipe": "plain"}, {"encoder_units": "8,3"}, {"lr": 0.01}, {"max_rotation": 5}]
+    "given",
+    [
+        {"recipe": "plain"},
+        {"encoder_units": "8,3", "lr": 0.01, "optimizer": "sgd"},
+        {"preset": "paper"},
+        {"max_rotation": 5},
+    ],
 )
 def test_a_job_with_a_recipe_of_its_own_reads_pixels(command, tmp_path, given):
     np.save(data := tmp_path / "x.npy", strokes()[0])

@@ -149,7 +149,7 @@ sys.exit(2)
 
 def scripted(*values):
     """A metric that gives these values for the validation set, in turn."""
-    remaining = list(values)
+    remaining = [*values, 0]  # the exported model is scored once more
     return lambda labels, _: remaining.pop(0) if len(labels) == len(VALIDATION[1]) else 0
 
 

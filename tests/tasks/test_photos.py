@@ -11,6 +11,7 @@ import mxtrain
 from mxtrain.networks.pretrained import FOLDER_VARIABLE
 from mxtrain.recipes import photos
 from mxtrain.runtime.mxnet_import import mx
+from mxtrain.settings import summary
 from mxtrain.settings.config import Facts
 from mxtrain.settings.resolve import resolve
 from mxtrain.settings.summary import DataSummary
@@ -28,6 +29,7 @@ TRAIN, VALIDATION = make_blobs(90, shape=SHAPE), make_blobs(31, shape=SHAPE, see
 def published(monkeypatch, tmp_path):
     """Images of one patch count as photos."""
     monkeypatch.setattr(photos, "SMALL_IMAGE_SIDE", 8)
+    monkeypatch.setattr(summary, "SMALL_IMAGE_SIDE", 8)
     monkeypatch.setattr(photos, "_LEAST_SIDE", 14)
     return install_tiny(monkeypatch, tmp_path / "weights")
 
@@ -42,7 +44,7 @@ def test_the_choices_follow_from_the_data_and_not_from_the_hardware():
     few, many = choices(300), choices(500_000)
     assert (few["network"], few["freeze_backbone"]) == ("dinov2_small", True)
     assert (few["validation_split"], many["validation_split"]) == (0.1, 0.01)
-    assert (many["freeze_backbone"], many["keep_best"], many["head_epochs"]) == (False, True, 5)
+    assert (many.get("freeze_backbone"), many["keep_best"], many["head_epochs"]) == (None, True, 5)
     assert choices(500_000, hosts=4, gpus=8) == many
     assert "validation_split" not in choices(20)
     assert "random_resized_crop" not in choices(5000, algorithm="regress")
@@ -69,8 +71,8 @@ def test_what_a_job_sets_it_keeps():
     given = {"epochs": 2, "batch_size": 8, "validation_split": 0, "weight_decay": 0}
     assert not choices(300, **given).keys() & {*given, "global_batch_size"}
     assert "head_epochs" in choices(300, random_flip=True)
-    assert "random_resized_crop" not in choices(300, random_flip=True)
-    own = choices(5000, recipe="auto", network="resnet18")
+    assert "random_resized_crop" not in choices(300, random_crop=True)
+    own = choices(5000, network="resnet18")
     assert (own["use_pretrained_model"], own["learning_rate"]) == (True, 0.001)
 
 
@@ -178,13 +180,21 @@ def test_another_jobs_choices_are_not_taken(published, tmp_path):
             fit(None, data, tmp_path / "job", **given)
 
 
-@pytest.mark.parametrize("given", [{}, {"recipe": "auto"}])
-def test_without_weights_a_job_is_plain_and_stays_so(published, tmp_path, monkeypatch, given):
-    plain = fit(None, TRAIN, tmp_path / "plain", recipe="plain", epochs=2)
-    with monkeypatch.context() as without:
-        without.delenv(FOLDER_VARIABLE)
-        fit(None, TRAIN, tmp_path / "job", epochs=2, callbacks=[StopAfter(1)], **given)
-        (warning,) = metrics_of(tmp_path / "job")["warnings"]
-        assert "recipe=plain" in warning
-        assert "facebook/dinov2-small" in warning
-    assert_identical(fit(None, TRAIN, tmp_path / "job", epochs=2, **given).weights, plain.weights)
+@pytest.mark.parametrize("given", [{}, {"model": "dinov2_small"}])
+def test_without_weights_a_job_stops_and_names_the_ways_out(
+    published, tmp_path, monkeypatch, given
+):
+    monkeypatch.delenv(FOLDER_VARIABLE)
+    ways = rf"dinov2-small.*`model`.*{FOLDER_VARIABLE}.*use_pretrained_model=false"
+    with pytest.raises(mxtrain.JobError, match=ways):
+        fit(None, TRAIN, tmp_path / "job", **given)
+    assert fit(None, TRAIN, tmp_path / "job", epochs=1, use_pretrained_model=False, **given).step
+
+
+def test_the_settings_that_the_recipe_chose_give_the_same_model(published, tmp_path):
+    first = fit(None, TRAIN, tmp_path / "auto")
+    settings = metrics_of(tmp_path / "auto")["settings"]
+    for name in ("learning_rate", "network", "use_pretrained_model", "validation_split"):
+        given = {name: settings[name]["value"], "report": False}
+        again = mxtrain.fit(train=TRAIN, output=tmp_path / name, **given)
+        assert_identical(again.weights, first.weights)

@@ -144,10 +144,10 @@ def test_inspect(job, command):
     assert found["data"]["sets"][0]["label_values"].startswith(f"{mean:.6g} ± {std:.4g}, ")
 
 
-def test_labels_that_float32_cannot_tell_apart_are_warned_of():
-    for offset, warnings in ((1e3, 0), (1e9, 1)):
-        data = open_data(((X, X[:, 0].astype(float) + offset), None), algorithm="regress")
-        assert len(data.description.warnings) == warnings
+def test_labels_that_float32_cannot_tell_apart_are_refused():
+    assert open_data(((X, X[:, 0].astype(float) + 1e3), None), algorithm="regress").train.size
+    with pytest.raises(UserError, match="Subtract a round number"):
+        open_data(((X, X[:, 0].astype(float) + 1e9), None), algorithm="regress")
 
 
 @pytest.mark.parametrize(
@@ -287,7 +287,7 @@ def test_pretrained_weights_get_a_new_head(tmp_path):
     write_timm_weights(tmp_path / "start/model.safetensors", 1000)
     photos = np.stack([pixels(n, 32, 32) for n in range(4)]), Y[:4, 0]
     given = {"network": "resnet18_v1", "hidden_units": None, "image_shape": 32, "batch_size": 4}
-    given |= {"start_from": tmp_path / "start", "freeze_backbone": True}
+    given |= {"start_from": tmp_path / "start", "freeze_backbone": True, "recipe": "plain"}
     result = fit(tmp_path / "out", photos, None, **given)
     assert {array.shape for array in result.weights.values()} >= {(1, 512), (64, 3, 7, 7)}
     assert metrics_of(tmp_path / "out")["settings"]["learning_rate"]["value"] == 2e-4

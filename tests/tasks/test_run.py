@@ -28,7 +28,7 @@ from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.task import Task
 from mxtrain.training.batch_source import BatchSource
 from mxtrain.training.context import FitOptions, JobContext
-from mxtrain.training.plan import Stage, StepInput, TrainingPlan, Validation
+from mxtrain.training.plan import Figure, Stage, StepInput, TrainingPlan, Validation
 from mxtrain.training.update_rule import update_rule
 from tests.data.helpers import write
 from tests.support.data import make_blobs
@@ -61,6 +61,9 @@ class LinePlanner:
     target_encoder = Numbers()
 
     def __init__(self, config, job):
+        pass
+
+    def find_weights(self, config):
         pass
 
     def add_facts(self, facts):
@@ -100,6 +103,9 @@ class LinePlanner:
             card=ModelCard(inputs=data.inputs, normalization=UNSCALED, **about),
             report_sections=lambda weights: [],
             selection_metric=LOSS,
+            figure=Figure(
+                "loss", "mean", lambda batch, out: (out[0] - batch.targets["value"]) ** 2
+            ),
         )
 
 

@@ -94,7 +94,7 @@ def test_saved_features_of_other_data_are_not_taken(start, tmp_path, monkeypatch
         ImageCounter(interrupting, stop_at=5)
         fit(None, make_blobs(45, classes=4, seed=5), tmp_path, **given)
     counter = ImageCounter(monkeypatch)
-    fit(None, TRAIN, tmp_path, epochs=1, **given)
+    fit(None, TRAIN, tmp_path, epochs=1, validation_folds=0, **given)
     assert counter.calls == 9
 
 

@@ -67,7 +67,7 @@ def automatic_features(config: Config) -> Config:
 
 def _choose_features(config: Config) -> Config:
     found = network_input(config)
-    if not found.is_image or config.task.augment or augmentation_preset(config).data.augments:
+    if not found.is_image:
         return config
     channels, *sides = found.shape
     if max(sides) > SMALL_IMAGE_SIDE:
@@ -75,7 +75,8 @@ def _choose_features(config: Config) -> Config:
             return config
         reason = "A pretrained network tells a photo's subject, and its pixels do not."
         return config.with_choice(reason, features=BACKBONE)
-    if channels == 1 and min(sides) >= _SMALLEST_SIDE:
+    is_augmented = config.task.augment or augmentation_preset(config).data.augments
+    if channels == 1 and min(sides) >= _SMALLEST_SIDE and not is_augmented:
         reason = "Small grey images differ by their edges more than by their brightness."
         return config.with_choice(reason, features="gradients")
     return config

@@ -32,15 +32,17 @@ def published_network(config: Config) -> Config:
     data, facts, shape = config.facts.data, config.facts, config.data.image_shape
     if not (data and config.network.use_pretrained_model) or facts.fine_tuning or facts.has_graph:
         return config
+    is_old_way = facts.is_old and config.sources["use_pretrained_model"] == "user"
+    keeps_size = config.run.recipe == "auto" and config.network.network_name and not is_old_way
     if not config.network.network_name:
         config = config.with_defaults("initial model", {"network": PRETRAINED_NETWORK})
-    is_auto = config.run.recipe == "auto" and data.is_image
-    sides = network_input(config).shape[1:] if is_auto and data.has_photos else PRETRAINED_SHAPE[1:]
-    takes_grey = is_auto and config.network.network_name in TRANSFORMER_MODELS
-    keeps_old = facts.is_old and config.sources["use_pretrained_model"] != "user"
-    if len(shape or ()) == 3 or keeps_old or (takes_grey and (shape or data.has_photos)):
+    found = network_input(config).shape if keeps_size and data.is_image else None
+    if len(shape or ()) == 3 or (
+        found and (found[0] == 3 or config.network.network_name in TRANSFORMER_MODELS)
+    ):
         return config
-    return config.with_values("initial model", {"image_shape": (3, *(shape or sides))})
+    sides = (found or shape or PRETRAINED_SHAPE)[-2:]
+    return config.with_values("initial model", {"image_shape": (3, *sides)})
 
 
 def whole_images(config: Config) -> Config:

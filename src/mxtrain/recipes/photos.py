@@ -26,12 +26,12 @@ def starting_weights(config: Config) -> Config:
     if found.dtype != "uint8" or found.shape[0] not in (1, 3) or is_refused:
         return config
     if name:
-        is_grey_on_purpose = (config.data.image_shape or ())[:-2] == (1,)
-        has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and not is_grey_on_purpose)
+        may_change = config.summary.is_repeatable and len(config.data.image_shape or ()) < 3
+        in_colour = found.shape[0] == 3 or may_change
+        has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and in_colour)
         reason = f"{name} has published weights."
         return config.with_choice(reason, use_pretrained_model=has_weights or None)
-    longest = max(*found.shape[1:], *network_input(config, DataSettings()).shape[1:])
-    if longest <= SMALL_IMAGE_SIDE or min(found.shape[1:]) < _LEAST_SIDE:
+    if not _are_photos(config):
         return config
     return config.with_choice(
         "The data is photos, which this backbone describes well without any training.",
@@ -70,8 +70,17 @@ def _applies(config: Config) -> bool:
     return bool(is_auto and data and data.is_image)
 
 
+def _are_photos(config: Config) -> bool:
+    sides = network_input(config).shape[1:]
+    longest = max(*sides, *network_input(config, DataSettings()).shape[1:])
+    return longest > SMALL_IMAGE_SIDE and min(sides) >= _LEAST_SIDE
+
+
 def _what_trains(config: Config, data: DataSummary) -> Config:
     """With `freeze_backbone` left open, the head's errors decide whether fine-tuning follows."""
+    if not _are_photos(config):
+        reason = "A head alone learns little from images this small."
+        return config.with_choice(reason, freeze_backbone=False)
     if data.samples < _LEAST_TO_FINE_TUNE and not augments(config):
         return config.with_choice(
             f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so "

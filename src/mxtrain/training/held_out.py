@@ -46,6 +46,7 @@ class Measurement:
     def __init__(self, figure: Figure, engine: Engine, comm: Communicator, beat: Heartbeat) -> None:
         self._figure, self._engine, self._comm, self._heartbeat = figure, engine, comm, beat
         self._scores: Scores | None = None
+        self._models = 0
         self._totals: Any = 0.0
         """For each block, and last for the copies: the count of samples, then their sums."""
 
@@ -59,7 +60,7 @@ class Measurement:
             rows = np.column_stack([np.ones(len(values)), values])
             np.add.at(self._totals, held_out.blocks[batch.indices[batch.real]], rows)
 
-        self._held_out = held_out
+        self._held_out, self._models = held_out, self._models + 1
         self._scores = self._scores or Scores(validation.scorers(True), self._comm, self._heartbeat)
         self._scores.add(validation, weights, self._engine, add_batch)
 
@@ -72,7 +73,11 @@ class Measurement:
         value, interval = None, None
         if len(blocks):
             value, interval = figure_and_interval(
-                self._figure.kind, blocks[:, 0], blocks[:, 1:], are_periods=held_out.is_later
+                self._figure.kind,
+                blocks[:, 0],
+                blocks[:, 1:],
+                are_periods=held_out.is_later,
+                folds=self._models,
             )
         samples, copies = int(blocks[:, 0].sum()), int(totals[-1, 0])
         value = value if value is None or math.isfinite(value) else None

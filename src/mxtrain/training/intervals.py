@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Interval = tuple[float, float]
+_OVERLAP_OF_A_FOLD = 0.125
 
 
 def figure_and_interval(
-    kind: str, counts: NDArray[Any], sums: NDArray[Any], *, are_periods: bool
+    kind: str, counts: NDArray[Any], sums: NDArray[Any], *, are_periods: bool, folds: int = 1
 ) -> tuple[float, Interval | None]:
     """`kind` is a `Figure`'s, and `sums` has a row for each block.
 
@@ -28,12 +29,16 @@ def figure_and_interval(
         return value, None
     without_one = figure((sums.sum(axis=0) - sums) / (samples - counts)[:, None])
     variance = float(without_one.var()) * (blocks - 1) * (blocks + 1 if are_periods else 1)
+    # Folds train on each other's samples, so their errors go together.
+    overlap = 1 if are_periods else 1 + _OVERLAP_OF_A_FOLD * (folds - 1)
     t = float(stdtrit(blocks - 1, 0.975))
     if kind == "share":
         # Without a single error, the variance says nothing, and only the count does.
         effective = value * (1 - value) / variance if variance > 1e-18 else samples
-        return value, _wilson(value, min(effective, samples), t if effective < samples else 1.96)
-    margin = t * math.sqrt(variance)
+        return value, _wilson(
+            value, min(effective, samples) / overlap, t if effective < samples else 1.96
+        )
+    margin = t * math.sqrt(variance * overlap)
     if kind == "mean" or not value:
         return value, (value - margin, value + margin)
     factor = math.exp(min(margin / value, 30))  # an error is never below 0, and is skewed upwards

@@ -216,7 +216,8 @@ class Session:
 
     def _measure(self, state: State, resumed_epochs: int) -> Metrics:
         self._figures.measure(state)
-        return _epoch_figures(state, resumed_epochs) | self._figures.metrics
+        of_epoch = _epoch_figures(state, resumed_epochs)
+        return of_epoch | self._figures.metrics | of_epoch  # in its order, and as it was logged
 
     def _export(self, state: State, weights: Arrays, *, complete: bool) -> None:
         plan, settings, folder = self._plan, self._config.run, self._job.model_dir

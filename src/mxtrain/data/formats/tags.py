@@ -59,7 +59,7 @@ def flags_of(frame: Any) -> NDArray[Any] | None:
     import pandas as pd
 
     codes, cells = pd.factorize(frame.astype(object).where(frame.notna(), "").to_numpy().ravel())
-    texts = [as_text(cell).lower() for cell in cells.tolist()]
+    texts = [_as_flag(as_text(cell)) for cell in cells.tolist()]
     if frame.shape[1] < 2 or not are_flags(texts):
         return None
     return np.array([text in _SET for text in texts])[codes].reshape(frame.shape)
@@ -67,8 +67,12 @@ def flags_of(frame: Any) -> NDArray[Any] | None:
 
 def are_flags(cells: Collection[str]) -> bool:
     """An empty cell is a no only where no cell says so: beside 0 and 1, it is a missing label."""
-    texts = {cell.strip().lower().removesuffix(".0") for cell in cells}
+    texts = set(map(_as_flag, cells))
     return bool(texts) and (texts <= _SET | _UNSET or texts <= _SET | {""})
+
+
+def _as_flag(cell: str) -> str:
+    return cell.strip().lower().removesuffix(".0")
 
 
 def _combination(labels: Sequence[list[str]]) -> list[str] | None:

@@ -1,6 +1,6 @@
 """Splits a job's training set, on any number of hosts. All hosts make the same calls."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class TrainingSet:
     is_old: bool
     """The job resumes a checkpoint that split each shard by itself, at random."""
     has_ungrouped_copies: bool = False
+    _splitter: tuple[Splitter, NDArray[Any]] | None = None
 
     def __post_init__(self) -> None:
         self._shards, self._times = self.matcher.shards(self.whole), None
@@ -49,15 +50,14 @@ class TrainingSet:
     def split(self) -> Split:
         share = self.settings.validation_split
         if not self.is_old:
-            return self._own(self._splitter[0].split(share))
+            return self._own(lambda splitter: splitter.split(share))
         singles = np.arange(len(self.strata))
         return self._sets(GroupSplitter(singles, self.strata, self.settings.seed).split(share))
 
     def fold(self, number: int) -> Split:
-        return self._own(self._splitter[0].fold(number, self.settings.validation_folds))
+        return self._own(lambda splitter: splitter.fold(number, self.settings.validation_folds))
 
-    @functools.cached_property
-    def _splitter(self) -> tuple[Splitter, NDArray[Any]]:
+    def _make_splitter(self) -> tuple[Splitter, NDArray[Any]]:
         """With the place that it gives to each sample of all shards."""
         whole, order = self.whole, np.arange(self.whole.total)
         if self._times is not None:
@@ -72,9 +72,10 @@ class TrainingSet:
         groups, self.has_ungrouped_copies = copies.grouped(likenesses, sizes[classes])
         return GroupSplitter(groups, strata, self.settings.seed), np.argsort(order)
 
-    def _own(self, part: Part) -> Split:
-        places = self._splitter[1][self.matcher.own_part(self.whole)]
-        return self._sets(Part(*(each[places] for each in part)))
+    def _own(self, part_of: Callable[[Splitter], Part]) -> Split:
+        splitter, places = self._splitter = self._splitter or self._make_splitter()
+        own = places[self.matcher.own_part(self.whole)]
+        return self._sets(Part(*(each[own] for each in part_of(splitter))))
 
     def _sets(self, part: Part) -> Split:
         def chosen(mask: NDArray[Any]) -> LabelledSet:

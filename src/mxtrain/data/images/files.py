@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from mxtrain.data.limits import MAX_SAMPLE_BYTES
 from mxtrain.data.skipped import BadSample
 
-IMAGE_EXTENSIONS = r"\.(jpe?g|jpe|jfif|png|bmp|webp|gif|tiff?|p[bgpn]m|heic|heif|avif)"
+IMAGE_EXTENSIONS = r"\.(jpe?g|jpe|jfif|png|bmp|webp|gif|tiff?|p[bgpn]m|heic|heif|avif|jp2|j2k|jpx)"
 _IMAGE_NAME = re.compile(IMAGE_EXTENSIONS + "$", re.IGNORECASE)
 _IMAGE_START = re.compile(
     rb"\xff\xd8|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0|II\*\0|MM\0\*"

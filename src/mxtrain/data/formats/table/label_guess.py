@@ -110,20 +110,27 @@ def describe_guess(
         (column for column in judged if classes[column]),
         key=lambda column: (not is_named(column), column != last, column),
     )
+    has_named_rival = any(map(is_named, candidates))
     if header and header[label] in LABEL_NAMES:
-        reason, doubtful = "by its name", any(map(is_named, candidates))
+        # A class may be that of a ticket, but a label is a label.
+        rival_names = {header[column] for column in candidates} - {"class"}
+        is_plain = header[label] != "class" and rival_names.isdisjoint(LABEL_NAMES)
+        reason, doubtful = "by its name", has_named_rival and not is_plain
     elif is_words(cells[label]) and not any(is_words(cells[column]) for column in judged):
-        reason, doubtful = "as the only column of text", bool(candidates)
+        is_settled = (is_named(label) or last is None) if header else 0 not in candidates
+        reason = "as the only column of text"
+        doubtful = has_named_rival or (bool(candidates) and not is_settled)
     elif header and header[label] in LESSER_LABEL_NAMES:
-        reason, doubtful = "by its name", last in candidates or any(map(is_named, candidates))
-    elif header:
+        reason, doubtful = "by its name", last in candidates or has_named_rival
+    elif header and header != tuple(map(str, range(len(header)))):  # those are pandas'
         reason = "as the first column"
         candidates += [last] if last is not None and last not in candidates else []
-        doubtful = any(map(is_named, candidates)) or (bool(candidates) and not is_named(label))
+        doubtful = has_named_rival or (bool(candidates) and not is_named(label))
     else:  # SageMaker's own layout, unless the last column is clearly more like a label
         reason = "as the first column"
+        fewer = [column for column in candidates if classes[column] < len(set(cells[label]))]
         candidates = [column for column in candidates if column == last]
-        doubtful = any(classes[column] < len(set(cells[label])) for column in candidates)
+        doubtful = fewer == [last]  # one of several, it is just a flag among the features
     names = list(map(layout.column_name, candidates))
     choice = f"column {layout.column_name(label)}, {reason}"
     findings.guesses.append(Guess("the label", choice, names[:8], "label_column"))
