@@ -88,6 +88,7 @@ def our_step(size, hosts=2):
             {"train": data},
             hosts=hosts,
             epochs=2,
+            recipe="plain",
             checkpoint_epochs=0,
             **recipe,
         )

@@ -37,7 +37,12 @@ mx.mod.Module(net).fit(
 time.sleep(600)
 """
 # The monitor's line is the first that proves a finished step: it shows the new weights.
-BUILT_IN = {"network": "mlp", "monitor_interval": 1, "monitor_pattern": "head_bias"}
+BUILT_IN = {
+    "recipe": "plain",
+    "network": "mlp",
+    "monitor_interval": 1,
+    "monitor_pattern": "head_bias",
+}
 AS_SCRIPT = {"sagemaker_program": "train.py", "sagemaker_parameter_server_enabled": "true"}
 
 
@@ -77,7 +82,7 @@ def checkpointing(options):
     def share(network, epochs):
         saving.clear()
         with tempfile.TemporaryDirectory() as output:
-            given = {"output": output, "epochs": epochs, "batch_size": 128}
+            given = {"output": output, "epochs": epochs, "batch_size": 128, "recipe": "plain"}
             with Path(output, "log").open("w") as log, contextlib.redirect_stdout(log):
                 mxtrain.fit(network, options.data, **given, report=False)
             history = json.loads(Path(output, "output/data/metrics.json").read_text())["history"]

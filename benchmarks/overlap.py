@@ -85,7 +85,13 @@ def main():
         return
     count = 2 * BATCH * (len(TURNS) + WARM_UP)
     pixels = np.random.default_rng(0).integers(256, size=(count, *SHAPE), dtype=np.uint8)
-    recipe = {"engine": "torch", "num_gpus": 0, "network": "resnet18_v1", "batch_size": BATCH}
+    recipe = {
+        "recipe": "plain",
+        "engine": "torch",
+        "num_gpus": 0,
+        "network": "resnet18_v1",
+        "batch_size": BATCH,
+    }
     recipe |= {"epochs": 1, "learning_rate": 0, "report": False, "checkpoint_epochs": 0}
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:

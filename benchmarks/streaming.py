@@ -45,9 +45,10 @@ def _measure(path: Path) -> dict[str, float]:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def _seconds_to_first_step(path: Path, output: Path) -> float:
+def _seconds_to_first_step(path: Path, output: Path, recipe: str) -> float:
     command = [sys.executable, "-m", "mxtrain", "local", "--channel", f"train={path}"]
     command += ["--set", "log_interval=1", "--set", "network=mlp", "--output", str(output)]
+    command += ["--recipe", recipe]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
         assert job.stdout

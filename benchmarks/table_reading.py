@@ -94,7 +94,15 @@ def main():
             compare(f"Reading {options.rows:,} rows, {what}", *pair, most)
         requests, servers = requests_from(small), {}
         for key, source in sources.items():
-            job = [sys.executable, "-m", "mxtrain", "local", small, "--epochs=1"]
+            job = [
+                sys.executable,
+                "-m",
+                "mxtrain",
+                "local",
+                small,
+                "--epochs=1",
+                "--validation-folds=0",
+            ]
             subprocess.check_output([*job, "--output", folder / key], env=environment(source))
             servers[key] = functools.partial(serve, source, folder / key, requests)
         figures = zip(*medians(servers, options.rounds).values(), strict=True)

@@ -73,7 +73,13 @@ def _write_data(network, folder, options):
 
 def _ours(network, data):
     work = WORK[network]
-    given = {"network": network, "epochs": 2, "batch_size": work.batch, "learning_rate": RATE}
+    given = {
+        "recipe": "plain",
+        "network": network,
+        "epochs": 2,
+        "batch_size": work.batch,
+        "learning_rate": RATE,
+    }
     if work.from_jpeg:
         given |= {"image_shape": work.shape[1], "resize": RESIZE, "augmentation_type": "crop"}
     with tempfile.TemporaryDirectory() as output:

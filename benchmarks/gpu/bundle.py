@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[2]
 # What the machine must have, with what those packages bring.
 PRESENT = {"numpy", "opencv-python-headless", "scikit-learn", "rich", "safetensors"}
 PRESENT |= {"scipy", "threadpoolctl"}
-# For S3, the model hub, tables and --config, which no part touches.
-UNUSED = {"boto3", "huggingface-hub", "pandas", "pyyaml"}
+# For S3, the model hub, tables, HEIC and --config, which no part touches.
+UNUSED = {"boto3", "huggingface-hub", "pandas", "pillow-heif", "pyyaml"}
 UNUSED |= {"chardet", "clevercsv", "dateparser", "pyarrow", "python-calamine", "python-dateutil"}
 FOR_TESTS = ["hypothesis"]
 PROJECT = ["pyproject.toml", "benchmarks", "tests", "local_test"]

@@ -24,7 +24,7 @@ def serving(bench):
     write_records(train / "train.rec", [*map(made_photo, range(10))], 40)
     recipe = {"network": "cnn", "image_shape": f"3,{SIDE},{SIDE}", "batch_size": 10}
     # BatchNorm's statistics settle, and the probabilities stay far from 0 and 1.
-    bench.job("serving", {"train": train}, epochs=10, learning_rate=1e-5, **recipe)
+    bench.job("serving", {"train": train}, epochs=10, learning_rate=1e-5, recipe="plain", **recipe)
     model = bench.scratch / "job/model"
     pixels = np.random.default_rng(0).integers(256, size=(4, 3, SIDE, SIDE), dtype=np.uint8)
     variables = {"MXTRAIN_SIMULATED_GPUS": 1} if bench.dry_run else {}

@@ -39,7 +39,7 @@ def mixup(bench):
     def milliseconds(alpha):
         clock, output = ThreadClock(), bench.scratch / str(time.monotonic_ns())
         given = {"engine": "torch", "num_gpus": 0, "batch_size": BATCH, "epochs": STEPS // 4}
-        given |= {"mixup_alpha": alpha, "checkpoint_epochs": 0, "report": False}
+        given |= {"mixup_alpha": alpha, "checkpoint_epochs": 0, "report": False, "recipe": "plain"}
         data = (images, np.arange(len(images)) % CLASSES)
         mxtrain.fit(network, data, output=output, callbacks=[clock], **given)
         return 1000 * np.median(np.diff(clock.ticks))

@@ -50,7 +50,7 @@ def _job(bench, name, side, distinct, count, **recipe):
         {"train": train, "validation": validation},
         **{"image_shape": f"3,{side},{side}", "resize": resize, "checkpoint_epochs": 0},
         **{"random_crop": True, "random_flip": True, "mixup_alpha": 0.2},
-        **{"precision_dtype": "bfloat16", **recipe},
+        **{"precision_dtype": "bfloat16", "recipe": "plain", **recipe},
     )
     crop = slice((resize - side) // 2, (resize + side) // 2)
     stock = (bench.stock_classes(squares[:, :, crop, crop]) == labels).mean()

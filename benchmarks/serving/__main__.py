@@ -53,8 +53,15 @@ def make_resnet(folder):
     return _work(folder, (HERE / "aws_image_handler.py").read_text(), body, "application/x-image")
 
 
-MLP = {"network": "mlp", "epochs": 1}
-RESNET = {"network": "resnet18_v1", "image_shape": 224, "resize": 256, "epochs": 1, "batch_size": 4}
+MLP = {"recipe": "plain", "network": "mlp", "epochs": 1}
+RESNET = {
+    "recipe": "plain",
+    "network": "resnet18_v1",
+    "image_shape": 224,
+    "resize": 256,
+    "epochs": 1,
+    "batch_size": 4,
+}
 MODELS = {"MLP": make_mlp, "ResNet-18": make_resnet}
 
 

@@ -21,6 +21,7 @@ _BATCH, _BATCHES, _CLASSES, _SHAPE = 64, 256, 10, (3, 16, 16)
 _COMPARED_STEPS, _LEAST_STEPS, _TIMED_SECONDS = 3, 30, 2.0
 _RECIPE = {
     **{"global_batch_size": _BATCH, "epochs": 1000, "checkpoint_epochs": 0, "report": False},
+    "recipe": "plain",
     **{"learning_rate": 0.002, "lr_schedule": "constant", "dropout": 0, "torch_compile": False},
 }
 

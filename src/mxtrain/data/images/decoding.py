@@ -1,6 +1,7 @@
 """Turns an image file into upright RGB or grey pixels, or says what is wrong with it."""
 
 import contextlib
+import functools
 import io
 import struct
 import warnings
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -31,7 +31,6 @@ _JPEG_FLAGS = {
     (3, 8): cv2.IMREAD_REDUCED_COLOR_8,
 }
 
-pillow_heif.register_heif_opener(decode_threads=1, thumbnails=False, depth_images=False)
 # The feed has its own threads, one image each.
 cv2.setNumThreads(0)
 # MAX_PIXELS is the limit that counts.
@@ -152,10 +151,20 @@ def _check_size(height: int, width: int) -> None:
         raise BadSample(f"the image is {width} by {height}; the limit is {MAX_PIXELS:,} pixels")
 
 
+@functools.cache
+def _with_heif() -> tuple[str, ...]:
+    """Its libraries are large, and few jobs or endpoints need them."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(decode_threads=1, thumbnails=False, depth_images=False)
+    return _FORMATS
+
+
 @contextlib.contextmanager
 def _opened(content: bytes) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        formats = _with_heif() if content[4:8] == b"ftyp" else _FORMATS[:-1]
+        with Image.open(io.BytesIO(content), formats=formats) as image:
             _check_size(image.height, image.width)
             yield image
     except (BadSample, MemoryError):
