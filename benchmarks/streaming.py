@@ -84,11 +84,11 @@ def main() -> None:
 
         large = Path(scratch, "million.rec")
         write_records(large, [made_photo(seed, 32, 32) for seed in range(64)], MILLION, False)
-        times = [
-            _seconds_to_first_step(large, Path(scratch, str(n))) for n in range(options.rounds)
-        ]
         size = f"{MILLION:,} records, {large.stat().st_size / 1e9:.1f} GB, no index"
-        print(f"{size}: first step after {statistics.median(times):.1f} s")
+        for recipe in ("plain", "auto"):
+            folders = (Path(scratch, f"{recipe}{n}") for n in range(options.rounds))
+            times = [_seconds_to_first_step(large, folder, recipe) for folder in folders]
+            print(f"{size}, recipe={recipe}: first step after {statistics.median(times):.1f} s")
 
 
 if __name__ == "__main__":

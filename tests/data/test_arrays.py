@@ -140,7 +140,7 @@ def test_arrays_take_the_given_shape_and_fractions_stay_fractions(tmp_path):
     assert read(npz(tmp_path, x=NHW.reshape(9, 30), y=LABELS), image_shape=(6, 5)) == GREY
     assert "not an image of image_shape=7,7" in refusal(tmp_path, image_shape=(7,))
     npz(tmp_path, x=np.full((2, 4, 4), 0.5), y=[0, 1])
-    assert opened(tmp_path).input == ModelInput((1, 4, 4), "float32")
+    assert opened(tmp_path).input == ModelInput((1, 4, 4), "float32", levels=None)
     assert read(tmp_path, image_shape=(3, 8, 8))[0] == np.full((2, 3, 8, 8), 0.5).tolist()
     (tmp_path / "val").mkdir()
     assert "on another scale" in refusal(

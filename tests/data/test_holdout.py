@@ -126,6 +126,19 @@ def dated(path, columns, order=slice(None)):
         (lambda d: {"born": d[::-1].to_numpy(), "day": d}, RANDOM.permutation(600), "day"),
         (lambda d: {"timestamp": d.astype("int64") // 10**9}, slice(None), "timestamp"),
         (lambda d: {"month": d.dt.month, "year": d.dt.year}, RANDOM.permutation(600), "year,month"),
+        (
+            lambda d: {"YrSold": d.dt.year, "MoSold": d.dt.month},
+            RANDOM.permutation(600),
+            "yrsold,mosold",
+        ),
+        (lambda d: {"": d}, slice(None), "0"),
+        (lambda d: {"when": d.dt.to_period("Q")}, RANDOM.permutation(600), "when"),
+        (lambda d: {"when": d.dt.strftime("%b-%y")}, RANDOM.permutation(600), "when"),
+        (
+            lambda d: {"created_utc": d.astype("int64") // 10**9},
+            RANDOM.permutation(600),
+            "created_utc",
+        ),
     ],
 )
 def test_dated_rows_are_measured_on_later_ones_and_all_are_trained_on(
@@ -148,7 +161,58 @@ def test_what_does_not_date_a_row(tmp_path):
     )
     assert opened(path).config.data.split_by is None
     assert opened(path, split_by="year").config.data.validation_folds == 5
-    assert "not among the table's dates or numbers" in refusal(path, split_by="label")
+    assert "split_by names 'when'" in refusal(path, split_by="when")
+
+
+@pytest.mark.parametrize("given", [{}, {"split_by": "patient_id", "ignore_columns": "patient_id"}])
+def test_the_rows_of_one_patient_stay_together(tmp_path, given):
+    patients = np.arange(480) // 8
+    columns = {"patient_id": patients, "x": RANDOM.random(480), "z": RANDOM.random(480)}
+    labels = RANDOM.integers(0, 2, 60)[patients]
+    pd.DataFrame(columns).assign(label=labels).to_csv(tmp_path / "t.csv", index=False)
+    folds = list(opened(tmp_path / "t.csv", **given).folds())
+    assert len(folds) == 5
+    assert not any(set(rows(f.train) // 8) & set(rows(f.test) // 8) for f in folds)
+
+
+def test_a_table_of_images_is_split_by_any_column(tmp_path):
+    for n in range(40):
+        write(tmp_path / f"{n}.png", encoded(RANDOM.integers(0, 256, (9, 9), np.uint8)))
+    lines = "".join(f"{n}.png,P{n // 4},{n % 2}\n" for n in range(40))
+    write(tmp_path / "labels.csv", "file,patient,label\n" + lines)
+    data = opened(tmp_path, split_by="patient", validation_split=0.3)
+    assert data.validation.size == 12
+    assert not set(rows(data.train) // 4) & set(rows(data.validation) // 4)
+
+
+def test_equal_rows_with_different_labels_are_no_copies(tmp_path):
+    shops = RANDOM.normal(size=(40, 6))
+    for name, count in (("t.csv", 1000), ("v.csv", 300)):
+        frame = pd.DataFrame(shops[RANDOM.integers(0, 40, count)]).add_prefix("x")
+        frame.assign(label=RANDOM.integers(0, 2, count)).to_csv(tmp_path / name, index=False)
+    assert opened(tmp_path / "t.csv", tmp_path / "v.csv").held_out["validation"]().blocks.min() >= 0
+
+
+@pytest.mark.parametrize("kind", ["mirrored", "smaller", "darker"])
+def test_near_copies_in_the_users_own_validation_data_are_found(tmp_path, kind):
+    write_shots(tmp_path, SHOTS[kind], hosts=3)
+    blocks = opened(tmp_path / "0", tmp_path / "1").held_out["validation"]().blocks
+    assert np.mean(blocks < 0) > 0.9
+
+
+def test_a_regression_is_split_alike_however_its_rows_are_sharded(tmp_path):
+    frame = pd.DataFrame(RANDOM.normal(size=(600, 3)), columns=["a", "b", "target"])
+
+    def fingerprint(cut):
+        def host(comm):
+            (folder := tmp_path / f"{cut}-{comm.rank}").mkdir()
+            (frame[cut:] if comm.rank else frame[:cut]).to_csv(folder / "t.csv", index=False)
+            channel = Channel("train", folder, sharded=True)
+            return opened(channel, comm=comm, algorithm="regress", validation_split=0.2)
+
+        return on_hosts(2, host)[0].fingerprint
+
+    assert fingerprint(300) == fingerprint(140)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_training_validation_and_prediction_see_the_picture_that_a_viewer_shows(
     write(tmp_path / "a/1.jpg", content)
     write(tmp_path / "b/1.png", encoded(PICTURE))
     data = opened(tmp_path, tmp_path)
-    assert data.input == ModelInput((3, 48, 64), "uint8")
+    assert data.input == ModelInput((3, 48, 64), "uint8", levels=None)
     trained = np.array(epoch(data)[0][0])
     lossy = content.startswith(b"\xff\xd8")
     assert np.abs(trained - expected.transpose(2, 0, 1)).max() <= (8 if lossy else 0)
@@ -99,7 +99,7 @@ def test_validation_follows_the_documented_steps(tmp_path):
     write(tmp_path / "a/1.jpg", photo)
     write(tmp_path / "b/1.jpg", encoded(pixels(1, 90, 80), "JPEG"))
     data = opened(tmp_path, tmp_path, image_shape=(56,), image_fit="crop")
-    assert data.input == ModelInput((3, 56, 56), "uint8", 64)
+    assert data.input == ModelInput((3, 56, 56), "uint8", 64, levels=None)
     image = cv2.imread(str(tmp_path / "a/1.jpg"))[..., ::-1]
     image = cv2.resize(image, (99, 64), interpolation=cv2.INTER_AREA)[4:60, 21:77]
     assert (next(data.validation.batches()).inputs["data"][0] == image.transpose(2, 0, 1)).all()
@@ -135,7 +135,7 @@ def test_the_input_is_found_from_the_images(tmp_path, shapes, given, shape, resi
     for name, size in zip("ab", shapes, strict=True):
         write(tmp_path / name / "1.png", encoded(np.full(size, 50, np.uint8)))
     data = opened(tmp_path, tmp_path, batch_size=2, image_fit="crop", **given)
-    assert data.input == ModelInput(shape, "uint8", resize)
+    assert data.input == ModelInput(shape, "uint8", resize, levels=None)
     for batch in (*data.feed.batches(0, 1), *data.validation.batches()):
         assert batch.inputs["data"].shape == (2, *shape)
         assert (batch.inputs["data"] == 50).all()

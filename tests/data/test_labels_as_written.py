@@ -48,6 +48,52 @@ def test_spellings_of_one_class_are_joined_under_the_commonest(tmp_path):
     assert len(read(path, num_classes=5)[2]) == 5
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Y", "yes", "N", "no"],
+        ["TRUE", "1", "False", "0"],
+        ["not spam", "Not_Spam", "spam", "spam\u200b"],
+    ],
+)
+def test_other_spellings_of_two_classes(tmp_path, labels):
+    found = labels_of(table(tmp_path, labels * 5))
+    assert found[0] == found[1] != found[2] == found[3]
+
+
+@pytest.mark.parametrize("codes", [(-1, 0, 1), (0.5, 1, 2)])
+def test_other_numbers_are_classes_if_num_classes_says_so(tmp_path, codes):
+    path = table(tmp_path, codes * 10)
+    assert f"set num_classes={len(codes)}" in refusal(path, max_bad_samples=99)
+    assert read(path, num_classes=len(codes))[2] == tuple(map(str, codes))
+
+
+def test_amounts_are_no_classes(tmp_path):
+    assert "algorithm=regress" in refusal(table(tmp_path, [f"${20 + n % 60}" for n in range(300)]))
+
+
+def test_a_name_that_only_has_test_in_it_is_trained_on(tmp_path):
+    (
+        table(tmp_path, "ab" * 10, "lab_results.csv"),
+        table(tmp_path, "ab" * 3, "stress_test_results.csv"),
+    )
+    assert opened(tmp_path).train.size == 26
+
+
+def test_spaces_are_part_of_tags_that_have_another_separator(tmp_path):
+    root = image_table(tmp_path, "label", ["pop|rock", "pop rock", "hip hop|pop", "rock"])
+    assert read(root, multi_label=True)[2] == ("hip hop", "pop", "pop rock", "rock")
+
+
+def test_16_bit_images_far_from_zero_keep_their_contrast(tmp_path):
+    for n in range(4):
+        write(
+            tmp_path / "ab"[n % 2] / f"{n}.png",
+            encoded(pixels(n)[..., 0] * np.uint16(2) + np.uint16(29_500)),
+        )
+    assert np.std(read(tmp_path)[0]) > 60
+
+
 def test_letters_that_differ_by_case_need_num_classes(tmp_path):
     path = table(tmp_path, "AaBb" * 4)
     assert "num_classes=2 to join them, or num_classes=4" in refusal(path)
@@ -78,7 +124,9 @@ def test_ages_are_no_classes(tmp_path, first):
     assert "algorithm=regress" in refusal(path, label_column="age")
 
 
-@pytest.mark.parametrize("name", ["test.csv", "val.csv", "test/part-0.csv"])
+@pytest.mark.parametrize(
+    "name", ["test.csv", "val.csv", "test/part-0.csv", "testset.csv", "holdout.csv"]
+)
 def test_a_file_named_for_another_set_is_held_out(tmp_path, name):
     table(tmp_path, "ab" * 10, "data.csv"), table(tmp_path, "ab" * 3, name)
     data = opened(tmp_path)
@@ -121,6 +169,10 @@ def test_several_tags_in_a_cell(tmp_path, joined):
 
 def test_names_of_several_words_are_no_tags(tmp_path):
     names = ["dog", "hot dog", "good", "very good", "bad", "very bad", "C#", "tench, Tinca tinca"]
+    scale = [
+        f"{how}{what}" for how in ("", "somewhat ", "strongly ") for what in ("agree", "disagree")
+    ]
+    assert labels_of(table(tmp_path, scale * 2)) == scale * 2
     assert labels_of(table(tmp_path, names * 2)) == names * 2
 
 

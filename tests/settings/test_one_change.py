@@ -55,9 +55,17 @@ def jobs(draw):
         shapes = frozenset(draw(PHOTOS | st.just({(1, 28, 28)})))
         data = DataSummary(frozenset({"image"}), sizes, has_validation, shapes, True, True)
     else:
-        shapes, dates = frozenset({(draw(st.integers(2, 300)),)}), st.sampled_from([None, "date"])
+        shapes, dates = (
+            frozenset({(draw(st.integers(2, 300)),)}),
+            draw(st.sampled_from([None, "date"])),
+        )
         data = DataSummary(
-            frozenset({"table"}), sizes, has_validation, shapes, time_columns=draw(dates)
+            frozenset({"table"}),
+            sizes,
+            has_validation,
+            shapes,
+            split_by=dates,
+            is_dated=bool(dates),
         )
     tasks = [{}, {"algorithm": "regress"}, {"algorithm": "dec", "num_clusters": 4}]
     return data, draw(st.sampled_from(tasks))

@@ -198,3 +198,10 @@ def test_the_settings_that_the_recipe_chose_give_the_same_model(published, tmp_p
         given = {name: settings[name]["value"], "report": False}
         again = mxtrain.fit(train=TRAIN, output=tmp_path / name, **given)
         assert_identical(again.weights, first.weights)
+
+
+def test_a_fold_takes_no_saved_features_of_another(published, tmp_path):
+    few = TRAIN[0][:40], TRAIN[1][:40]
+    usual = fit(None, few, tmp_path / "usual", epochs=3)
+    saving = fit(None, few, tmp_path / "saving", epochs=3, checkpoint_seconds=1e-9)
+    assert saving.final["validation_loss"] == usual.final["validation_loss"]

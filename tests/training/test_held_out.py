@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import mxtrain
+from mxtrain.runtime.mxnet_import import mx
 from mxtrain.training.held_out import NO_FIGURE
 from mxtrain.training.intervals import figure_and_interval
 from tests.support.data import make_blobs
@@ -119,3 +120,13 @@ def test_several_hosts_cross_validate_as_one_does(noise, tmp_path):
         )
     one, two = (metrics_of(tmp_path / hosts)["final"] for hosts in "12")
     assert two == pytest.approx(one, abs=1e-3)
+
+
+def test_a_gluon_dataset_may_validate_arrays(tmp_path):
+    lazy = mx.gluon.data.ArrayDataset(*VALIDATION).transform_first(lambda image: image)
+    assert fit(None, TRAIN, tmp_path, lazy, **QUICK).held_out[0]["samples"] == 10
+
+
+def test_a_finished_job_is_measured_again_with_other_folds(tmp_path):
+    assert fit(None, TRAIN, tmp_path, validation_folds=1, **QUICK).held_out[0]["samples"] == 12
+    assert fit(None, TRAIN, tmp_path, validation_folds=5, **QUICK).held_out[0]["samples"] == 60

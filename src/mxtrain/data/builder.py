@@ -18,8 +18,8 @@ from mxtrain.data.description import Findings
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.holdout.giveaways import giveaway_columns
 from mxtrain.data.holdout.matching import Matcher
+from mxtrain.data.holdout.split_keys import SplitColumns, SplitKey
 from mxtrain.data.holdout.splitters import BLOCKS
-from mxtrain.data.holdout.times import time_columns
 from mxtrain.data.holdout.training_set import Split, TrainingSet
 from mxtrain.data.images.augmentation import Augmentation
 from mxtrain.data.images.scan import Scanner
@@ -32,7 +32,7 @@ from mxtrain.job.channels import Channel, Channels
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
-from mxtrain.model.input import ModelInput
+from mxtrain.model.input import FULL_RANGE, ModelInput
 from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.summary import DataSummary
@@ -50,6 +50,7 @@ class DatasetBuilder(contextlib.ExitStack):
     _label_facts: dict[str, Any]
     _surveys: list[shapes.Survey]
     _matcher: Matcher
+    _key: SplitKey | None
 
     def __init__(
         self,
@@ -103,7 +104,10 @@ class DatasetBuilder(contextlib.ExitStack):
         """
         self._settings, sets, whole = settings, self._sets, self._train
         schema, shards = sets.options.schema, sets.shards(whole.sharded)
-        training_set, kind = self._training_set(), self._encoder.kind
+        key, kind = self._key if settings.split_by else None, self._encoder.kind
+        training_set = TrainingSet(
+            whole, self._encoder, key, settings, self._matcher, sets.options.is_old
+        )
         held_out = self._hold_out(training_set)
         self._describe_sets()
         facts = fingerprint.of_training_set(self._train, schema, kind.required, shards)
@@ -113,8 +117,6 @@ class DatasetBuilder(contextlib.ExitStack):
             log.info(
                 "The pixels are not whole numbers from 0 to 255; the model will expect the same."
             )
-        if schema and kind.required and not model_input.is_image:
-            self._warn_of_giveaways(whole, schema)
         fields = functools.partial(self._trained_on, model_input=model_input, robust=robust)
         test_set = self._test_set(test, model_input) if test else None
         if test_set:
@@ -124,10 +126,11 @@ class DatasetBuilder(contextlib.ExitStack):
         def folds() -> Iterator[Dataset]:
             for number in range(settings.validation_folds):
                 if (split := training_set.fold(number)).train.total and split.held.total:
-                    nothing = self._validation
-                    tested = {"test": functools.partial(self._of_split, training_set, split)}
                     yield dataclasses.replace(
-                        data, **fields(split.train, nothing, split.held), held_out=tested
+                        data,
+                        **fields(split.train, self._validation, split.held),
+                        fingerprint={**data.fingerprint, "fold": (number, settings.split_by)},
+                        held_out={"test": functools.partial(self._of_split, training_set, split)},
                     )
 
         data = Dataset(
@@ -159,7 +162,8 @@ class DatasetBuilder(contextlib.ExitStack):
         feeds = self._feed_builder(model_input, self._settings.image_cache_mb << 20)
         feed = feeds.for_training(train, augmentation)
         return {
-            "inputs": feed.inputs,
+            # The feed of an empty shard holds padding, which needs no preparing.
+            "inputs": feed.inputs | {next(iter(feed.inputs)): model_input},
             "normalization": normalization,
             "local_batch": feed.local_batch,
             "steps_per_epoch": feed.order.steps,
@@ -169,18 +173,6 @@ class DatasetBuilder(contextlib.ExitStack):
             "train": feeds.for_evaluation(train),
             "test": test and self._feed_builder(model_input, cache_bytes=0).for_evaluation(test),
         }
-
-    def _training_set(self) -> TrainingSet:
-        whole, options = self._train, self._sets.options
-        return TrainingSet(
-            whole,
-            self._encoder.strata(rows_of(whole.targets, whole.samples.positions)),
-            not options.labels.continuous,
-            options.schema,
-            self._settings,
-            self._matcher,
-            options.is_old,
-        )
 
     def _hold_out(self, training_set: TrainingSet) -> dict[str, Callable[[], HeldOut]]:
         """Take the validation set from the training set, if the job needs that."""
@@ -198,10 +190,12 @@ class DatasetBuilder(contextlib.ExitStack):
         return {"validation": functools.partial(self._of_split, training_set, split)}
 
     def _of_split(self, training_set: TrainingSet, split: Split) -> HeldOut:
-        settings, is_dated = self._settings, training_set.is_dated and not training_set.is_old
+        settings, is_dated = self._settings, training_set.is_dated
         how = "held out" if settings.validation_split else "in cross-validation"
         if is_dated:
-            how += f", each later by {settings.split_by} than those trained on"
+            how += f", each later by column {settings.split_by} than those trained on"
+        elif training_set.key:
+            how += f", each with a value of {settings.split_by} that was not trained on"
         may_hold_copies = training_set.has_ungrouped_copies
         if training_set.is_old and settings.validation_split:
             return self._given(split.held, how)
@@ -213,13 +207,24 @@ class DatasetBuilder(contextlib.ExitStack):
         groups = self._matcher.groups_within(other)
         return HeldOut(method, np.where(are_copies, -1, groups % BLOCKS))
 
-    def _warn_of_giveaways(self, whole: LabelledSet, schema: TableSchema) -> None:
-        continuous, shards = self._encoder.kind.continuous, self._sets.shards(whole.sharded)
-        if found := giveaway_columns(whole, schema, continuous, shards):
+    def _find_split_key(self) -> None:
+        """Find what the rows are split by, and name any other column that gives the label away."""
+        whole, schema, kind = self._train, self._sets.options.schema, self._encoder.kind
+        schema = None if self._settings.image_shape else schema  # its columns are pixels
+        shards, split_by = self._sets.shards(whole.sharded), self._settings.split_by
+        leaks = (
+            giveaway_columns(whole, schema, kind.continuous, shards)
+            if schema and kind.required
+            else []
+        )
+        columns, self._key = SplitColumns(whole.samples, schema, shards), None
+        if split_by != "random" and not self._validation.total:
+            self._key = columns.stated(split_by) if split_by else columns.found(leaks)
+        if schema and leaks:
             self._description.warn(
-                f"Column {some_of(found)} gives the label away: it alone predicts it almost "
-                "exactly. If it is not known before the label is, the figures are too good to be "
-                "true; name it in ignore_columns."
+                f"Column {some_of(list(map(schema.layout.feature_name, leaks)))} gives the label "
+                "away: it alone predicts it almost exactly. If it is not known before the label "
+                "is, or new rows will have other values there, name it in ignore_columns."
             )
 
     def _report_unused_files(self) -> None:
@@ -289,7 +294,7 @@ class DatasetBuilder(contextlib.ExitStack):
         self._take_sets(train, validation)
         self._surveys = shapes.survey(train.samples, validation.samples, sets.hosts)
         trained, schema = [each for each in self._surveys if each.is_training], sets.options.schema
-        is_table = not settings.image_shape
+        self._find_split_key()
         summary = DataSummary(
             formats=formats,
             shard_sizes=tuple(train.sizes),
@@ -299,10 +304,11 @@ class DatasetBuilder(contextlib.ExitStack):
             has_8bit_pixels=all(each.has_8bit_pixels for each in self._surveys),
             numeric_inputs=schema.features.numeric if schema else None,
             is_repeatable=not isinstance(train.samples.content, LazySamples),
-            bits=16 if sets.options.is_old else checks.bits_in_use(train.samples, shards),
-            time_columns=time_columns(train.samples, schema, shards)
-            if schema and is_table
-            else None,
+            levels=FULL_RANGE
+            if sets.options.is_old
+            else checks.levels_in_use(train.samples, shards),
+            split_by=self._key.split_by if self._key else None,
+            is_dated=bool(self._key and self._key.are_times),
         )
         self._matcher = Matcher(summary, sets.hosts, self._scanner)
         return summary

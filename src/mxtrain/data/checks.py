@@ -13,6 +13,7 @@ from mxtrain.data.shapes import chunks
 from mxtrain.data.skipped import SkippedSamples
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.logs import log
+from mxtrain.model.input import Levels
 
 MOST_DECODED = 250_000
 """The images of a larger set are read but not decoded, unless a setting needs that."""
@@ -44,14 +45,18 @@ def without_damaged(
     return samples.select(~bad)
 
 
-def bits_in_use(samples: Samples, shards: Communicator) -> int:
-    """How many of their 16 bits the images use. Cameras and scanners often fill only 8 to 14."""
-    peaks = scan.peaks[scan.at(samples.positions)] if (scan := samples.scan) else np.empty(0)
-    if not len(deep := all_gather_rows(shards, peaks[peaks >= 0].astype(np.int32))):
-        return 16
-    from mxtrain.data.images.decoding import bits_for
+def levels_in_use(samples: Samples, shards: Communicator) -> Levels:
+    """The range of the 16-bit images. Cameras and scanners often fill a small part of it."""
+    ranges = scan.ranges[scan.at(samples.positions)] if (scan := samples.scan) else np.empty((0, 2))
+    deep = all_gather_rows(shards, ranges[ranges[:, 0] <= ranges[:, 1]].astype(np.int32))
+    if not len(deep):
+        return None
+    from mxtrain.data.images.decoding import levels_for
 
-    return bits_for(int(np.quantile(deep, _SHARE_WITHIN_RANGE, method="higher")))
+    lowest = np.quantile(deep[:, 0], 1 - _SHARE_WITHIN_RANGE, method="lower")
+    return levels_for(
+        int(lowest), int(np.quantile(deep[:, 1], _SHARE_WITHIN_RANGE, method="higher"))
+    )
 
 
 def _not_finite(array: NDArray[Any]) -> list[int]:

@@ -42,8 +42,7 @@ def of_contents(
 ) -> dict[str, Any]:
     """Facts that change with any sample, and not with their order or the host that has them."""
     digests = digests_of(whole.samples)
-    for labels in whole.targets.values() if with_labels and len(digests) else ():
-        digests = _mixed(digests + _row_digests(labels)[whole.samples.positions])
+    digests = _mixed(digests + label_digests(whole)) if with_labels else digests
     total = sum(shards.all_gather(int(digests.sum(dtype=np.uint64)))) % 2**64
     names = schema.needed_names if schema else ()
     return {"contents": f"{total:016x}"} | ({"column names": names} if names else {})
@@ -56,6 +55,13 @@ def digests_of(samples: Samples) -> NDArray[Any]:
     if isinstance(samples.content, np.ndarray) and len(samples):
         return _row_digests(samples.content)[samples.positions]
     return np.zeros(len(samples), np.uint64)
+
+
+def label_digests(of: LabelledSet) -> NDArray[Any]:
+    digests = np.zeros(len(of.samples), np.uint64)
+    for labels in of.targets.values() if len(digests) else ():
+        digests += _row_digests(labels)[of.samples.positions]
+    return digests
 
 
 def _row_digests(array: NDArray[Any]) -> NDArray[Any]:

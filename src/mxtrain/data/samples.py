@@ -90,6 +90,8 @@ class Samples:
     """The schema that has transformed the content, if that is a table's rows."""
     scan: Scan | None = None
     """What reading all of the content has found, if that is image files."""
+    split_cells: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """By position, the text of each column that `split_by` names or could name."""
 
     @classmethod
     def of(

@@ -13,6 +13,8 @@ _WORDS = {
     **dict.fromkeys(("validation", "val", "valid", "dev", "eval"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+_RUN_TOGETHER = re.compile(r"(?i)(?<![a-z])(train|test|val|valid)(?:set|data)(?![a-z])")
+_HOLDOUT = re.compile(r"(?i)h[oe]ld[-_ ]?out")
 _LABEL_WORDS = ("y", "label", "labels", "target", "targets")
 _DATA_WORDS = ("x", "data", "image", "images", "imgs", "features", "inputs")
 
@@ -67,6 +69,20 @@ def held_out_split(names: Iterable[str]) -> str | None:
     if "train" not in splits:
         return None
     return next((split for split in ("validation", "test") if split in splits), None)
+
+
+def with_implied_sets(names: Collection[str]) -> dict[str, str]:
+    """Each name of a training channel, spelt so that `split_of` finds the set that it implies.
+
+    Beside test.csv or holdout.csv, data.csv is the training set. Beside stress_test.csv it is not.
+    """
+    spelt = {name: _RUN_TOGETHER.sub(r"\1 ", _HOLDOUT.sub("test", name)) for name in names}
+    unnamed = [name for name in names if split_of(spelt[name]) is None]
+    usual = {*_WORDS, *_LABEL_WORDS, *_DATA_WORDS, "set", "part", *words_of(" ".join(unnamed))}
+    held_out = (spelt[name] for name in names if split_of(spelt[name]) in ("validation", "test"))
+    if any(all(word in usual or word.isdecimal() for word in words_of(name)) for name in held_out):
+        spelt |= {name: f"{name} train" for name in unnamed}
+    return spelt
 
 
 def choose(names: Iterable[str], among: Iterable[str], role: Role) -> list[str]:

@@ -15,6 +15,9 @@ OUTPUT_CONSTANTS = ("output_std", "output_mean")
 LABEL = "loss_label"
 """The input through which a user's own loss gets the labels."""
 
+Levels = tuple[int, int] | None
+FULL_RANGE = (0, 1 << 16)
+
 
 @dataclass(frozen=True)
 class ModelInput:
@@ -28,8 +31,8 @@ class ModelInput:
     """The shorter side's length before the centre crop. None: just large enough for the crop."""
     fit: Literal["crop", "whole"] = "crop"
     """With `whole`, an image's height and width are each scaled to the input's, and none is cut."""
-    bits: int = 16
-    """How many bits of a 16-bit image are in use. The highest 8 of them are kept."""
+    levels: Levels = FULL_RANGE
+    """The values of a 16-bit image that become 0 and 256. None: each image's own range."""
 
     @property
     def is_image(self) -> bool:

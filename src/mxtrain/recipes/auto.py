@@ -56,9 +56,11 @@ def _resumed_recipe(config: Config) -> ResumedRecipe | None:
     resumed, facts = config.facts.resumed, config.facts
     if not resumed or resumed.kind_of_job not in (None, kind_of_job(config)):
         return None
-    lacked_weights = resumed.choices.get("use_pretrained_model") is False
+    lacked_weights = resumed.is_old and resumed.choices.get("use_pretrained_model") is False
     if config.run.recipe not in (None, resumed.recipe) and not lacked_weights:
         return None
+    if resumed.choices.get("use_pretrained_model") and "use_pretrained_model" in config.sources:
+        return resumed if config.network.use_pretrained_model else None
     if chosen := resumed.choices.get("network"):
         is_other = config.network.network_name not in (None, chosen)
         if is_other or facts.has_graph or facts.has_own_loss:

@@ -21,14 +21,14 @@ def held_out_defaults(config: Config) -> Config:
     data = config.facts.data
     if not data or data.came_with_validation:
         return config
-    config = config.with_choice(
-        "The rows are dated, so the model is measured on later rows than it is trained on.",
-        split_by=data.time_columns,
-    )
+    if not (config.facts.is_old and config.data.validation_split):
+        kind = "later rows" if data.is_dated else "other ids"
+        reason = f"New data will hold {kind} than those trained on, so the held-out rows do too."
+        config = config.with_choice(reason, split_by=data.split_by)
     wants_no_choices = config.run.recipe == "plain" and config.sources["recipe"] == "user"
     if wants_no_choices or config.data.validation_split or config.data.validation_folds:
         return config
-    is_dated = config.data.split_by not in (None, "random")
+    is_dated = data.is_dated and config.data.split_by != "random"
     is_large = data.samples >= (_LEAST_PHOTOS_TO_SPLIT if data.has_photos else LEAST_TO_SPLIT)
     may_split = config.run.recipe == "auto" or not spells_out_recipe(config)
     needs_validation = config.run.keeps_best or config.run.early_stopping

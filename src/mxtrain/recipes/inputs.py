@@ -28,8 +28,8 @@ def network_input(config: Config, settings: DataSettings | None = None) -> Model
         shape = (channels, side, side)
     resize, dtype = settings.resize, "uint8" if data.has_8bit_pixels else "float32"
     if not resize and settings.image_fit == "whole":
-        return ModelInput(shape, dtype, fit="whole", bits=data.bits)
+        return ModelInput(shape, dtype, fit="whole", levels=data.levels)
     if not resize and sizes != {shape[1:]}:
         # Photos have a margin to spare; digits and icons do not.
         resize = round(min(shape[1:]) * 8 / 7) if are_photos else min(shape[1:])
-    return ModelInput(shape, dtype, resize, bits=data.bits)
+    return ModelInput(shape, dtype, resize, levels=data.levels)

@@ -6,7 +6,7 @@ from mxtrain.recipes.defaults import augmentation_preset, whole_images
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import DataSettings
-from mxtrain.settings.network import BACKBONE, TIMM_MODELS, TRANSFORMER_MODELS
+from mxtrain.settings.network import BACKBONE, SMALL_NETWORKS, TIMM_MODELS, TRANSFORMER_MODELS
 from mxtrain.settings.summary import SMALL_IMAGE_SIDE, DataSummary
 
 LEAST_ERRORS_TO_FINE_TUNE = 300
@@ -30,7 +30,10 @@ def starting_weights(config: Config) -> Config:
         in_colour = found.shape[0] == 3 or may_change
         has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and in_colour)
         reason = f"{name} has published weights."
-        return config.with_choice(reason, use_pretrained_model=has_weights or None)
+        if not has_weights:
+            reason = f"{name} trains from scratch, as there are no weights to fetch for it."
+        chosen = None if name in SMALL_NETWORKS else has_weights
+        return config.with_choice(reason, use_pretrained_model=chosen)
     if not _are_photos(config):
         return config
     return config.with_choice(

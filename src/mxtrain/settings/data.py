@@ -159,8 +159,8 @@ class DataSettings(Group):
     )
     split_by: str | None = setting(
         None,
-        "The column that dates a table's rows, so that the latest are held out; or `random`. "
-        "Default: found from the data.",
+        "A table's column of dates or numbers, by which the latest rows are held out; a column of "
+        "ids, whose rows stay together; or `random`. Default: found from the data.",
         only=_NO_OWN_VALIDATION,
     )
     max_bad_samples: int = setting(

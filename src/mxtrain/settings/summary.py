@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mxtrain.model.input import FULL_RANGE, Levels
+
 SMALL_IMAGE_SIDE = 64
 """Larger images are taken for photos, and these for digits or icons."""
 
@@ -26,10 +28,12 @@ class DataSummary:
     """How many of a table's inputs are numbers. Flags of missing values and categories follow."""
     is_repeatable: bool = True
     """A sample is the same whenever it is read. One from a program's Dataset may not be."""
-    bits: int = 16
-    """How many bits the 16-bit images among them use."""
-    time_columns: str | None = None
-    """The columns that date a table's rows, as `split_by` names them."""
+    levels: Levels = FULL_RANGE
+    """Those of `ModelInput`, for these images."""
+    split_by: str | None = None
+    """The columns by which a table's rows are split: the user's, or those that were found."""
+    is_dated: bool = False
+    """They date the rows. Otherwise they name groups."""
 
     @property
     def samples(self) -> int:

@@ -13,14 +13,15 @@ from mxtrain.data.formats.tags import combined_label, means_unlabelled
 from mxtrain.data.samples import REGRESSION_ADVICE, Samples
 from mxtrain.data.tables.cells import MISSING_WORDS
 from mxtrain.data.tables.column_types import as_words
-from mxtrain.data.tables.numbers import parse_number
+from mxtrain.data.tables.numbers import parse_number, read_amount
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.settings.data import MAX_CLASSES
-from mxtrain.tasks.class_names import spelling_key
+from mxtrain.tasks.class_names import spelling_keys
 
 _SAMPLES_TO_JUDGE = 10
 _VALUES_OF_A_QUANTITY = 20
+_TEST_FOLDERS = ("test", "val", "validation")
 _QUANTITY_NAME = re.compile(
     r"(.* )?(age|price|count|amount|score|quantity|sales|days|years|total)( .*)?"
 )
@@ -46,6 +47,10 @@ def check_classes(
     _check_whole(numbers, counts.total(), source)
     if num_classes:
         return
+    if are_names and training.format_key != "image" and all(map(read_amount, counts)):
+        numbers = {float(digits[0]): 1 for text in counts if (digits := re.findall(r"\d+", text))}
+    elif len(numbers) < _VALUES_OF_A_QUANTITY and set(numbers) != {-1, 1}:
+        _check_indices(numbers, source, description)
     name = as_words(" ".join(training.target_names))
     if (problem := _as_a_quantity(numbers, name)) or (
         training.format_key
@@ -87,9 +92,11 @@ def _check_names(
         )
     if num_classes:
         return
-    vouch = f"set num_classes={len(set(map(spelling_key, names)))}"
+    vouch = f"set num_classes={len(set(spelling_keys(names).values()))}"
     sets = [name for name in names if splits.split_of(name)]
-    if {"train"} < set(map(splits.split_of, sets)):
+    is_written = description.sets[0].format_key != "image"  # a folder is named on purpose
+    has_test_folder = not is_written and any(name.lower() in _TEST_FOLDERS for name in names)
+    if has_test_folder or {"train"} < set(map(splits.split_of, sets)):
         description.refuse(
             f"The classes {some_of(list(map(excerpt, sets)))} are named like sets of data. If they "
             f"are, give the job the training set's folder, or set label_column; if not, {vouch}."
@@ -99,7 +106,6 @@ def _check_names(
             f"{source} hold several classes at once, as in {excerpt(combined)}. Set "
             f"multi_label=true or, if each combination is a class of its own, {vouch}."
         )
-    is_written = description.sets[0].format_key != "image"  # a folder is named on purpose
     for name in (
         n for n in names if is_written and (n.lower() in MISSING_WORDS or means_unlabelled(n))
     ):
@@ -112,14 +118,27 @@ def _check_names(
 def _check_whole(numbers: Mapping[float, int], samples: int, source: str) -> None:
     """A few labels that are no index are bad samples. Many different ones are a quantity."""
     odd = [value for value in numbers if value % 1 or not 0 <= value < MAX_CLASSES]
-    are_codes = len(numbers) < min(_VALUES_OF_A_QUANTITY, samples / 2) and not any(
+    are_few = len(numbers) < min(_VALUES_OF_A_QUANTITY, samples / 2) and not any(
         v % 1 or v < 0 for v in odd
     )
-    if len(odd) > 2 and not are_codes and sum(numbers[value] for value in odd) > samples / 5:
+    if len(odd) > 2 and not are_few and sum(numbers[value] for value in odd) > samples / 5:
         shown = some_of([f"{value:.10g}" for value in odd[:3]])
         raise UserError(
             f"{source} are numbers such as {shown}, which are not class indices. If they are not "
-            f"the labels, set label_column. If they are: {REGRESSION_ADVICE}"
+            f"the labels, set label_column. If they are: {REGRESSION_ADVICE} If each is "
+            f"a class, set num_classes={len(numbers)}."
+        )
+
+
+def _check_indices(numbers: Mapping[float, int], source: str, description: DataDescription) -> None:
+    """A label that is no index and yet common must not be skipped as a bad sample."""
+    odd = [
+        value for value, n in numbers.items() if (value < 0 or value % 1) and n >= _SAMPLES_TO_JUDGE
+    ]
+    if odd:
+        description.refuse(
+            f"{source} include {odd[0]:.10g}, which is no class index. If each number is a class, "
+            f"set num_classes={len(numbers)}; if it marks samples with no label, remove them."
         )
 
 

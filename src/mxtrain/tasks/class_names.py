@@ -1,25 +1,38 @@
 """Tells when two labels are the same class, and when numbers are names and not indices."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from mxtrain.job.errors import UserError, excerpt, some_of
 
-_SHORT_WORDS = ("no", "ok", "y", "n", "t", "f", "m")
+_YES, _NO = ("yes", "y", "true", "t", "1"), ("no", "n", "false", "f", "0")
+_SHORT_WORDS = ("no", "ok", "f", "m")
 
 
-def spelling_key(name: str) -> str:
-    """What names have in common if they differ only in case, width, spacing or a stray mark."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-    return plain.strip(".,;'\" ") or name
+def spelling_keys(names: Collection[str]) -> dict[str, str]:
+    """For each name, what it shares with those that differ only in case, spacing or a stray mark.
+
+    Where all the names mean yes or no, it is that.
+    """
+    keys = {name: _plain(name) or name for name in names}
+    if set(keys.values()) <= {*_YES, *_NO}:
+        return {name: "yes" if key in _YES else "no" for name, key in keys.items()}
+    return keys
+
+
+def _plain(name: str) -> str:
+    letters = (each for each in name if unicodedata.category(each) != "Cf")  # those are invisible
+    text = unicodedata.normalize("NFKC", "".join(letters)).casefold()
+    return " ".join(re.sub(r"(?<=[a-z])[-_](?=[a-z])", " ", text).split()).strip(".,;'\" ")
 
 
 def merged_spellings(counts: Mapping[str, int], num_classes: int | None) -> list[str]:
     """The commonest spelling of each class, sorted. `num_classes` can keep all of them apart."""
-    groups = collections.defaultdict(list)
+    groups, keys = collections.defaultdict(list), spelling_keys(counts)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        groups[spelling_key(name)].append(name)
+        groups[keys[name]].append(name)
     if num_classes == len(counts):
         return sorted(counts)
     # Letters and genotypes differ by their case alone.
@@ -35,16 +48,19 @@ def merged_spellings(counts: Mapping[str, int], num_classes: int | None) -> list
     return sorted(group[0] for group in groups.values())
 
 
-def are_codes(numbers: Collection[int], num_classes: int | None) -> bool:
-    """Whether whole numbers name classes, as years do. As indices, most would have no samples."""
+def are_codes(numbers: Sequence[float], num_classes: int | None) -> bool:
+    """Whether these rising numbers name classes, as years do. -1 may mark no label."""
     if num_classes:
-        return len(numbers) == num_classes <= max(numbers)
-    return len(numbers) > 1 and max(numbers) + 1 > 2 * len(numbers)
+        return len(numbers) == num_classes and list(numbers) != list(range(num_classes))
+    if len(numbers) < 2 or any(number % 1 for number in numbers):
+        return False
+    # As indices, most would have no samples.
+    return numbers[0] >= 0 and numbers[-1] + 1 > 2 * len(numbers)
 
 
 def are_numeric_codes(names: Sequence[str]) -> bool:
     """Whether a model's classes came from numbers that are not their indices."""
-    if not all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in names):
+    if not all(re.fullmatch(r"-?\d{1,10}(\.\d+)?", name, re.ASCII) for name in names):
         return False
-    numbers = list(map(int, names))
+    numbers = list(map(float, names))
     return numbers == sorted(numbers) != list(range(len(numbers)))

@@ -17,7 +17,7 @@ from mxtrain.job.logs import log
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import MAX_CLASSES
 from mxtrain.tasks.class_checks import check_classes
-from mxtrain.tasks.class_names import are_codes, are_numeric_codes, merged_spellings, spelling_key
+from mxtrain.tasks.class_names import are_codes, are_numeric_codes, merged_spellings, spelling_keys
 
 UNLABELLED = -1
 SIGNED = ("-1", "1")
@@ -74,9 +74,7 @@ class ClassEncoder:
             count = int(np.bincount((values != ABSENT).sum(axis=1)).argmax())
         else:
             count = max(count, int(values[_is_index(values, MAX_CLASSES)].max(initial=-1)) + 1)
-            numbers = (
-                np.unique(values[_is_index(values, _MAX_CODE)])[:MAX_CLASSES].astype(int).tolist()
-            )
+            numbers = np.unique(values[np.abs(values) < _MAX_CODE])[:MAX_CLASSES].tolist()
         hosts = all_gather_large(shards, [uses, numbers, count])
         total = sum((collections.Counter(host[0]) for host in hosts), collections.Counter[str]())
         count, wanted = max(host[2] for host in hosts), self.num_classes
@@ -93,7 +91,7 @@ class ClassEncoder:
             names or titles or self.is_old or self.keeps_indices or self.multi_label
         )
         if may_be_codes and numbers and are_codes(numbers, wanted):
-            names = list(map(str, numbers))
+            names = [f"{number:.10g}" for number in numbers]
         self.numbered = not names
         if not names:
             count = wanted or count
@@ -235,9 +233,11 @@ class ClassEncoder:
     def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
         place = {str(index): index for index in range(len(self.names) * self.numbered)}
         place |= {name: index for index, name in enumerate(self.names)}
-        alike = {} if self.is_old else {spelling_key(name): index for name, index in place.items()}
-        alike = alike if len(alike) == len(place) else {}  # else the spelling tells classes apart
-        found = (place.get(name, alike.get(spelling_key(name), -1)) for name in names)
+        keys = spelling_keys({*self.names, *names})
+        alike = {keys[name]: index for index, name in enumerate(self.names)}
+        if self.is_old or len(alike) < len(self.names):  # then the spelling tells classes apart
+            alike = {}
+        found = (place.get(name, alike.get(keys[name], -1)) for name in names)
         table = np.array([*found, -1])
         return table[np.where(codes == ABSENT, -1, codes).astype(np.int64)]
 

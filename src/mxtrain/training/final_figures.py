@@ -3,16 +3,20 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from mxtrain.data.dataset import Dataset
 from mxtrain.job.communicator import Communicator, failing_together
 from mxtrain.job.errors import UserError
 from mxtrain.job.metrics import Metrics
+from mxtrain.settings.data import DataSettings
 from mxtrain.training.cross_validation import cross_validate
 from mxtrain.training.held_out import Estimate, Measurement
 from mxtrain.training.loop import LoopContext
 from mxtrain.training.plan import TrainingPlan, Validation
 from mxtrain.training.state import State
+
+FOLD_SETTINGS = ("validation_folds", "split_by")
 
 
 @dataclass
@@ -23,25 +27,36 @@ class FinalFigures:
     plan_for: Callable[[Dataset], TrainingPlan]
     data: Dataset
     context: LoopContext
+    settings: DataSettings
     metrics: Metrics = field(default_factory=dict)
     estimates: list[Estimate] = field(default_factory=list)
 
-    def cross_validate(self, state: State) -> None:
-        """Leave the result in `state`, so that a finished job need not train again to report it."""
-        comm = self.context.job.comm
+    def cross_validate(self, state: State) -> bool:
+        """Leave a new result in `state` if the job needs one, so that running it again is quick."""
+        comm, has_validation = self.context.job.comm, self.plan.stages[-1].validation
+        if has_validation or not self.settings.validation_folds or self._stored(state):
+            return False
         try:
             found = cross_validate(self.data, self.plan_for, self.context, self._measurement(comm))
         except UserError as error:  # the model is worth more than its figure
             if len(comm.hosts) > 1:  # the others may be in the middle of a step
                 raise
             self.data.description.warn(f"Cross-validation failed. {error}")
-            return
+            return False
         if found:
             state.position.cross_validation = {
-                "step": self.plan.steps_done(state),
+                "of": self._subject(state),
                 "metrics": found[0],
                 "estimate": dataclasses.asdict(found[1]),
             }
+        return bool(found)
+
+    def _subject(self, state: State) -> list[Any]:
+        return [self.plan.steps_done(state), *(getattr(self.settings, n) for n in FOLD_SETTINGS)]
+
+    def _stored(self, state: State) -> dict[str, Any] | None:
+        stored = state.position.cross_validation
+        return stored if stored and stored["of"] == self._subject(state) else None
 
     def measure(self, state: State) -> None:
         plan, position, settings = self.plan, state.position, self.context.settings
@@ -49,7 +64,7 @@ class FinalFigures:
             skipped_a_stage = position.stage + 1 < len(plan.stages)
             chose = settings.keeps_best or settings.early_stopping or skipped_a_stage
             self._score("validation", validation, state, self.context.job.comm, chose_model=chose)
-        elif (stored := position.cross_validation) and stored["step"] == plan.steps_done(state):
+        elif stored := self._stored(state):
             self._add(stored["metrics"], Estimate(**stored["estimate"]))
         if plan.test:
             try:

@@ -104,7 +104,9 @@ def _in_words(estimate: Estimate, held_out: HeldOut) -> str:
         else "They did not choose the model.",
     ]
     if copies:
-        sentences.append(f"Another {copies:,} are left out, as copies of training samples.")
+        sentences.append(
+            f"Another {copies:,} are left out, as copies or near copies of training samples."
+        )
     if held_out.may_hold_copies:
         sentences.append(
             "Most samples of a class are copies of each other, so it holds only for more like them."

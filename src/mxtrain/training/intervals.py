@@ -38,6 +38,12 @@ def figure_and_interval(
         return value, _wilson(
             value, min(effective, samples) / overlap, t if effective < samples else 1.96
         )
+    if kind == "root" and are_periods and (each := figure(sums / counts[:, None])).all():
+        # One bad period would rule the jackknife.
+        logs = np.log(each)
+        margin = t * float(logs.std(ddof=1)) * math.sqrt(1 + 1 / blocks)
+        low, high = np.exp(logs.mean() + np.array([-margin, margin])).tolist()
+        return value, (min(low, value), max(high, value))
     margin = t * math.sqrt(variance * overlap)
     if kind == "mean" or not value:
         return value, (value - margin, value + margin)

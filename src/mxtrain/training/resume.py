@@ -1,7 +1,7 @@
 """Finds the checkpoint that a job starts from, and refuses another job's."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from mxtrain.job.communicator import Communicator
@@ -66,7 +66,7 @@ def starting_checkpoint(
         content = newest or encode(checkpoint_of(plan.state_type(plan.initial_weights())))
     checkpoint = upgraded(decode(comm.broadcast(content), plan.state_type))
     if comm.rank == 0 and (position := checkpoint.state.position).step:
-        _check_same_job(folder, checkpoint.identity, checkpoint_of(checkpoint.state).identity)
+        _check_same_job(folder, checkpoint, checkpoint_of(checkpoint.state))
         of_stage = f" of stage {position.stage + 1}" if position.stage else ""
         log.info(
             "Resuming after step %d%s, in epoch %d", position.step, of_stage, len(position.history)
@@ -81,18 +81,27 @@ def changed_settings(before: Checkpoint, now: Checkpoint) -> list[str]:
     return _differences(before.settings, settings)
 
 
-def _check_same_job(folder: CheckpointFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
+def changed_by_user(before: Checkpoint, now: Checkpoint, but: Collection[str] = ()) -> list[str]:
+    """The changes to settings that the user gives now, or gave then."""
+    sources = [*(before.sources or {}).items(), *(now.sources or {}).items()]
+    given = {name for name, source in sources if source == "user"}.difference(but)
+    return _differences(before.settings, {name: now.settings.get(name) for name in given})
+
+
+def _check_same_job(folder: CheckpointFolder, before: Checkpoint, now: Checkpoint) -> None:
     # Checkpoints that name no loss were trained by the built-in one.
-    if not (differences := _differences({"loss": BUILT_IN_LOSS} | before, now)):
+    if not (differences := _differences({"loss": BUILT_IN_LOSS} | before.identity, now.identity)):
         return
     if all(each.startswith("shape of") and "None" in each for each in differences):
         differences = [
             f"the weights have other names ({differences[0]}). Gluon numbers each new block, so "
             "give yours a prefix"
         ]
+    # A setting says more than the shapes and digests that follow from it.
+    differences = list(dict.fromkeys([*changed_by_user(before, now), *differences]))
     raise UserError(
         f"The checkpoints in {folder.path.resolve()} are another job's. To start again, "
-        f"{START_AFRESH}. To resume, restore what changed: {some_of(differences, 5)}."
+        f"{START_AFRESH}. To resume, restore what changed: {some_of(differences, 6)}."
     )
 
 

@@ -23,13 +23,14 @@ from mxtrain.settings.run import RunSettings
 from mxtrain.training.checkpoint_format import Checkpoint
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.context import JobContext, Result
-from mxtrain.training.final_figures import FinalFigures
+from mxtrain.training.final_figures import FOLD_SETTINGS, FinalFigures
 from mxtrain.training.held_out import NO_FIGURE
 from mxtrain.training.loop import LoopContext, train
 from mxtrain.training.migration import BEGAN_OLD
 from mxtrain.training.plan import TrainingPlan
 from mxtrain.training.resume import (
     START_AFRESH,
+    changed_by_user,
     changed_settings,
     record_fresh_start,
     starting_checkpoint,
@@ -64,14 +65,14 @@ class Session:
         self._metrics_throttle = HistoryThrottle()
         hooks = (self._save_checkpoint, self._record_epoch)
         self._context = LoopContext(config.run, config.data.seed, job, engine, *hooks)
-        self._figures = FinalFigures(plan, plan_for, data, self._context)
+        self._figures = FinalFigures(plan, plan_for, data, self._context, config.data)
         scaling = plan.card.normalization
         self._identity = plan.identity | {
             "algorithm": config.algorithm,
             "input shape": data.input.shape,
             "resize": data.input.resize,
             "image_fit": data.input.fit,
-            "bits in use": data.input.bits,
+            "range of 16-bit images": data.input.levels,
             BEGAN_OLD: config.facts.is_old,
             **{f"data {name}": fact for name, fact in data.fingerprint.items()},
             "global_batch_size": data.global_batch,
@@ -203,16 +204,16 @@ class Session:
                 )
         elif self._is_leader and ending != "finished":
             log.info("Training ended at step %d: %s", plan.steps_done(state), ending)
-        is_measured = (state.position.cross_validation or {}).get("step") == plan.steps_done(state)
+        now = self._checkpoint_of(state)
         # The folds would train otherwise than the model did.
-        differs = ending == "stopped by callback" or (
-            had_finished and _trains_otherwise(checkpoint, config)
-        )
-        has_validation = plan.stages[-1].validation is not None
-        if config.data.validation_folds and not (is_measured or differs or has_validation):
-            self._figures.cross_validate(state)
-            if self._is_leader:
-                self._checkpoints.save(checkpoint if had_finished else self._checkpoint_of(state))
+        differs = had_finished and changed_by_user(checkpoint, now, FOLD_SETTINGS)
+        if (
+            ending != "stopped by callback"
+            and not differs
+            and self._figures.cross_validate(state)
+            and self._is_leader
+        ):
+            self._checkpoints.save(checkpoint if had_finished else now)
 
     def _measure(self, state: State, resumed_epochs: int) -> Metrics:
         self._figures.measure(state)
@@ -290,16 +291,6 @@ class Session:
         self._events.update(history)
         if every and state.position.epoch % every == 0:
             self._checkpoints.save_snapshot(state.position.epoch, state.weights)
-
-
-def _trains_otherwise(checkpoint: Checkpoint, config: Config) -> bool:
-    """Whether the user has changed a setting since, other than those of cross-validation."""
-    saved, now = checkpoint.settings, config.values()
-    given = {name for name, source in config.sources.items() if source == "user"}
-    given |= {name for name, source in (checkpoint.sources or {}).items() if source == "user"}
-    return any(
-        saved.get(name) != now.get(name) for name in given - {"validation_folds", "split_by"}
-    )
 
 
 def _settings_of(checkpoint: Checkpoint, config: Config) -> list[tuple[str, Any, Any]]:

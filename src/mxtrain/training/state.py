@@ -26,7 +26,7 @@ class Position:
     best_epoch: int | None = None
     """The epoch whose weights are in `State.best`."""
     cross_validation: dict[str, Any] | None = None
-    """Its `metrics` and `estimate`, and the `step` at which the job had finished then."""
+    """Its `metrics` and `estimate`, and the step and settings that they are `of`."""
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Hands a channel's files to the reader of their format, and accounts for the others."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from mxtrain.data import splits
 from mxtrain.data.channels.contents import (
@@ -49,8 +49,7 @@ class ChannelReader:
         self._contents, self._outline = among_shards(own, self._shards)
         self._format = choose_format(self._outline, channel.content_type)
         self._packed_images = 0
-        # In data.csv beside test.csv, the file that names no set is the training set.
-        self._unnamed_train = options.purpose == "training" and not options.is_lenient
+        self._is_training = options.purpose == "training" and not options.is_lenient
         inventory.add_channel(channel.name, self._contents, self._format)
 
     def is_sharded(self, lists: Channel | None) -> bool:
@@ -80,7 +79,9 @@ class ChannelReader:
         if key == "image":
             folders = ClassFolders(self._outline[key])
             found = bool(folders.sets) if role == "remaining" else folders.holds_both_sets
-        elif not (found := splits.held_out_split(self._names_of(key)) is not None):
+        elif not (
+            found := bool(splits.held_out_split(self._set_names(self._outline[key]).values()))
+        ):
             files = {n: path for n, path in files.items() if FORMATS[key].holds_both_sets(path)}
             found = bool(files)
         if not found:
@@ -97,15 +98,16 @@ class ChannelReader:
     def _files_of(self, key: str, role: Role) -> dict[str, str]:
         """The files of one set. The reader of class folders gets all, and picks them itself."""
         files = self._contents.named(key)
-        chosen = files if key == "image" else splits.choose(files, self._names_of(key), role)
+        chosen = files if key == "image" else self._chosen(files, self._outline[key], role)
         return {name: files[name] for name in chosen}
 
-    def _names_of(self, key: str) -> list[str]:
-        names = self._outline[key]
-        has_unnamed = any(
-            splits.split_of(name) is None for name in names if not splits.names_labels(name)
-        )
-        return [*names, "train"] if self._unnamed_train and has_unnamed else names
+    def _chosen(self, names: Collection[str], among: Collection[str], role: Role) -> list[str]:
+        roles = self._set_names(among)
+        chosen = set(splits.choose(roles.values(), roles.values(), role))
+        return [name for name in names if roles[name] in chosen]
+
+    def _set_names(self, names: Collection[str]) -> dict[str, str]:
+        return splits.with_implied_sets(names) if self._is_training else {n: n for n in names}
 
     def _uses(self, lists: Channel) -> bool:
         """Whether the list channel counts: jobs often keep it after a move to RecordIO."""
@@ -129,7 +131,7 @@ class ChannelReader:
         if lists.sharded:  # the other hosts' lists name the rest
             self._inventory.mark_used(self._contents.named("image").values())
         files = contents.named(key)
-        files = {name: files[name] for name in splits.choose(files, files, role)}
+        files = {name: files[name] for name in self._chosen(files, files, role)}
         return self._read_set(key, files, role, contents, options)
 
     def _read_set(

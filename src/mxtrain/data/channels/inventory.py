@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 
 from mxtrain.data.channels.contents import OTHER_TYPE, ChannelFiles
 from mxtrain.data.description import Names, UnusedFiles
+from mxtrain.data.formats.folders import ClassFolders
 from mxtrain.data.formats.registry import FORMATS
 from mxtrain.job.errors import some_of
 
 _UNREADABLE_IMAGE = re.compile(
-    r"(?i)\.(jxl|dcm|dicom|nii|svg|psd|exr|hdr|tga|ico|pcx|dng|nef|cr[23]|arw|raf|orf|rw2|raw)$"
+    r"(?i)\.(jxl|pdf|dcm|dicom|nii|svg|psd|exr|hdr|tga|ico|pcx|dng|nef|cr[23]|arw|raf|orf|rw2|raw)$"
 )
 _MAY_HOLD_LABELS = re.compile(r"(?i)(label|annotation)[^/]*$|\.(feather|arrow)$")
 
@@ -68,14 +69,15 @@ class Inventory:
 
 
 def _folders_of_unreadable_images(contents: ChannelFiles) -> list[str]:
-    """Those that lie beside a folder of images. One file of each stands for it."""
-    read = {name.rpartition("/")[0] for name in contents.named("image")}
-    parents = {folder.rpartition("/")[0] for folder in read}
-    found = {
-        name.rpartition("/")[0]: name for name in contents.files if _UNREADABLE_IMAGE.search(name)
-    }
-    lost = (f for f in found if f and f not in read and f.rpartition("/")[0] in parents)
-    return [f"{folder}/ ({found[folder].rpartition('/')[2]})" for folder in lost]
+    """The class folders that hold no other images. One file of each stands for it."""
+    names = [name for name in contents.files if _UNREADABLE_IMAGE.search(name)]
+    folders, depth = ClassFolders([*contents.named("image")] if names else []).of_role("train")
+    classes = {folder[: depth + 1] for folder in folders if len(folder) > depth}
+    paths = (name.split("/") for name in names)
+    found = {tuple(path[: depth + 1]): path[-1] for path in paths if len(path) > depth + 1}
+    parents = {each[:-1] for each in classes}
+    lost = (folder for folder in found if folder not in classes and folder[:-1] in parents)
+    return [f"{'/'.join(folder)}/ ({found[folder]})" for folder in lost]
 
 
 def _usual_reason(name: str, kind: str | None, format_key: str | None) -> tuple[str, bool]:

@@ -71,7 +71,7 @@ class TextLabels:
 
         found, cells = cls(), frame.astype(object).where(frame.notna(), "").to_numpy().ravel()
         texts = set(map(as_text, cells)) if options.labels.several else set()
-        if texts and (frame.shape[1] == 1 or not texts <= {"0", "1", ""}):
+        if texts and (frame.shape[1] == 1 or not (options.is_old or texts <= {"0", "1", ""})):
             mark = "" if options.is_old else rarer_separator(texts, options.class_names)
             tags = {text: tags_of(text, mark) for text in texts}
             for row in cells.reshape(frame.shape):

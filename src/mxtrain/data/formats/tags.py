@@ -15,7 +15,9 @@ _SEPARATORS = r"[|;,\n]"
 _RARER_SEPARATORS = "#+/& "
 """These also occur in names, as in C# and hot dog, so the other labels must show their use."""
 _SET, _UNSET = {"1", "true", "yes", "x"}, {"0", "false", "no"}
-_NO_CLASS = re.compile(r"(?i)[\W_]*(no[\W_]?labels?|not[\W_]?labell?ed|un(labell?ed|tagged))[\W_]*")
+_NO_CLASS = re.compile(
+    r"(?i)[\W_]*(no[\W_]?labels?|not[\W_]?labell?ed|to[\W_]?label|un(labell?ed|tagged|sorted))[\W_]*|\{\}"
+)
 
 
 def means_unlabelled(name: str) -> bool:
@@ -35,12 +37,14 @@ def tags_of(text: str, separator: str = "") -> list[str]:
 
 def rarer_separator(texts: Collection[str], known: Collection[str] = ()) -> str:
     """The character that these labels put between tags, beside the usual ones, if there is one."""
-    tags = {tag for text in texts for tag in tags_of(text)}
+    if any(len(tags_of(text)) > 1 for text in texts):
+        return ""
+    tags = sorted({tag for text in texts for tag in tags_of(text)})
 
     def separates(mark: str) -> bool:
         if known:
-            return any({*tags_of(tag, mark)} <= {*known} for tag in tags.difference(known))
-        return bool(_combination([tags_of(tag, mark) for tag in sorted(tags)]))
+            return any({*tags_of(tag, mark)} <= {*known} for tag in tags if tag not in known)
+        return _share_tags([tags_of(tag, mark) for tag in tags])
 
     return next((m for m in _RARER_SEPARATORS if m in "".join(tags) and separates(m)), "")
 
@@ -48,10 +52,17 @@ def rarer_separator(texts: Collection[str], known: Collection[str] = ()) -> str:
 def combined_label(names: Sequence[str]) -> str | None:
     """One of these class names that is really several classes, if any is."""
     for mark in ("", *(mark for mark in _RARER_SEPARATORS if mark in "".join(names))):
-        tags = [tags_of(name, mark) for name in names]
-        if found := _combination(tags):
-            return names[tags.index(found)]
-    return next((name for name in names if name[:1] in "[{" and len(tags_of(name)) > 1), None)
+        labels = [tags_of(name, mark) for name in names]
+        alone = {tags[0] for tags in labels if len(tags) == 1}
+        # Few words that make many labels of many lengths are tags, even if none stands alone.
+        words, lengths = {tag for tags in labels for tag in tags}, set(map(len, labels))
+        are_mixed = len(lengths) > 2 and len(labels) >= 1.5 * len(words)
+        is_shared = _share_tags(labels)
+        for name, tags in zip(names, labels, strict=True):
+            is_marked = not mark and (name[:1] in "[{" or ("|" in name and is_shared))
+            if len(tags) > 1 and (are_mixed or is_marked or alone.issuperset(tags)):
+                return name
+    return None
 
 
 def flags_of(frame: Any) -> NDArray[Any] | None:
@@ -68,20 +79,17 @@ def flags_of(frame: Any) -> NDArray[Any] | None:
 def are_flags(cells: Collection[str]) -> bool:
     """An empty cell is a no only where no cell says so: beside 0 and 1, it is a missing label."""
     texts = set(map(_as_flag, cells))
-    return bool(texts) and (texts <= _SET | _UNSET or texts <= _SET | {""})
+    return bool(texts) and (texts <= _SET | _UNSET or texts <= _SET | {""} or texts == {"1", "-1"})
 
 
 def _as_flag(cell: str) -> str:
     return cell.strip().lower().removesuffix(".0")
 
 
-def _combination(labels: Sequence[list[str]]) -> list[str] | None:
-    """A label whose tags are all labels too, or any if few tags make very many labels."""
-    alone = {tags[0] for tags in labels if len(tags) == 1}
-    several = [tags for tags in labels if len(tags) > 1]
-    words = {tag for tags in labels for tag in tags}
-    are_mixed = len(set(map(len, labels))) > 1 and len(labels) >= 1.5 * len(words)
-    return next((tags for tags in several if are_mixed or alone.issuperset(tags)), None)
+def _share_tags(labels: Sequence[list[str]]) -> bool:
+    """Whether these different labels have different lengths, and some tags in common."""
+    tags = [tag for each in labels for tag in each]
+    return len(set(map(len, labels))) > 1 and len(set(tags)) < len(tags)
 
 
 def _in_json(value: Any) -> list[str]:

@@ -20,7 +20,8 @@ class Likeness(NamedTuple):
     pairs: NDArray[Any]
     """(2, pairs) indices of samples that are alike."""
     largest_group: int
-    is_certain: bool = False
+    is_sure: bool = False
+    """It is enough to leave a sample of the user's own validation data out of the figure."""
 
 
 class Groups(NamedTuple):
@@ -41,7 +42,7 @@ def grouped(likenesses: Sequence[Likeness], class_sizes: NDArray[Any]) -> Groups
 
     count, has_oversized = len(class_sizes), False
     numbers, room = np.arange(count), np.maximum(class_sizes // 2, _ALWAYS_A_GROUP)
-    for pairs, largest, is_certain in likenesses:
+    for pairs, largest, is_sure in likenesses:
         ends = np.concatenate([pairs, [np.arange(count), numbers]], axis=1)
         links = coo_matrix((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
         _, firsts, parts, sizes = np.unique(
@@ -52,8 +53,14 @@ def grouped(likenesses: Sequence[Likeness], class_sizes: NDArray[Any]) -> Groups
         )
         fits = (sizes <= np.minimum(room[firsts], largest))[parts]
         numbers = np.where(fits, firsts[parts], numbers)
-        has_oversized |= is_certain and bool((sizes > room[firsts]).any())
+        has_oversized |= is_sure and largest == _VIDEO and bool((sizes > room[firsts]).any())
     return Groups(numbers, has_oversized)
+
+
+def with_same_key(groups: NDArray[Any], keys: NDArray[Any]) -> NDArray[Any]:
+    """Groups by the keys. A sample whose key is NaN stays in the group that it had."""
+    _, firsts, same = np.unique(np.nan_to_num(keys, nan=-1), return_index=True, return_inverse=True)
+    return np.where(np.isnan(keys), groups, firsts[same])
 
 
 def of_images(
@@ -61,38 +68,45 @@ def of_images(
 ) -> Iterator[Likeness]:
     """From the surest to the least sure. Two digits or icons can look the same by chance."""
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
-    yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_certain=True)
+    yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_sure=True)
     if signatures is None:
         return
     layouts = signatures["layout"]
     equal, close, alike, loose = similar_pairs(layouts, (0.99, 0.95, 0.88, 0.8))
-    yield Likeness(equal, _VIDEO, is_certain=are_photos)
+    yield Likeness(equal, _VIDEO, is_sure=are_photos)
     close_colours, alike_colours, loose_colours = similar_pairs(
         signatures["colours"], (0.98, 0.96, 0.94)
     )
     close_mirrored, alike_mirrored = similar_pairs(unmirrored(layouts), (0.95, 0.88))
-    for pairs in (close, close_colours, close_mirrored, alike_colours, alike):
+    for pairs in (close, close_mirrored):
+        yield Likeness(pairs, _BURST, is_sure=are_photos)
+    for pairs in (close_colours, alike_colours, alike):
         yield Likeness(pairs, _BURST)
     for pairs in (loose_colours, alike_mirrored, loose):
         yield Likeness(pairs, _SHOTS)
 
 
-def of_rows(points: NDArray[Any], shuffled: NDArray[Any]) -> Iterator[Likeness]:
-    """`points` stand for the rows, and `shuffled` for the rows with each column shuffled.
+def of_rows(points: NDArray[Any], labels: NDArray[Any]) -> Iterator[Likeness]:
+    """`points` stand for the rows.
 
-    Rows are copies only if they are much closer than chance brings them. In a table of a few
-    categories equal rows are natural, and new data will have them too.
+    Rows are copies only if they are much closer than with their columns shuffled. In a table of few
+    categories equal rows are natural, and new data will have them too. So it is if their `labels`
+    differ.
     """
     from scipy.spatial import KDTree
 
     if len(points) < 2:
         return
+    shuffled = np.random.default_rng(0).permuted(points, axis=0)
     chance, _ = KDTree(shuffled, balanced_tree=False).query(shuffled[:_PROBES], 2)
     if not (reach := np.quantile(chance[:, 1], _CHANCE_SHARE) / 2) > 1e-6:
         return
     rows = np.ascontiguousarray(points).view(f"V{points[0].nbytes}").ravel()
     _, firsts, same = np.unique(rows, return_index=True, return_inverse=True)
-    yield Likeness(np.stack([np.arange(len(points)), firsts[same]]), _VIDEO, is_certain=True)
+    repeats = len(rows) - len(firsts)
+    if repeats > len(rows) / 10 and np.sum(labels != labels[firsts[same]]) > repeats / 10:
+        return
+    yield Likeness(np.stack([np.arange(len(points)), firsts[same]]), _VIDEO, is_sure=True)
     tree = KDTree(points[firsts], balanced_tree=False)
     distances, found = tree.query(tree.data, _ROW_NEIGHBOURS, distance_upper_bound=reach)
     for share, largest in ((0.2, _BURST), (1, _SHOTS)):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mxtrain.data.gathering import all_gather_rows
 from mxtrain.data.loading.feed_builder import LabelledSet
-from mxtrain.data.tables.columns import Date
+from mxtrain.data.tables.columns import Category, Date
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.job.communicator import Communicator
 
@@ -17,7 +17,7 @@ _UNEXPLAINED_OF_CLASSES, _UNEXPLAINED_OF_A_QUANTITY = 0.07, 0.005
 
 def giveaway_columns(
     train: LabelledSet, schema: TableSchema, continuous: bool, shards: Communicator
-) -> list[str]:
+) -> list[int]:
     """Sorted by such a column, neighbouring rows have the same label, or nearly the same."""
     width, samples = len(schema.columns), train.samples
     if width - len(schema.unused) < 2 or train.total < _FEWEST_ROWS:
@@ -32,24 +32,30 @@ def giveaway_columns(
     shuffled = np.random.default_rng(0).permutation(len(rows))  # the file may be in label order
     orders = shuffled[np.argsort(rows[shuffled], axis=0, kind="stable")]
     found = np.zeros(width, bool)
+    # Categories have no order, so only the rows of one category are neighbours.
+    in_order = np.take_along_axis(rows, orders, axis=0)
+    are_near = (in_order[1:] == in_order[:-1]) | [
+        not isinstance(c, Category) for c in schema.columns
+    ]
     for label in labels.T:
-        found |= _follows_quantity(label, orders) if continuous else _follows_class(label, orders)
+        ranks = np.searchsorted(np.sort(label), label)
+        found |= (_follows_quantity if continuous else _follows_class)(ranks, orders, are_near)
+    found &= are_near.mean(axis=0) > 0.5
     return [
-        schema.layout.feature_name(feature)
+        feature
         for feature in np.flatnonzero(found).tolist()
         if not (continuous and isinstance(schema.columns[feature], Date))  # a trend is no leak
     ]
 
 
-def _follows_class(labels: NDArray[Any], orders: NDArray[Any]) -> NDArray[Any]:
-    counts = np.unique(labels, return_counts=True)[1]
+def _follows_class(ranks: NDArray[Any], orders: NDArray[Any], are_near: NDArray[Any]) -> Any:
+    counts = np.unique(ranks, return_counts=True)[1]
     # Even a perfect column changes class once for each class.
-    changes = np.count_nonzero(np.diff(labels[orders], axis=0), axis=0) - (len(counts) - 1)
-    by_chance = len(labels) - np.square(counts).sum() / len(labels) - (len(counts) - 1)
+    changes = ((np.diff(ranks[orders], axis=0) != 0) & are_near).sum(axis=0) - (len(counts) - 1)
+    by_chance = are_near.sum(axis=0) * (1 - np.square(counts / len(ranks)).sum()) - len(counts)
     return (changes <= _UNEXPLAINED_OF_CLASSES * by_chance) & (by_chance >= _FEWEST_ROWS / 3)
 
 
-def _follows_quantity(labels: NDArray[Any], orders: NDArray[Any]) -> NDArray[Any]:
-    ranks = np.searchsorted(np.sort(labels), labels)
-    steps = np.square(np.diff(ranks[orders], axis=0)).mean(axis=0)
-    return steps < _UNEXPLAINED_OF_A_QUANTITY * 2 * ranks.var()
+def _follows_quantity(ranks: NDArray[Any], orders: NDArray[Any], are_near: NDArray[Any]) -> Any:
+    steps = (np.square(np.diff(ranks[orders], axis=0)) * are_near).sum(axis=0)
+    return steps < _UNEXPLAINED_OF_A_QUANTITY * 2 * ranks.var() * are_near.sum(axis=0)

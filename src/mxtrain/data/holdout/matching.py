@@ -8,14 +8,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.fingerprint import digests_of
+from mxtrain.data.fingerprint import digests_of, label_digests
 from mxtrain.data.gathering import all_gather_rows
 from mxtrain.data.holdout import copies
 from mxtrain.data.holdout.points import points_of
 from mxtrain.data.images.scan import EncodedImages, Scanner
 from mxtrain.data.images.signatures import SIGNATURE, signatures
 from mxtrain.data.loading.feed_builder import LabelledSet
-from mxtrain.data.samples import Samples
+from mxtrain.data.samples import LazySamples, Samples
 from mxtrain.data.shapes import chunks
 from mxtrain.job.communicator import Communicator, SingleHost
 from mxtrain.settings.summary import DataSummary
@@ -44,13 +44,16 @@ class Matcher:
         self, sets: Sequence[LabelledSet], order: NDArray[Any], *, may_decode: bool
     ) -> Iterator[copies.Likeness]:
         """Among the samples of these sets, joined and then put in `order`."""
-        if not self.summary.is_repeatable or any(len(s.samples.inputs) > 1 for s in sets):
+        if any(
+            len(s.samples.inputs) > 1 or isinstance(s.samples.content, LazySamples) for s in sets
+        ):
             return iter(())
         if not self.summary.is_image:
             width = max(self.hosts.all_gather(_width(sets[0].samples)))
             parts = points_of([each.samples for each in sets], width, self.hosts)
             points = self._joined(sets, parts)[order]
-            return copies.of_rows(points[:, 0], points[:, 1])
+            labels = self._joined(sets, [label_digests(each) for each in sets])[order]
+            return copies.of_rows(points, labels)
         digests = np.concatenate([self.digests(each) for each in sets])[order]
         found, undecoded = None, [(s := e.samples.scan) and s.signatures is None for e in sets]
         if may_decode or not any(self.hosts.all_gather(any(undecoded))):
@@ -58,10 +61,10 @@ class Matcher:
         return copies.of_images(digests, found, are_photos=self.summary.has_photos)
 
     def copies_of_training(self, train: LabelledSet, other: LabelledSet) -> NDArray[Any]:
-        """A mask of this host's `other` samples that are certainly copies of a training sample."""
+        """A mask of this host's `other` samples that are surely copies of a training sample."""
         count = train.total + other.total
         likenesses = self.likenesses([train, other], np.arange(count), may_decode=False)
-        certain = list(itertools.takewhile(lambda each: each.is_certain, likenesses))
+        certain = list(itertools.takewhile(lambda each: each.is_sure, likenesses))
         # Files that are the same are copies however many there are. The rest may only look alike.
         groups = copies.grouped(certain[:1], np.full(count, 2 * count)).numbers
         alike = copies.grouped(certain, np.full(count, count // 10)).numbers

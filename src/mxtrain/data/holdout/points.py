@@ -17,9 +17,10 @@ _MISSING = 2.0
 
 
 def points_of(sets: Sequence[Samples], width: int, hosts: Communicator) -> list[NDArray[Any]]:
-    """For each set, (rows, 2, DIMENSIONS): the rows, and the same with each column shuffled."""
-    random = np.random.default_rng(0)
-    points = [np.zeros((len(samples), 2, DIMENSIONS), np.float32) for samples in sets]
+    """For each set, (rows, DIMENSIONS). Each dimension is a random sum of columns of its own."""
+    weights = np.random.default_rng(0).uniform(0.5, 1, width) / np.sqrt(width)
+    weights *= np.random.default_rng(1).choice([-1, 1], width)
+    points = [np.zeros((len(samples), DIMENSIONS), np.float32) for samples in sets]
     step = max(1, _VALUES_AT_ONCE // max(1, *hosts.all_gather(sum(map(len, sets)))))
     for first in range(0, width, step):
         columns = np.arange(first, min(first + step, width))
@@ -29,11 +30,10 @@ def points_of(sets: Sequence[Samples], width: int, hosts: Communicator) -> list[
         count, total, squares = np.sum(hosts.all_gather(own), axis=0)
         mean = total / np.maximum(count, 1)
         std = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-        directions = random.standard_normal((len(columns), DIMENSIONS)) / np.sqrt(width)
+        directions = np.eye(DIMENSIONS)[columns % DIMENSIONS] * weights[columns, None]
         for found, values in zip(points, parts, strict=True):
             values = np.nan_to_num((values - mean) / np.where(std, std, 1), nan=_MISSING)
-            shuffled = np.random.default_rng([first, len(values)]).permuted(values, axis=0)
-            found += np.stack([values @ directions, shuffled @ directions], axis=1)
+            found += values @ directions
     return points
 
 

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mxtrain.data.dataset import TargetEncoder
 from mxtrain.data.gathering import all_gather_rows
 from mxtrain.data.holdout import copies
 from mxtrain.data.holdout.matching import Matcher
+from mxtrain.data.holdout.split_keys import SplitKey
 from mxtrain.data.holdout.splitters import GroupSplitter, Part, Splitter, TimeSplitter
-from mxtrain.data.holdout.times import times_by
+from mxtrain.data.loading.feed import rows_of
 from mxtrain.data.loading.feed_builder import LabelledSet
-from mxtrain.data.tables.schema import TableSchema
+from mxtrain.job.communicator import Communicator
 from mxtrain.settings.data import DataSettings
 
 
@@ -27,10 +29,8 @@ class Split(NamedTuple):
 @dataclass
 class TrainingSet:
     whole: LabelledSet
-    strata: NDArray[Any]
-    """A number for each of this host's samples. A split takes the same share of each number."""
-    are_classes: bool
-    schema: TableSchema | None
+    encoder: TargetEncoder
+    key: SplitKey | None
     settings: DataSettings
     matcher: Matcher
     is_old: bool
@@ -38,21 +38,21 @@ class TrainingSet:
     has_ungrouped_copies: bool = False
     _splitter: tuple[Splitter, NDArray[Any]] | None = None
 
-    def __post_init__(self) -> None:
-        self._shards, self._times = self.matcher.shards(self.whole), None
-        if (split_by := self.settings.split_by) and split_by != "random":
-            self._times = times_by(split_by, self.whole.samples, self.schema, self._shards)
-
     @property
     def is_dated(self) -> bool:
-        return self._times is not None
+        return bool(self.key and self.key.are_times)
+
+    @property
+    def _shards(self) -> Communicator:
+        return self.matcher.shards(self.whole)
 
     def split(self) -> Split:
         share = self.settings.validation_split
         if not self.is_old:
             return self._own(lambda splitter: splitter.split(share))
-        singles = np.arange(len(self.strata))
-        return self._sets(GroupSplitter(singles, self.strata, self.settings.seed).split(share))
+        strata = self.encoder.strata(rows_of(self.whole.targets, self.whole.samples.positions))
+        singles = GroupSplitter(np.arange(len(strata)), strata, self.settings.seed)
+        return self._sets(singles.split(share))
 
     def fold(self, number: int) -> Split:
         return self._own(lambda splitter: splitter.fold(number, self.settings.validation_folds))
@@ -60,16 +60,21 @@ class TrainingSet:
     def _make_splitter(self) -> tuple[Splitter, NDArray[Any]]:
         """With the place that it gives to each sample of all shards."""
         whole, order = self.whole, np.arange(self.whole.total)
-        if self._times is not None:
-            return TimeSplitter(self._times), order
+        if self.key and self.key.are_times:
+            return TimeSplitter(self.key.values), order
         if whole.sharded:  # a restarted job's hosts may get other shards
             order = np.argsort(self.matcher.digests(whole), kind="stable")
-        strata = all_gather_rows(self._shards, self.strata.astype(np.int64))[order]
+        targets = rows_of(whole.targets, whole.samples.positions)
+        strata = self.encoder.strata(
+            {name: all_gather_rows(self._shards, own)[order] for name, own in targets.items()}
+        )
         _, classes, sizes = np.unique(
-            strata * self.are_classes, return_inverse=True, return_counts=True
+            strata * (not self.encoder.kind.continuous), return_inverse=True, return_counts=True
         )
         likenesses = list(self.matcher.likenesses([whole], order, may_decode=True))
         groups, self.has_ungrouped_copies = copies.grouped(likenesses, sizes[classes])
+        if self.key:
+            groups = copies.with_same_key(groups, self.key.values[order])
         return GroupSplitter(groups, strata, self.settings.seed), np.argsort(order)
 
     def _own(self, part_of: Callable[[Splitter], Part]) -> Split:

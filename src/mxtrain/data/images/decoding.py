@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mxtrain.data.skipped import BadSample
+from mxtrain.model.input import FULL_RANGE, Levels
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
@@ -44,16 +45,19 @@ class ImageShape(NamedTuple):
 
 
 def decode(
-    content: bytes, channels: int, bits: int = 16, spare: Callable[[int, int], float] | None = None
+    content: bytes,
+    channels: int,
+    levels: Levels = FULL_RANGE,
+    spare: Callable[[int, int], float] | None = None,
 ) -> NDArray[Any]:
     """(height, width, 3) RGB or (height, width) grey, in uint8.
 
-    `bits` is how many of a 16-bit image's are in use. `spare(height, width)` says how many times
+    `levels` are those of `ModelInput`. `spare(height, width)` says how many times
     larger than needed the image is; a JPEG is then decoded at down to an eighth of its size.
     """
     shape = _plain_jpeg_shape(content)
     if shape is None:
-        return _decode_with_pillow(content, channels, bits)
+        return _decode_with_pillow(content, channels, levels)
     _, height, width = shape
     # EXIF may turn the image on its side.
     times = min(spare(height, width), spare(width, height)) if spare else 1
@@ -81,20 +85,22 @@ def read_shape(content: bytes) -> ImageShape:
     )
 
 
-def deep_peak(content: bytes) -> int | None:
-    """The highest value of an image that has 16 bits a channel; None for any other."""
+def deep_range(content: bytes) -> tuple[int, int] | None:
+    """The lowest and highest value of an image that has 16 bits a channel; None for any other."""
     if content.startswith(b"\xff\xd8") or (
         content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
     ):
         return None
     with _opened(content) as image:
         pixels = _deep_pixels(content, image, in_colour=True)
-        return None if pixels is None else int(pixels.max())
+        return None if pixels is None else (int(pixels.min()), int(pixels.max()))
 
 
-def bits_for(peak: int) -> int:
-    """How many bits are in use in 16-bit images whose values reach `peak`."""
-    return max(8, peak.bit_length())
+def levels_for(lowest: int, highest: int) -> tuple[int, int]:
+    """From 0 to a power of two, unless the values lie far from 0 or below it, as heat and CT do."""
+    if lowest < 0 or highest - lowest < highest / 4:
+        return lowest, max(highest + 1, lowest + 256)
+    return 0, 1 << max(8, highest.bit_length())
 
 
 def check_complete(content: bytes) -> None:
@@ -106,7 +112,7 @@ def check_complete(content: bytes) -> None:
 def _deep_pixels(content: bytes, image: Image.Image, *, in_colour: bool) -> NDArray[Any] | None:
     """The values of an image with 16 bits a channel. Of colour, Pillow reads only the high byte."""
     if image.mode.startswith("I"):
-        return np.asarray(image).clip(0)
+        return np.asarray(image)
     if in_colour and image.mode.startswith("RGB") and image.format in ("PNG", "TIFF"):
         is_deep = content[24] == 16 if image.format == "PNG" else 16 in image.getexif().get(258, ())
         flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
@@ -178,14 +184,14 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise BadSample(f"the image is damaged ({str(error)[:100]})") from None
 
 
-def _decode_with_pillow(content: bytes, channels: int, bits: int) -> NDArray[Any]:
+def _decode_with_pillow(content: bytes, channels: int, levels: Levels) -> NDArray[Any]:
     with _opened(content) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        if (deep := _deep_pixels(content, image, in_colour=bits < 16)) is not None:
+        if (deep := _deep_pixels(content, image, in_colour=levels != FULL_RANGE)) is not None:
             # Pillow's own conversion clips 16 bits, not scales them.
-            image = Image.fromarray(
-                (deep.astype(np.int64).clip(0, 2**bits - 1) >> bits - 8).astype(np.uint8)
-            )
+            low, high = levels or (0, 1 << max(8, int(deep.max()).bit_length()))
+            scaled = (deep.astype(np.int64) - low) * 256 // (high - low)
+            image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
         elif image.mode == "F":
             raise BadSample("its pixels are floating-point numbers of no known range")
         elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:

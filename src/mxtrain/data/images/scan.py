@@ -15,9 +15,9 @@ from mxtrain.data.images.signatures import SIGNATURE, THUMBNAIL_SIDE, signatures
 from mxtrain.data.skipped import BadSample
 from mxtrain.job.communicator import Communicator, all_gather_large
 
-_FACTS = np.dtype([("digest", np.uint64), ("peak", np.int32)])
+_FACTS = np.dtype([("digest", np.uint64), ("range", np.int32, 2)])
 _IMAGES_OF_A_TASK, _TASKS_AT_ONCE = 64, 64
-_NOT_DEEP = -1
+_NOT_DEEP = (1, 0)
 
 
 class EncodedImages(Protocol):
@@ -31,8 +31,8 @@ class Scan:
 
     positions: NDArray[Any]
     digests: NDArray[Any]
-    peaks: NDArray[Any]
-    """The highest value of each image of 16 bits, and -1 for any other."""
+    ranges: NDArray[Any]
+    """The lowest and highest value of each image of 16 bits. Any other has an empty range."""
     signatures: NDArray[Any] | None
     """None if the images were not decoded."""
     problems: Mapping[int, str]
@@ -85,22 +85,24 @@ class Scanner:
         first_problems = sorted(problems.items())[: allowed_bad + 1]
         facts, found = (all_gather_rows(replicas, each) for each in (facts, found))
         return Scan(
-            *(positions, facts["digest"], facts["peak"], found if decodes else None),
+            *(positions, facts["digest"], facts["range"], found if decodes else None),
             dict(itertools.chain(*all_gather_large(replicas, first_problems))),
         )
 
 
-def _examine(content: bytes, thumbnail: NDArray[Any] | None) -> tuple[int, int]:
-    """An image's digest and peak. It is decoded only if there is a `thumbnail` to fill."""
+def _examine(content: bytes, thumbnail: NDArray[Any] | None) -> tuple[int, tuple[int, int]]:
+    """An image's digest and range. It is decoded only if there is a `thumbnail` to fill."""
     import cv2
 
-    from mxtrain.data.images.decoding import bits_for, check_complete, decode, deep_peak
+    from mxtrain.data.images.decoding import check_complete, decode, deep_range, levels_for
 
-    peak = deep_peak(content)
+    values = deep_range(content)
     if thumbnail is None:
         check_complete(content)
     else:
-        pixels = decode(content, 3, bits_for(peak or 0), lambda *sides: min(sides) / THUMBNAIL_SIDE)
+        pixels = decode(
+            content, 3, values and levels_for(*values), lambda *sides: min(sides) / THUMBNAIL_SIDE
+        )
         thumbnail[:] = cv2.resize(pixels, thumbnail.shape[:2], interpolation=cv2.INTER_AREA)
     digest = int.from_bytes(hashlib.sha256(content).digest()[:8])
-    return digest, _NOT_DEEP if peak is None else peak
+    return digest, values or _NOT_DEEP

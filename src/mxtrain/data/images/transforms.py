@@ -21,7 +21,7 @@ _MAX_SCALED_PIXELS = 1 << 24
 def prepare_image(content: bytes, model_input: ModelInput) -> NDArray[Any]:
     """An image file as validation feeds it: (channels, height, width) uint8. Raises BadSample."""
     out = np.empty(model_input.shape, np.uint8)
-    put_planes(fitted(decode(content, model_input.shape[0], model_input.bits), model_input), out)
+    put_planes(fitted(decode(content, model_input.shape[0], model_input.levels), model_input), out)
     return out
 
 
@@ -50,7 +50,9 @@ def fitted(image: NDArray[Any], model_input: ModelInput) -> NDArray[Any]:
     if size[0] * size[1] > _MAX_SCALED_PIXELS:
         return _cut(image, _window(height, width, model_input, None, ()), rows, columns)
     if size != (width, height):
-        method = cv2.INTER_AREA if min(down, across) < 1 else cv2.INTER_LINEAR
+        # Bicubic is how the backbones' publishers enlarge. Stored models were cropped bilinearly.
+        enlarging = cv2.INTER_CUBIC if model_input.fit == "whole" else cv2.INTER_LINEAR
+        method = cv2.INTER_AREA if min(down, across) < 1 else enlarging
         image = cv2.resize(image, size, interpolation=method)
     top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
     return image[top : top + rows, left : left + columns]

@@ -140,13 +140,13 @@ class Loader:
         elif self._resident is not None and self._present is not None and self._present[position]:
             image = self._from_planes(self._resident[position])
         elif not self.input.is_scaled:
-            image = fitted(decode(content.read(position), channels, self.input.bits), self.input)
+            image = fitted(decode(content.read(position), channels, self.input.levels), self.input)
             if self._resident is not None and self._present is not None:
                 put_planes(image, self._resident[position])
                 self._present[position] = True
         else:
             spare = functools.partial(self._view.spare, draws) if self._training else None
-            image = decode(content.read(position), channels, self.input.bits, spare)
+            image = decode(content.read(position), channels, self.input.levels, spare)
         return self._view.render(image, draws) if self._training else fitted(image, self.input)
 
     def _from_planes(self, planes: NDArray[Any]) -> NDArray[Any]:

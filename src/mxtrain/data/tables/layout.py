@@ -23,6 +23,10 @@ class Layout:
     def column_name(self, column: int) -> str:
         return excerpt(self.header[column]) if self.header else str(column)
 
+    def setting_value(self, column: int) -> str:
+        """How a setting names a column."""
+        return self.header[column] if self.header and self.header[column] else str(column)
+
     def feature_name(self, feature: int) -> str:
         """What messages call a feature, given its index among the features."""
         return self.column_name(self.features[feature])

@@ -103,9 +103,10 @@ class InitialModel:
         implied_settings: dict[str, Any] = {} if settings.network_name else {"network": name}
         if card and card.network == "table_mlp":  # its multipliers are meant for this one
             implied_settings |= {"optimizer": "adamw"}
+        if card and card.input.fit == "whole" and not config.data.resize:
+            implied_settings |= {"image_fit": "whole"}
         if card and not shape and len(card.input_shape) == 3:
             implied_settings |= {"image_shape": card.input_shape, "resize": card.resize}
-            implied_settings |= {"image_fit": card.input.fit} if card.input.fit == "whole" else {}
         elif saved and not card and not network and name not in SMALL_NETWORKS:
             sides = (shape or PRETRAINED_SHAPE)[-2:]
             implied_settings |= {"image_shape": (3, *sides)} if len(shape or ()) < 3 else {}

@@ -56,13 +56,15 @@ def guess_labels(
     if kind.required and kind.continuous:  # any column could be a quantity, so only a name tells
         if not names or (of_images and len(free) == 1):
             return tuple(free if of_images else free[:1])
-        if named := called(LESSER_LABEL_NAMES):
+        if (named := called(LESSER_LABEL_NAMES)) and (options.is_old or not called(("z",))):
             return (named[0],)
         raise NoLabels(
             f"{origin} has no column named label or target. Set label_column to the one or ones to "
             f"predict, among {some_of([excerpt(names[column]) for column in free], 10)}."
         )
     flags = [column for column in free if names and are_flags(cells[column])]
+    if names and of_images and not options.is_old:  # fastai's mark of the validation rows
+        flags, free = ([c for c in each if names[c] != "is_valid"] for each in (flags, free))
     if of_images and len(flags) > 1 and not options.is_old:  # a column for each class
         if len(flags) == len(free) or kind.several:
             return tuple(flags)
@@ -115,10 +117,13 @@ def describe_guess(
         # A class may be that of a ticket, but a label is a label.
         rival_names = {header[column] for column in candidates} - {"class"}
         is_plain = header[label] != "class" and rival_names.isdisjoint(LABEL_NAMES)
-        reason, doubtful = "by its name", has_named_rival and not is_plain
+        ends_in_words = header[label] == "class" and last in candidates and is_words(cells[last])
+        reason, doubtful = "by its name", ends_in_words or (has_named_rival and not is_plain)
     elif is_words(cells[label]) and not any(is_words(cells[column]) for column in judged):
         is_settled = (is_named(label) or last is None) if header else 0 not in candidates
         reason = "as the only column of text"
+        if header and last is not None and label > min(rivals) and last not in candidates:
+            candidates.append(last)  # a label seldom stands among the features
         doubtful = has_named_rival or (bool(candidates) and not is_settled)
     elif header and header[label] in LESSER_LABEL_NAMES:
         reason, doubtful = "by its name", last in candidates or has_named_rival

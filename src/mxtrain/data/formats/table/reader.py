@@ -26,12 +26,15 @@ from mxtrain.data.formats.tags import flags_of, means_unlabelled
 from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.skipped import NoLabels
-from mxtrain.data.tables.cells import BLANKS, Row, as_text, folded, usual_width
+from mxtrain.data.tables.cells import BLANKS, Row, as_text, by_column, folded, usual_width
 from mxtrain.data.tables.columns import Number
 from mxtrain.data.tables.fitting import stated_features
 from mxtrain.data.tables.layout import Layout, named_columns
 from mxtrain.data.tables.numbers import DecimalMark, is_number, read_amount
+from mxtrain.data.tables.periods import are_periods, are_times
 from mxtrain.job.errors import UserError, excerpt, some_of
+
+_ROWS_FOR_DATES, _MOST_COLUMNS_FOR_DATES = 20, 200
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class _Table:
     label_names: Sequence[str]
     """The names of the labels' columns as they are written, if they have any."""
     ids: list[str]
+    split_cells: dict[str, NDArray[Any]]
 
 
 def read_tables(source: Source, options: ReadOptions) -> Reading:
@@ -99,9 +103,9 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
     if options.schema and not mark:
         mark = next((c.decimal_mark for c in options.schema.columns if isinstance(c, Number)), None)
     written = pd.concat([table.labels for table in tables])
-    names = () if options.labels.continuous else first.label_names
+    names = () if options.labels.continuous or options.is_old else first.label_names
     if len(set(names)) == len(names) > 1 and (flags := flags_of(written)) is not None:
-        is_class = np.array([options.is_old or not means_unlabelled(name) for name in names])
+        is_class = np.array([not means_unlabelled(name) for name in names])
         is_unlabelled = flags[:, ~is_class].any(axis=1) & options.labels.required
         for position in positions[is_unlabelled[positions]].tolist():
             findings.add_non_sample("unlabelled rows", locations.where(position).rpartition("/")[2])
@@ -117,9 +121,12 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
     if image_ids is not None:
         content = ListedImages(list(map(as_text, frame.iloc[:, 0].tolist())), locations)
     ids = [each for table in tables for each in table.ids]
-    return Reading(
-        Samples.of(content, labels, locations.where, positions, ids), findings, first.layout
-    )
+    split_cells = {
+        name: np.concatenate([t.split_cells.get(name, [""] * len(t.is_good)) for t in tables])
+        for name in first.split_cells
+    }
+    samples = Samples.of(content, labels, locations.where, positions, ids)
+    return Reading(dataclasses.replace(samples, split_cells=split_cells), findings, first.layout)
 
 
 class _FileReader:
@@ -170,6 +177,7 @@ class _FileReader:
             decimal_marks=marks,
             labels=labels.set_axis(range(labels.shape[1]), axis=1),
             label_names=label_names,
+            split_cells=self._split_cells(layout, rows[header.start :], body.frame),
             ids=list(map(as_text, body.frame[own_id[0]].tolist())) if own_id else [],
         )
 
@@ -201,6 +209,25 @@ class _FileReader:
                 "channel has none. Add them, or put that column in ignore_columns."
             )
         return layout
+
+    def _split_cells(self, layout: Layout, rows: list[Row], frame: Any) -> dict[str, NDArray[Any]]:
+        """Those of the column that `split_by` names, or of dates that the schema will not hold."""
+        options, split_by = self._options, self._options.settings.split_by
+        if options.purpose != "training" or split_by == "random":
+            return {}
+        named = named_columns(self._origin, "split_by", split_by, layout.header, layout.width)
+        columns = {split_by: named[0]} if split_by and len(named) == 1 else {}
+        width = 0 if split_by else min(layout.width, _MOST_COLUMNS_FOR_DATES)
+        for column, cells in enumerate(by_column(rows[:_ROWS_FOR_DATES], width)):
+            may_be = are_periods if column in layout.features else are_times
+            if column not in (*layout.labels, layout.image) and may_be(cells):
+                columns[layout.setting_value(column)] = column
+        return {
+            name: np.array(
+                [*map(as_text, frame[c].astype(object).where(frame[c].notna(), ""))], object
+            )
+            for name, c in columns.items()
+        }
 
     def _numeric_features(self, layout: Layout) -> set[int]:
         """The features that may be read as floats. Categories such as 007 must stay as written."""
