@@ -86,7 +86,7 @@ def test_training_validation_and_prediction_see_the_picture_that_a_viewer_shows(
     write(tmp_path / "a/1.jpg", content)
     write(tmp_path / "b/1.png", encoded(PICTURE))
     data = opened(tmp_path, tmp_path)
-    assert data.input == ModelInput((3, 48, 64), "uint8", levels=None)
+    assert (data.input.shape, data.input.is_scaled) == ((3, 48, 64), False)
     trained = np.array(epoch(data)[0][0])
     lossy = content.startswith(b"\xff\xd8")
     assert np.abs(trained - expected.transpose(2, 0, 1)).max() <= (8 if lossy else 0)

@@ -41,7 +41,7 @@ def test_a_pipe_gets_plain_lines_and_a_next_command_that_works(tmp_path, blobs):
     log = local(tmp_path / "my job", {"train": blobs}, network="mlp", epochs=3, log_interval=4)
     assert "Batch [2] Speed" in log
     assert log.replace("\n", "").isprintable()
-    *_, accuracy, _, _, report, following = log.splitlines()
+    *_, accuracy, _, _, _, report, following = log.splitlines()
     assert report == f"Report:  {tmp_path}/my job/output/data/report.html"
     command = [*MXTRAIN, *shlex.split(following)[2:-1], blobs]
     scored = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -49,7 +49,7 @@ def test_the_events_go_to_the_local_path_of_the_job(tmp_path, content, expected)
     "given",
     [
         {"network": "cnn", "epochs": 1, "dropout": 0.1},
-        {"network": "resnet18_v1", "epochs": 1, "lr": 1e-4},
+        {"network": "resnet18_v1", "epochs": 1, "lr": 1e-4, "recipe": "plain"},
         {**DEC, "refine_steps": 0},
     ],
 )

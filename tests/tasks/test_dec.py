@@ -158,7 +158,7 @@ def test_resume_is_exact_in_every_stage_and_at_every_boundary(tmp_path):
     assert [(entry["epoch"], entry["step"]) for entry in whole.history] == list(
         enumerate((5, 10, 50, 54, 58, 62))
     )
-    with pytest.raises(UserError, match="what changed: .*stages was"):
+    with pytest.raises(UserError, match=r"what changed: .*stages was"):
         cluster(tmp_path / "cut")
 
 

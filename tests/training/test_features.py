@@ -114,6 +114,7 @@ def test_hosts_share_their_features_and_their_moments(tmp_path, cut):
     start = fit("cnn", TRAIN, tmp_path / "start", epochs=1).model_dir
     # One batch holds every sample, so the order of samples makes no difference.
     given = {"recipe": "auto", "global_batch_size": 100, "epochs": 5, "report": False}
+    given |= {"freeze_backbone": True}
     alone = fit(None, TRAIN, tmp_path / "alone", start_from=start, **given)
     (empty := tmp_path / "empty").mkdir()
     cluster = Cluster(tmp_path / "job", {"train": empty, "model": start}, **given)
