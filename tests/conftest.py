@@ -46,6 +46,16 @@ def _log_to_caplog(caplog):
     caplog.set_level(logging.INFO, "mxtrain")
 
 
+@pytest.fixture(autouse=True)
+def _close_data_sets():
+    from tests.support.datasets import OPEN
+
+    of_wider_fixtures = len(OPEN)
+    yield
+    while len(OPEN) > of_wider_fixtures:
+        OPEN.pop().close()
+
+
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
     """A channel of 101 training and 37 validation images, counts that nothing divides."""

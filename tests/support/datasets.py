@@ -17,6 +17,8 @@ from mxtrain.tasks.registry import parse_hyperparameters
 from mxtrain.training.context import FitOptions, JobContext
 
 UNLABELLED = {"algorithm": "dec", "num_clusters": 2, "recipe": "plain", "augment": False}
+OPEN = []
+"""Data sets to close after the test. The garbage collector could deadlock on their threads."""
 
 
 def config_of(**given):
@@ -46,10 +48,9 @@ def open_data(source, comm=None, output=None, labelled=True, **given):
         *(channels or Channels(Path(), {}), comm or SingleHost(), NoHeartbeat()),
         *(None, None, output, None, FitOptions(arrays=arrays)),
     )
-    stack = contextlib.ExitStack()
+    OPEN.append(stack := contextlib.ExitStack())
     prepared = stack.enter_context(prepare_job(given, job, to_train=False))
     data = prepared.data
-    data.feed._workers.job = stack  # else collecting the result would close a feed that is in use
     if job.comm.rank == 0:
         data.save_skipped()
     for warning in data.description.warnings:
