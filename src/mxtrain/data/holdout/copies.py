@@ -71,13 +71,18 @@ def of_images(
     yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_sure=True)
     if signatures is None:
         return
-    layouts = signatures["layout"]
-    equal, close, alike, loose = similar_pairs(layouts, (0.99, 0.95, 0.88, 0.8))
+    firsts = np.sort(firsts)  # equal files need no search
+
+    def search(vectors: NDArray[Any], cosines: Sequence[float]) -> list[NDArray[Any]]:
+        return [firsts.astype(np.int32)[pairs] for pairs in similar_pairs(vectors, cosines)]
+
+    layouts = signatures["layout"][firsts]
+    equal, close, alike, loose = search(layouts, (0.99, 0.95, 0.88, 0.8))
     yield Likeness(equal, _VIDEO, is_sure=are_photos)
-    close_colours, alike_colours, loose_colours = similar_pairs(
-        signatures["colours"], (0.98, 0.96, 0.94)
+    close_colours, alike_colours, loose_colours = search(
+        signatures["colours"][firsts], (0.98, 0.96, 0.94)
     )
-    close_mirrored, alike_mirrored = similar_pairs(unmirrored(layouts), (0.95, 0.88))
+    close_mirrored, alike_mirrored = search(unmirrored(layouts), (0.95, 0.88))
     for pairs in (close, close_mirrored):
         yield Likeness(pairs, _BURST, is_sure=are_photos)
     for pairs in (close_colours, alike_colours, alike):
