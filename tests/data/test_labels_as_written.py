@@ -20,6 +20,7 @@ from tests.data.helpers import (
     warnings_of,
     write,
     write_folders,
+    write_records,
 )
 
 
@@ -278,3 +279,21 @@ def test_a_cut_jpeg_is_found_before_training(tmp_path):
         ]
         with pytest.raises(mxtrain.JobError, match=f"{n:03}.jpg: the JPEG is cut short"):
             opened(write_folders(tmp_path, cut))
+
+
+def test_records_must_hold_all_the_labels_of_the_list_beside_them(tmp_path):
+    flags = [[1, 0, 0], [0, 1, 1], [1, 1, 0]] * 4
+    write(
+        tmp_path / "a.lst",
+        "".join("\t".join(map(str, [n, *row, "x.png"])) + "\n" for n, row in enumerate(flags)),
+    )
+
+    def packed(labels):
+        entries = [
+            (name, y, content) for (name, _, content), y in zip(images(), labels, strict=True)
+        ]
+        return write_records(tmp_path / "a.rec", entries).parent
+
+    assert "again with --pack-label" in refusal(packed([row[0] for row in flags]), multi_label=True)
+    assert "and 1, 0, 0 in a.lst" in refusal(packed(flags[::-1]), multi_label=True)
+    assert read(packed(flags), multi_label=True)[1] == flags

@@ -1,9 +1,12 @@
 """Images in RecordIO: as im2rec packs them, or as an augmented manifest's pipe sends them."""
 
+import functools
+import itertools
 import math
 import struct
 import zlib
 from array import array
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,7 @@ from mxtrain.data.samples import Labels, Samples
 from mxtrain.data.skipped import BadSample
 from mxtrain.data.tables.numbers import parse_number
 from mxtrain.data.text import read_lines
-from mxtrain.job.errors import UserError
+from mxtrain.job.errors import UserError, some_of
 from mxtrain.settings.data import MAX_CLASSES
 
 # The count of labels that follow (0: there is one, here), that label, the list's index, a spare.
@@ -71,8 +74,11 @@ def read_records(source: Source, options: ReadOptions) -> Reading:
             labels[first_label:] = array("f", [labels[start] for start in starts.tolist()])
             counts[first:] = array("I", [1]) * len(starts)
         _report_lost_records(file, findings)
-        if options.labels.required and len(labels) - first_label == len(indices) - first:
-            _check_against_list(file, dict(zip(indices[first:], labels[first_label:], strict=True)))
+        path = Path(file.path).with_suffix(".lst")
+        if not options.is_lenient and path.is_file():
+            ends = itertools.accumulate(counts[first:], initial=first_label)
+            packed = (labels[start:end] for start, end in itertools.pairwise(ends))
+            _check_against_list(file, path, dict(zip(indices[first:], packed, strict=True)))
     values = label_rows(np.asarray(labels), np.asarray(counts), records.where)
     order = np.argsort(indices, kind="stable")
     if source.pipe and len(np.unique(indices)) < len(indices):
@@ -95,20 +101,22 @@ def _has_face_index(file: RecordFile, imageless: list[tuple[int, int]], findings
     return found
 
 
-def _check_against_list(file: RecordFile, packed: dict[int, float]) -> None:
-    """A list that was corrected after it was packed no longer matches its records."""
-    path = Path(file.path).with_suffix(".lst")
-    rows = (line.split("\t") for line in read_lines(str(path), "latin-1")) if path.is_file() else ()
-    for index, label, _ in (row for row in rows if len(row) == 3 and row[0][:19].isdecimal()):
-        listed, stored = parse_number(label), packed.get(int(index[:19]))
-        if (
-            listed is not None
-            and stored is not None
-            and not math.isclose(listed, stored, rel_tol=1e-6)
-        ):
+def _check_against_list(
+    file: RecordFile, path: Path, packed: Mapping[int, Sequence[float]]
+) -> None:
+    """A list may be corrected after it is packed, and without --pack-label only one label is."""
+    rows = (line.split("\t") for line in read_lines(str(path), "latin-1"))
+    for index, *cells, _ in (row for row in rows if len(row) > 2 and row[0][:19].isdecimal()):
+        listed = [number for cell in cells if (number := parse_number(cell)) is not None]
+        if len(listed) < len(cells) or (stored := packed.get(int(index[:19]))) is None:
+            continue
+        is_close = functools.partial(math.isclose, rel_tol=1e-6)
+        if len(listed) != len(stored) or not all(map(is_close, listed, stored)):
+            ours, theirs = (some_of([f"{n:.7g}" for n in each]) for each in (stored, listed))
             raise UserError(
-                f"The image with index {index} has the label {stored:.7g} in {file.origin}, and "
-                f"{listed:.7g} in {path.name}. Pack the list again, or remove the wrong file."
+                f"The image with index {index} has the label {ours} in {file.origin}, and {theirs} "
+                f"in {path.name}. Pack the list again{' with --pack-label' * (len(listed) > 1)}, "
+                "or remove the one that is wrong."
             )
 
 
