@@ -242,6 +242,7 @@ def test_a_wide_photo_is_seen_whole(tmp_path):
     assert (real_rows(data.validation.batches())[0][1] == expected).all()
     assert (np.array(read(tmp_path)[0][1]) == expected).all()
     assert not np.any(read(tmp_path, image_fit="crop")[0])
+    assert np.any(read(tmp_path, image_shape=112)[0])
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])

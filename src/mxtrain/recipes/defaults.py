@@ -45,15 +45,6 @@ def published_network(config: Config) -> Config:
     return config.with_values("initial model", {"image_shape": (3, *sides)})
 
 
-def whole_images(config: Config) -> Config:
-    data = config.facts.data
-    if config.run.recipe != "auto" or not data or not data.is_image or not data.is_repeatable:
-        return config
-    if config.data.resize or not network_input(config).is_scaled:
-        return config
-    return config.with_choice("A crop could lose the subject.", image_fit="whole")
-
-
 def default_network(config: Config) -> Config:
     if not config.facts.data or config.facts.has_graph or config.network.network_name:
         return config

@@ -5,7 +5,7 @@ from mxtrain.settings.config import Config
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.summary import SMALL_IMAGE_SIDE
 
-_PHOTO_SIDE = 224
+PHOTO_SIDE = 224
 
 
 def network_input(config: Config, settings: DataSettings | None = None) -> ModelInput:
@@ -15,7 +15,7 @@ def network_input(config: Config, settings: DataSettings | None = None) -> Model
         return ModelInput(min(data.shapes, key=len), "float32")
     sizes = {shape[1:] for shape in data.shapes}
     longest = max(max(size) for size in sizes)
-    keeps_size = len(sizes) == 1 and (longest <= _PHOTO_SIDE or not data.are_files)
+    keeps_size = len(sizes) == 1 and (longest <= PHOTO_SIDE or not data.are_files)
     are_photos = not keeps_size and longest > SMALL_IMAGE_SIDE
     channels = 3 if are_photos else max(shape[0] for shape in data.shapes)
     if settings.image_shape:
@@ -23,7 +23,7 @@ def network_input(config: Config, settings: DataSettings | None = None) -> Model
     elif keeps_size and not settings.resize:
         shape = (channels, *next(iter(sizes)))
     else:
-        side = _PHOTO_SIDE if are_photos else max(min(size) for size in sizes)
+        side = PHOTO_SIDE if are_photos else max(min(size) for size in sizes)
         side = min(side, settings.resize or side)
         shape = (channels, side, side)
     resize, dtype = settings.resize, "uint8" if data.has_8bit_pixels else "float32"

@@ -1,9 +1,10 @@
 """The recipe for photos: a head on a pretrained backbone, then fine-tuning where it is worth it."""
 
 import math
+import statistics
 
-from mxtrain.recipes.defaults import augmentation_preset, whole_images
-from mxtrain.recipes.inputs import network_input
+from mxtrain.recipes.defaults import augmentation_preset
+from mxtrain.recipes.inputs import PHOTO_SIDE, network_input
 from mxtrain.settings.config import Config
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.network import BACKBONE, SMALL_NETWORKS, TIMM_MODELS, TRANSFORMER_MODELS
@@ -15,6 +16,7 @@ _LEAST_TO_FINE_TUNE = 2000
 _LEAST_SIDE = 42
 """Three of the backbone's patches of 14 pixels."""
 _MANY = 50_000
+_WIDE = 2
 _ADAMS = ("adam", "adamw")
 
 
@@ -44,8 +46,17 @@ def starting_weights(config: Config) -> Config:
 
 
 def framing(config: Config) -> Config:
-    """A `random_crop` moves within the margin that a crop leaves."""
-    return config if augmentation_preset(config).data.random_crop else whole_images(config)
+    """Clustering keeps its crop: it found the subjects of whole photos much less well."""
+    data, settings = config.facts.data, augmentation_preset(config).data
+    if config.run.recipe != "auto" or not data or not data.is_image or not data.is_repeatable:
+        return config
+    # A `random_crop` moves within the margin that `resize` leaves.
+    if settings.resize or settings.random_crop or not (found := network_input(config)).is_scaled:
+        return config
+    ratios = [max(shape[1:]) / min(shape[1:]) for shape in data.shapes]
+    if data.has_photos and max(found.shape[1:]) < PHOTO_SIDE and statistics.median(ratios) < _WIDE:
+        return config  # few pixels are better spent on the centre
+    return config.with_choice("A crop could lose the subject.", image_fit="whole")
 
 
 def photo_recipe(config: Config) -> Config:

@@ -3,7 +3,6 @@
 from mxtrain.job.metrics import LOSS, Metric
 from mxtrain.recipes import clustering
 from mxtrain.recipes.auto import with_recipe
-from mxtrain.recipes.defaults import whole_images
 from mxtrain.tasks.dec import settings
 from mxtrain.tasks.task import Task, lazily
 
@@ -16,7 +15,6 @@ TASK = Task(
             clustering.automatic_features,
             clustering.preset,
             clustering.image_defaults,
-            whole_images,
             clustering.step_counts,
         ),
     ),
