@@ -124,7 +124,11 @@ def dated(path, columns, order=slice(None)):
         (lambda d: {"Date": d}, slice(None), "date"),
         (lambda d: {"sold": d.dt.strftime("%d.%m.%Y")}, slice(None, None, -1), "sold"),
         (lambda d: {"born": d[::-1].to_numpy(), "day": d}, RANDOM.permutation(600), "day"),
-        (lambda d: {"timestamp": d.astype("int64") // 10**9}, slice(None), "timestamp"),
+        (
+            lambda d: {"timestamp": (d - pd.Timestamp(0)).dt.total_seconds()},
+            slice(None),
+            "timestamp",
+        ),
         (lambda d: {"month": d.dt.month, "year": d.dt.year}, RANDOM.permutation(600), "year,month"),
         (
             lambda d: {"YrSold": d.dt.year, "MoSold": d.dt.month},
@@ -135,7 +139,7 @@ def dated(path, columns, order=slice(None)):
         (lambda d: {"when": d.dt.to_period("Q")}, RANDOM.permutation(600), "when"),
         (lambda d: {"when": d.dt.strftime("%b-%y")}, RANDOM.permutation(600), "when"),
         (
-            lambda d: {"created_utc": d.astype("int64") // 10**9},
+            lambda d: {"created_utc": (d - pd.Timestamp(0)).dt.total_seconds()},
             RANDOM.permutation(600),
             "created_utc",
         ),
