@@ -196,10 +196,9 @@ class DatasetBuilder(contextlib.ExitStack):
             how += f", each later by column {settings.split_by} than those trained on"
         elif training_set.key:
             how += f", each with a value of {settings.split_by} that was not trained on"
-        may_hold_copies = training_set.has_ungrouped_copies
         if training_set.is_old and settings.validation_split:
             return self._given(split.held, how)
-        return HeldOut(how, split.blocks, training_set.is_dated, may_hold_copies)
+        return HeldOut(how, split.blocks, is_dated, training_set.has_ungrouped_copies)
 
     def _given(self, other: LabelledSet, method: str) -> HeldOut:
         """For a set whose samples were not chosen here, and may copy those of training."""

@@ -11,7 +11,7 @@ from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config, ResumedRecipe
 from mxtrain.settings.data import DataSettings
 from mxtrain.settings.network import TRANSFORMER_MODELS
-from mxtrain.settings.resolve import Rule
+from mxtrain.settings.resolve import Rule, apply_rules
 
 _NETWORK = ("network", "num_layers", "encoder_units", "use_pretrained_model")
 _TRAINING = ("optimizer", "momentum", "learning_rate")
@@ -26,17 +26,13 @@ def with_recipe(*rules: Rule) -> Rule:
 
 def _with_recipe(rules: Sequence[Rule], config: Config) -> Config:
     if not config.facts.data:
-        return _applied(rules, config)
+        return apply_rules(rules, config)
     if resumed := _resumed_recipe(config):
         return _resumed(rules, config, resumed)
     if own := _own_recipe(rules, config):
-        return _applied(rules, config.with_choice(f"The job {own}.", recipe="plain"))
+        return apply_rules(rules, config.with_choice(f"The job {own}.", recipe="plain"))
     reason = "It fills in whatever the job does not set."
-    return _applied(rules, config.with_choice(reason, recipe="auto"))
-
-
-def _applied(rules: Sequence[Rule], config: Config) -> Config:
-    return functools.reduce(lambda so_far, rule: rule(so_far), rules, config)
+    return apply_rules(rules, config.with_choice(reason, recipe="auto"))
 
 
 def _resumed(rules: Sequence[Rule], config: Config, resumed: ResumedRecipe) -> Config:
@@ -46,9 +42,9 @@ def _resumed(rules: Sequence[Rule], config: Config, resumed: ResumedRecipe) -> C
         if not (name == "global_batch_size" and config.data.batch_size):
             config = config.with_choice(resumed.reasons.get(name, began), **{name: value})
     if not resumed.is_old:
-        return _applied(rules, config)
+        return apply_rules(rules, config)
     # Today's rules choose more than those that it began with.
-    return _applied(rules, replace(config, open_choices=_OPEN_IN_OLD_JOBS))
+    return apply_rules(rules, replace(config, open_choices=_OPEN_IN_OLD_JOBS))
 
 
 def _resumed_recipe(config: Config) -> ResumedRecipe | None:
@@ -97,7 +93,7 @@ def spells_out_recipe(config: Config) -> bool:
 def _only_repeats_auto(rules: Sequence[Rule], config: Config) -> bool:
     names = [name for name in (*_NETWORK, *_TRAINING) if config.sources.get(name) == "user"]
     auto = config.without(names).with_values("recipe", {"recipe": "auto"})
-    auto = _applied([*rules, remaining_defaults], auto)
+    auto = apply_rules([*rules, remaining_defaults], auto)
     has_chosen = not auto.reasons.keys().isdisjoint(_NETWORK)
     return has_chosen and all(auto.get(name) == config.get(name) for name in names)
 

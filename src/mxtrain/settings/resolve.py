@@ -35,7 +35,11 @@ def resolve(given: UserSettings, facts: Facts) -> Config:
     config = config.with_values("user", given.values).with_defaults(
         "initial model", given.implied_by_symbol
     )
-    for rule in given.rules:
+    return apply_rules(given.rules, config)
+
+
+def apply_rules(rules: Sequence[Rule], config: Config) -> Config:
+    for rule in rules:
         config = rule(config)
     return config
 

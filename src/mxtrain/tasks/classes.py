@@ -227,8 +227,9 @@ class ClassEncoder:
 
     def _names_numbers(self, labels: Labels) -> bool:
         """Labels that count from 0 are indices, unless 0 is a name too."""
-        has_index = "0" not in self.names and self.names != SIGNED and (labels.values == 0).any()
-        return are_numeric_codes(self.names) and not has_index
+        if not are_numeric_codes(self.names):
+            return False
+        return "0" in self.names or self.names == SIGNED or not (labels.values == 0).any()
 
     def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
         place = {str(index): index for index in range(len(self.names) * self.numbered)}

@@ -12,7 +12,7 @@ from mxtrain.data.description import Findings
 from mxtrain.data.formats.reader import ReadOptions
 from mxtrain.data.formats.tags import rarer_separator, tags_of
 from mxtrain.data.samples import ABSENT, Labels
-from mxtrain.data.tables.cells import BLANKS, MISSING_WORDS, as_text
+from mxtrain.data.tables.cells import BLANKS, MISSING_WORDS, as_text, cells_of
 from mxtrain.data.tables.column_types import number_column
 from mxtrain.data.tables.columns import BadCell, Style
 from mxtrain.data.tables.numbers import DecimalMark, parse_number, read_amount
@@ -69,7 +69,7 @@ class TextLabels:
         """The labels in a DataFrame. A cell may hold several, as in `cat|dog`."""
         import pandas as pd
 
-        found, cells = cls(), frame.astype(object).where(frame.notna(), "").to_numpy().ravel()
+        found, cells = cls(), cells_of(frame)
         texts = set(map(as_text, cells)) if options.labels.several else set()
         if texts and (frame.shape[1] == 1 or not (options.is_old or texts <= {"0", "1", ""})):
             mark = "" if options.is_old else rarer_separator(texts, options.class_names)

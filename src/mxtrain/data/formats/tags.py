@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxtrain.data.tables.cells import as_text
+from mxtrain.data.tables.cells import as_text, cells_of
 
 _SEPARATORS = r"[|;,\n]"
 _RARER_SEPARATORS = "#+/& "
@@ -69,7 +69,7 @@ def flags_of(frame: Any) -> NDArray[Any] | None:
     """A DataFrame with a column for each class as booleans. None if it holds anything else."""
     import pandas as pd
 
-    codes, cells = pd.factorize(frame.astype(object).where(frame.notna(), "").to_numpy().ravel())
+    codes, cells = pd.factorize(cells_of(frame))
     texts = [_as_flag(as_text(cell)) for cell in cells.tolist()]
     if frame.shape[1] < 2 or not are_flags(texts):
         return None

@@ -189,7 +189,7 @@ def _decode_with_pillow(content: bytes, channels: int, levels: Levels) -> NDArra
         ImageOps.exif_transpose(image, in_place=True)
         if (deep := _deep_pixels(content, image, in_colour=levels != FULL_RANGE)) is not None:
             # Pillow's own conversion clips 16 bits, not scales them.
-            low, high = levels or (0, 1 << max(8, int(deep.max()).bit_length()))
+            low, high = levels or levels_for(0, int(deep.max()))
             scaled = (deep.astype(np.int64) - low) * 256 // (high - low)
             image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
         elif image.mode == "F":

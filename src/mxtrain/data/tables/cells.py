@@ -24,6 +24,11 @@ def is_typed_number(cell: Any) -> bool:
     return not isinstance(cell, str) and isinstance(cell, numbers.Number)
 
 
+def cells_of(frame: Any) -> Any:
+    """The cells of a DataFrame or a column as one array, row by row, with "" for a missing one."""
+    return frame.astype(object).where(frame.notna(), "").to_numpy().ravel()
+
+
 def as_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))

@@ -49,6 +49,8 @@ def _period_of(text: str) -> int | None:
     if found := _QUARTER_FIRST.fullmatch(text):
         return int(found[2]) * 100 + int(found[1])
     if (found := _NAMED_MONTH.fullmatch(text)) and (month := found[1].lower()) in _MONTHS:
-        year = int(found[2]) + (len(found[2]) == 2) * (2000 if int(found[2]) < 69 else 1900)
+        year = int(found[2])
+        if len(found[2]) == 2:
+            year = dates.USUAL_LAST_YEAR - (dates.USUAL_LAST_YEAR - year) % 100
         return year * 100 + _MONTHS.index(month)
     return None

@@ -26,7 +26,7 @@ from mxtrain.data.formats.tags import flags_of, means_unlabelled
 from mxtrain.data.limits import MAX_FEATURES
 from mxtrain.data.samples import Samples, no_samples
 from mxtrain.data.skipped import NoLabels
-from mxtrain.data.tables.cells import BLANKS, Row, as_text, by_column, folded, usual_width
+from mxtrain.data.tables.cells import BLANKS, Row, as_text, by_column, cells_of, folded, usual_width
 from mxtrain.data.tables.columns import Number
 from mxtrain.data.tables.fitting import stated_features
 from mxtrain.data.tables.layout import Layout, named_columns
@@ -223,9 +223,7 @@ class _FileReader:
             if column not in (*layout.labels, layout.image) and may_be(cells):
                 columns[layout.setting_value(column)] = column
         return {
-            name: np.array(
-                [*map(as_text, frame[c].astype(object).where(frame[c].notna(), ""))], object
-            )
+            name: np.array([*map(as_text, cells_of(frame[c]))], object)
             for name, c in columns.items()
         }
 
