@@ -42,17 +42,21 @@ class _HookedImport:
     ) -> ModuleSpec | None:
         if name not in _before and name not in _after:
             return None
-        found = (each.find_spec(name, path, target) for each in sys.meta_path if each is not cls)
+        # The finders of old versions of six and setuptools have no find_spec.
+        others = (each for each in sys.meta_path if each is not cls and hasattr(each, "find_spec"))
+        found = (each.find_spec(name, path, target) for each in others)
         if not (spec := next(filter(None, found), None)) or not spec.loader:
             return None
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
             _under_way.add(name)
-            for hook in _before[name]:
-                hook(module)
-            execute(module)
-            _under_way.remove(name)
+            try:
+                for hook in _before[name]:
+                    hook(module)
+                execute(module)
+            finally:
+                _under_way.remove(name)
             for hook in _after[name]:
                 hook(module)
 

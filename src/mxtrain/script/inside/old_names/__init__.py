@@ -1,0 +1,14 @@
+"""Gives a script back the names that Python and its libraries have dropped since AWS's images."""
+
+import functools
+
+from mxtrain.runtime.import_hooks import after_import
+from mxtrain.script.inside.old_names.table import OLD_NAMES
+
+
+@functools.cache
+def install() -> None:
+    """Restore each module's names once it is imported. This imports none of them."""
+    for module, names in OLD_NAMES.items():
+        for name, entry in names.items():
+            after_import(module, functools.partial(entry.restore, name))
