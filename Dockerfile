@@ -37,13 +37,15 @@ RUN /build/horovod/build-wheel /wheels
 FROM mxnet AS dependencies
 COPY --from=horovod /wheels /build/
 COPY --from=pins /requirements.txt /build/
-COPY docker/update-smdebug-protos /build/
+COPY docker/update-smdebug-protos requirements/old-packages.txt /build/
 # wheels/ lets pip make the environment for building a source package when a job has no network.
 # Packages' own tests are not worth compiling, and a few other files are not valid Python 3.
 RUN /build/pip install --no-compile --requirement /build/requirements.txt \
     && /opt/mxtrain/bin/pip check \
     && /build/pip download --dest /opt/mxtrain/wheels --constraint /build/requirements.txt \
         packaging setuptools wheel \
+    && /build/pip install --no-compile --target /opt/mxtrain/lib/old-packages \
+        --requirement /build/old-packages.txt \
     && /opt/mxtrain/bin/python /build/update-smdebug-protos \
     && { /opt/mxtrain/bin/python -W ignore -m compileall -qq -j 0 -x '/tests?/' /opt/mxtrain/lib || true; }
 
@@ -90,6 +92,8 @@ ENV PATH=/opt/mxtrain/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     PIP_FIND_LINKS=/opt/mxtrain/wheels \
     MPLCONFIGDIR=/var/cache/matplotlib \
+    DGLBACKEND=mxnet \
+    MXTRAIN_OLD_PACKAGES=/opt/mxtrain/lib/old-packages \
     MXTRAIN_WEIGHTS_DIR=/opt/mxtrain/weights \
     MXTRAIN_SERVE_HOST=0.0.0.0 \
     OMPI_ALLOW_RUN_AS_ROOT=1 \
@@ -97,6 +101,9 @@ ENV PATH=/opt/mxtrain/bin:$PATH \
 ENTRYPOINT ["/opt/mxtrain/bin/train"]
 COPY --from=weights /opt/mxtrain /opt/mxtrain
 # matplotlib lists the fonts again in each job unless its folder holds the list and is writable.
+# Keras scripts for AWS's images put the channels first without saying so.
 RUN find /opt/mxtrain -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/mxtrain.conf && ldconfig \
-    && python -c 'import matplotlib.font_manager' && chmod 1777 "$MPLCONFIGDIR"
+    && python -c 'import matplotlib.font_manager' && chmod 1777 "$MPLCONFIGDIR" \
+    && mkdir /root/.keras \
+    && echo '{"backend": "mxnet", "image_data_format": "channels_first"}' > /root/.keras/keras.json
 COPY --from=package /staged/opt/mxtrain /opt/mxtrain

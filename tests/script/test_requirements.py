@@ -3,20 +3,30 @@
 import http.server
 import importlib.util
 import json
+import re
+import shutil
+import socket
 import threading
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.script.helpers import assert_fails, assert_succeeds, script_job
+from mxtrain.script.old_packages import OLD_PACKAGES_VARIABLE, old_packages_for
+from tests.script.helpers import assert_fails, assert_succeeds, script_job, write_code
 
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
 
 
-def write_wheel(folder, name, version="1.0", requires=(), files=()):
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def write_wheel(folder, name, version="1.0", requires=(), files=(), extra=None):
     record = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    needs += f"Provides-Extra: {extra}\n" if extra else ""
     described = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
@@ -29,40 +39,125 @@ def write_wheel(folder, name, version="1.0", requires=(), files=()):
             wheel.writestr(path, text)
 
 
+def write_source_package(folder, name, setup):
+    (folder / f"{name}-1.0").mkdir(parents=True)
+    (folder / f"{name}-1.0/setup.py").write_text(setup)
+    shutil.make_archive(folder / f"{name}-1.0", "gztar", folder, f"{name}-1.0")
+
+
 def test_requirements_reach_the_script_and_nothing_else(tmp_path):
-    write_wheel(tmp_path / "source/wheels", "kitten", requires=["mxnet>=1.6", "numpy"])
-    write_wheel(tmp_path / "source/wheels", "pydantic", "1.0")
+    wheels = tmp_path / "source/wheels"
+    write_wheel(wheels, "kitten", requires=["mxnet>=1.6", "numpy"])
+    replaced = ["boto3", "charset_normalizer", "packaging", "pandas", "protobuf", "pydantic"]
+    replaced += ["pip", "psutil", "setuptools", "typing_extensions", "yaml"]
+    for name in replaced:  # each is empty, so whatever of ours relied on it would fail
+        write_wheel(wheels, name, "1.5.0")
     script = """
-        import kitten, pydantic
-        def train(): print("versions", kitten.VERSION, pydantic.VERSION)
+        import kitten, mxnet as mx, pydantic
+        def train():
+            print("versions", kitten.VERSION, pydantic.VERSION)
+            store, weight = mx.kv.create("dist_sync"), mx.nd.ones(1)
+            store.init(0, weight)
+            store.set_optimizer(mx.optimizer.SGD(learning_rate=0.25))
+            store.pushpull(0, mx.nd.ones(1), weight)
+            print("weight", weight.asscalar())
     """
-    with script_job(tmp_path, {"train.py": script}) as job:
-        asked = "kitten\r\nmxnet-cu112\r\npydantic==1.0\r\n"
+    with script_job(tmp_path, {"train.py": script}, hosts=2) as job:
+        asked = "\r\n".join(["kitten", "mxnet-cu112", *(f"{name}==1.5.0" for name in replaced)])
         (tmp_path / "source/requirements.txt").write_text(asked, "utf-16")
         assert_succeeds(job.start(env=OFFLINE))
-    assert "versions 1.0 1.0" in job.log()
+    assert "versions 1.0 1.5.0" in job.log()
+    assert "weight 0.5" in job.log()
+    assert not re.search("error|incompatible|uninstall", job.log(), re.IGNORECASE), job.log()
     assert not importlib.util.find_spec("kitten")
     assert importlib.util.find_spec("pydantic.aliases")
+
+
+def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
+    wheels = tmp_path / "source/wheels"
+    needs = ["numpy<1.20", "scipy~=1.4.1; extra == 'all'", "h5py<3; python_version < '3'"]
+    write_wheel(wheels, "old", requires=needs, extra="all")
+    write_wheel(wheels, "PyYAML", "5.3.1")
+    pins = [
+        "pandas==1.1.5",
+        "mxnet-cu101==1.6.0",
+        "Pillow>=8,<9",
+        "scikit_learn==0.23.*",
+        "sklearn",
+    ]
+    files = {
+        "train.py": "import old, PyYAML",
+        "requirements.txt": "old[all]\nPyYAML<5.4\nopencv-python\n-r more.txt",
+        "more.txt": "\n".join([*pins, "onnx==1.2; python_version < '3'"]),
+    }
+    with script_job(tmp_path, files) as job:
+        assert_succeeds(job.start(env=OFFLINE))
+    warned = re.findall(r"WARNING: .* too old .* Using ([\w-]+)", job.log())
+    assert sorted(warned) == ["mxnet", "numpy", "pandas", "pillow", "scikit-learn", "scipy"]
+    assert "numpy<1.20, which old asks for, is too old" in job.log()
+    assert "opencv-python is taken to mean opencv-python-headless" in job.log()
 
 
 @pytest.mark.parametrize(
     ("asked", "words"),
     [
-        ("old", [f"numpy {np.__version__}, which", "old 1.0 depends on numpy<1.20"]),
-        pytest.param(
-            "mxnet-cu101==1.6.0", ["requested mxnet-cu101==1.6.0"], marks=pytest.mark.slow
-        ),
-        pytest.param("wrapper", ["would replace the job's"], marks=pytest.mark.slow),
-        pytest.param("absent", ["--find-links", "found for absent"], marks=pytest.mark.slow),
+        ("new", [f"numpy {np.__version__}, which", "new 1.0 depends on numpy>=9"]),
+        ("broken", ["broken-1.0.tar.gz failed to build", "OSError: no libfoo here"]),
+        slow("mxnet-cu112==2.0", ["requested mxnet==2.0"]),
+        slow("wrapper", ["would replace the job's"]),
+        slow("absent", ["name and version exist", "found for absent"]),
+        slow("fork==1.0\nfussy", ["demands conflict", "fussy 1.0 depends on fork>1"]),
+        slow("no such thing", ["Invalid requirement: 'no such thing'"]),
     ],
 )
 def test_what_cannot_be_installed_is_explained(tmp_path, asked, words):
     wheels = tmp_path / "source/wheels"
-    write_wheel(wheels, "old", requires=["numpy<1.20"])
-    write_wheel(wheels, "wrapper", requires=["mxnet-mkl"])
-    write_wheel(wheels, "mxnet_mkl", files={"mxnet/libmxnet.so": ""})
+    write_wheel(wheels, "new", requires=["numpy>=9"])
+    write_wheel(wheels, "wrapper", requires=["fork"])
+    write_wheel(wheels, "fussy", requires=["fork>1"])
+    write_wheel(wheels, "fork", files={"mxnet/libmxnet.so": ""})
+    setup = "from collections import Mapping\nraise OSError('no libfoo here')"
+    write_source_package(wheels, "broken", setup)
     with script_job(tmp_path, {"train.py": "", "requirements.txt": asked}) as job:
-        assert_fails(job.start(env=OFFLINE), "requirements.txt", *words)
+        # The variable's value is that of the isolation, which would need an index.
+        variables = OFFLINE | {"PIP_NO_BUILD_ISOLATION": "false"}
+        assert_fails(job.start(env=variables), "requirements.txt", *words)
+
+
+@pytest.mark.slow
+def test_an_index_out_of_reach_is_named_as_the_cause(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        index = f"http://127.0.0.1:{closed.getsockname()[1]}/"
+    variables = {"PIP_INDEX_URL": index, "PIP_RETRIES": "1", "no_proxy": "127.0.0.1"}
+    with script_job(tmp_path, {"train.py": "", "requirements.txt": "kitten"}) as job:
+        assert_fails(job.start(env=variables), "cannot reach", "refused", "--find-links")
+
+
+@pytest.mark.slow
+def test_fit_beside_a_package_that_it_cannot_use_names_that_package(tmp_path):
+    write_wheel(tmp_path / "source/wheels", "pydantic", "1.10")
+    files = {"train.py": "import mxtrain; mxtrain.fit()", "requirements.txt": "pydantic<2"}
+    with script_job(tmp_path, files) as job:
+        words = ["mxtrain.fit and mxtrain.load need pydantic>=2", "(the script has 1.10)"]
+        assert_fails(job.start(env=OFFLINE), *words)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_old"),
+    [
+        ("import pandas  # as on mxtrain", True),
+        ("import mxtrainer", True),
+        ("import mxtrain", False),
+        ("import numpy as np, mxtrain", False),
+        ("def train():\n    from mxtrain.api import fit", False),
+    ],
+)
+def test_code_gets_the_old_packages_unless_it_imports_mxtrain(
+    tmp_path, monkeypatch, source, is_old
+):
+    monkeypatch.setenv(OLD_PACKAGES_VARIABLE, "/old")
+    write_code(tmp_path, {"deep/helper.py": source})
+    assert old_packages_for(tmp_path) == (Path("/old") if is_old else None)
 
 
 @pytest.mark.slow
@@ -80,8 +175,8 @@ def test_a_package_is_installed_and_run_as_a_module(tmp_path):
 @pytest.mark.slow
 def test_a_shell_scripts_own_pip_is_constrained_too(tmp_path):
     write_wheel(tmp_path / "source/wheels", "kitten")
-    write_wheel(tmp_path / "source/wheels", "numpy", "1.0")
-    script = "pip install kitten && python -c 'import kitten' && ! pip install numpy==1.0"
+    write_wheel(tmp_path / "source/wheels", "numpy", "9.0")
+    script = "pip install kitten && python -c 'import kitten' && ! pip install numpy==9.0"
     with script_job(tmp_path, {"run.sh": script}) as job:
         assert_succeeds(job.start(env=OFFLINE))
     assert not importlib.util.find_spec("kitten")

@@ -38,8 +38,7 @@ def execute(status_dir: StatusDir) -> NoReturn:
         **os.environ,
         **own,
         **script_venv.variables(),
-        "PYTHONPATH": _prepended(spec.code, "PYTHONPATH", os.pathsep),
-        "PIP_CONSTRAINT": _prepended(script_venv.constraints.as_uri(), "PIP_CONSTRAINT", " "),
+        "PYTHONPATH": os.pathsep.join(filter(None, [spec.code, os.environ.get("PYTHONPATH")])),
         WORKER_VARIABLE: str(os.getpid()),
     }
     os.chdir(spec.code)
@@ -61,10 +60,6 @@ def execute(status_dir: StatusDir) -> NoReturn:
 
 def _command_file(status_dir: StatusDir) -> Path:
     return status_dir.folder.with_name("command.json")
-
-
-def _prepended(entry: str, variable: str, separator: str) -> str:
-    return separator.join(filter(None, [entry, os.environ.get(variable)]))
 
 
 if __name__ == "__main__":

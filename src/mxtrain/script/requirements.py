@@ -19,13 +19,17 @@ from pathlib import Path
 
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
+from mxtrain.script.inside.old_pins import MXNET_VERSION
+from mxtrain.script.old_packages import has_old_protobuf_modules, old_packages_for
+from mxtrain.script.pip_errors import explain_failure
 from mxtrain.script.spec import ScriptSpec
 
-MXNET_VERSION = "1.9.1"
-# They all unpack into one folder, so the CPU build would replace the GPU's without a word.
-_MXNET_BUILD = re.compile(r"\bmxnet[-_](?:cu\d+(?:mkl)?|mkl|native)\b", re.IGNORECASE)
-_CONFLICT = re.compile(r"^The conflict is caused by:\n(.*?)^(?! )", re.DOTALL | re.MULTILINE)
+_HOOKS = ("old_names", "old_pins")
 _BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
+# pip's words for a package of ours that stays where it is, hidden by the script's version.
+_NOT_UNINSTALLED = re.compile(
+    r"\s*(Attempting uninstall|Found existing installation|Not uninstalling|Can't uninstall)\b"
+)
 
 
 class ScriptVenv:
@@ -40,56 +44,61 @@ class ScriptVenv:
         ours = site.getsitepackages()
         if site.ENABLE_USER_SITE:
             ours.insert(0, site.getusersitepackages())
-        lines = [f"import site; site.addsitedir({folder!r})\n" for folder in ours]
-        (self.packages / "mxtrain-1-packages.pth").write_text("".join(lines))
+        lines = [f"import site; site.addsitedir({folder!r})" for folder in ours]
+        # Before anything is installed, since pip and an old setup.py need them too.
+        lines += [f"import mxtrain.script.inside.{name} as m; m.install()" for name in _HOOKS]
+        self.at_startup("1-packages", *lines)
         for name in ("pip", "pip3"):
             pip = self.python.with_name(name)
             pip.write_text(
                 f"#!{self.python}\nimport runpy\nrunpy.run_module('pip', None, '__main__')\n"
             )
             pip.chmod(0o755)
+        # pip would report, as an ERROR, each package of ours that wants another version.
+        # In a file, this option's value is that of the warning itself.
+        (self.folder / "pip.conf").write_text("[install]\nno-warn-conflicts = false\n")
 
     def add_guards(self) -> None:
-        guards = "import mxtrain.script.inside.guards as guards; guards.install()\n"
-        (self.packages / "mxtrain-2-guards.pth").write_text(guards)
+        self.at_startup("2-guards", "import mxtrain.script.inside.guards as m; m.install()")
+
+    def at_startup(self, name: str, *lines: str) -> None:
+        """Write a .pth file. Python reads them in the order of their names."""
+        (self.packages / f"mxtrain-{name}.pth").write_text("\n".join(lines) + "\n")
 
     def variables(self) -> dict[str, str]:
         path = [self.python.parent, Path(sys.executable).parent, os.environ.get("PATH", os.defpath)]
-        return {"PATH": os.pathsep.join(map(str, path)), "VIRTUAL_ENV": str(self.folder)}
+        constraints = [self.constraints.as_uri(), *os.environ.get("PIP_CONSTRAINT", "").split()]
+        return {
+            "PATH": os.pathsep.join(map(str, path)),
+            "VIRTUAL_ENV": str(self.folder),
+            "PIP_CONSTRAINT": " ".join(constraints),
+        }
 
 
 def install_for(
     spec: ScriptSpec, script_venv: ScriptVenv, *, requirements: bool, package: bool
 ) -> None:
-    file = _requirements_file(spec)
-    placeholders = _pin_mxnet_and_numpy(file, script_venv)
+    file, code = _requirements_file(spec), Path(spec.code)
+    if old_packages := old_packages_for(code):
+        script_venv.at_startup("0-old-packages", str(old_packages))
+    _pin_mxnet_and_numpy(script_venv)
     if requirements and file:
-        _install(script_venv, file.name, ["--requirement", str(file)], Path(spec.code))
+        _install(script_venv, file.name, ["--requirement", str(file)], code)
     if package:
         _install_package(spec, script_venv)
-    for record in placeholders:  # mxtrain.fit chooses its engine by the build that is really there
-        shutil.rmtree(record)
+    if has_old_protobuf_modules(code, script_venv.packages):
+        choice = "'PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION', 'python'"
+        script_venv.at_startup("0-protobuf", f"import os; os.environ.setdefault({choice})")
 
 
-def _pin_mxnet_and_numpy(file: Path | None, script_venv: ScriptVenv) -> list[Path]:
-    """Tell pip that `mxnet` and each build named in `file` are installed and pinned.
-
-    Returns the records of those named builds.
-    """
-    # Not at the top: a script's requirements may replace it, and its server imports this module.
-    from charset_normalizer import from_path
-
-    asked = str(from_path(file).best() or "") if file else ""
-    named = {name.lower().replace("-", "_") for name in _MXNET_BUILD.findall(asked)}
-    pins, records = [f"numpy=={metadata.version('numpy')}"], []
-    for name in ("mxnet", *named):
-        pins.append(f"{name}=={MXNET_VERSION}")
-        records.append(script_venv.packages / f"{name}-{MXNET_VERSION}.dist-info")
-        records[-1].mkdir()
-        text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {MXNET_VERSION}\n"
-        (records[-1] / "METADATA").write_text(text)
-    script_venv.constraints.write_text("\n".join(pins) + "\n")
-    return records[1:]
+def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
+    """Tell pip that `mxnet` is installed, whichever build is, and that neither may change."""
+    record = script_venv.packages / f"mxnet-{MXNET_VERSION}.dist-info"
+    record.mkdir()
+    text = f"Metadata-Version: 2.1\nName: mxnet\nVersion: {MXNET_VERSION}\n"
+    (record / "METADATA").write_text(text)
+    pins = f"numpy=={metadata.version('numpy')}\nmxnet=={MXNET_VERSION}\n"
+    script_venv.constraints.write_text(pins)
 
 
 def _install_package(spec: ScriptSpec, script_venv: ScriptVenv) -> None:
@@ -122,26 +131,27 @@ def _needs_build_environment(code: Path) -> bool:
 def _install(script_venv: ScriptVenv, what: str, arguments: list[str], folder: Path) -> None:
     log.info("Installing %s", what)
     command = [str(script_venv.python), "-P", "-m", "pip", "install", "--no-input"]
-    command += ["--disable-pip-version-check", "--constraint", str(script_venv.constraints)]
-    output: collections.deque[str] = collections.deque(maxlen=200)
+    command += ["--disable-pip-version-check", "--no-compile"]  # imports compile what they use
+    output: collections.deque[str] = collections.deque(maxlen=2000)
     with subprocess.Popen(
         [*command, *arguments],
         cwd=folder,
-        env=os.environ | _private_index(),
+        env=os.environ | script_venv.variables() | _private_index(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
     ) as pip:
         for line in pip.stdout or ():
-            output.append(line)
-            log.info("pip: %s", line.rstrip())
+            if not _NOT_UNINSTALLED.match(line):
+                output.append(line)
+                log.info("pip: %s", line.rstrip())
     if pip.returncode:
-        raise UserError(_explain(what, "".join(output)))
+        raise UserError(explain_failure(what, "".join(output)))
     if (script_venv.packages / "mxnet" / "libmxnet.so").exists():
         raise UserError(
-            f"A package in {what} brings a build of MXNet that would replace the job's. Name that "
-            f"build in requirements.txt as NAME=={MXNET_VERSION}, and it is taken as installed."
+            f"A package in {what} brings a build of MXNet that would replace the job's. Remove "
+            "that package, or ask for it by the name mxnet."
         )
 
 
@@ -158,21 +168,3 @@ def _private_index() -> dict[str, str]:
             f"Cannot use the repository in CA_REPOSITORY_ARN: {error.__context__ or error}. "
             "Check the ARN, and that the job's role may read it."
         ) from None
-
-
-def _explain(what: str, output: str) -> str:
-    conflict = _CONFLICT.search(output)
-    if conflict and re.search(r"\(constraint\) (numpy|mxnet)", conflict[1]):
-        demands = [line.strip() for line in conflict[1].splitlines() if "(constraint)" not in line]
-        return (
-            f"{what} conflicts with MXNet {MXNET_VERSION} and numpy {metadata.version('numpy')}, "
-            "which a script cannot replace. Remove or loosen that demand, or choose a version of "
-            f"the package that allows them. pip says: {'; '.join(demands)}"
-        )
-    errors = [line for line in output.splitlines() if line.lstrip().lower().startswith("error")]
-    said = "\n".join(errors) or output
-    return (
-        f"pip cannot install {what}. Each package needs a wheel for this Python, or to be pure "
-        "Python; with no network, put the wheels beside the script and add a --find-links line. "
-        f"pip says:\n{said[-700:]}"
-    )

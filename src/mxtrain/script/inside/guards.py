@@ -17,6 +17,7 @@ import mxtrain
 from mxtrain.runtime.import_hooks import after_import, before_import
 from mxtrain.script.inside.mpi_guard import guard_horovod, guard_mpi4py
 from mxtrain.script.inside.onnx_converters import mend_converters
+from mxtrain.script.inside.replaced import replaced_packages_note, warn_of_replaced_packages
 from mxtrain.script.inside.worker_updates import update_on_workers
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.script.status_dir import StatusDir
@@ -50,6 +51,7 @@ def install() -> None:
     before_import("horovod.mxnet", lambda _: None)
     after_mxnet(functools.partial(_guard_kvstores, status_dir=status_dir))
     after_mxnet(update_on_workers)
+    before_import("mxtrain.api", warn_of_replaced_packages)
     after_import("mxnet.onnx.mx2onnx", mend_converters)
     after_import("horovod.common.basics", functools.partial(guard_horovod, status_dir=status_dir))
     if ScriptSpec.of_this_job().mpi:
@@ -119,7 +121,9 @@ def _report_uncaught_exceptions(status_dir: StatusDir) -> None:
             first, _, rest = describe_error(error, who, own_code=code).partition("\n")
             frames = traceback.extract_tb(trace)
             is_zoo = {"get_model_file", "download"} <= {frame.name for frame in frames}
-            status_dir.report_error("\n".join([first, *[_ZOO_REMEDY] * is_zoo, rest]).rstrip())
+            is_api = any("/mxtrain/api/" in frame.filename for frame in frames)
+            notes = [_ZOO_REMEDY if is_zoo else "", replaced_packages_note() if is_api else ""]
+            status_dir.report_error("\n".join(filter(None, [first, *notes, rest])).rstrip())
 
     sys.excepthook = report
 

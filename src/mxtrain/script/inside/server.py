@@ -6,11 +6,14 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 from mxtrain.job.errors import UserError
 from mxtrain.launch.parameter_server import Server, fail, serve
 from mxtrain.runtime.libmxnet import ACCUMULATE
+from mxtrain.script.inside import old_names
+from mxtrain.script.old_packages import old_packages_for
 from mxtrain.script.requirements import ScriptVenv
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.script.status_dir import StatusDir
@@ -52,7 +55,8 @@ class OptimizingServer(Server):
 
         if self._wrapper is None:  # one for good: it frees the store when it goes
             self._wrapper = mx.kv.KVStore(self._store)
-            sys.path[:0] = folders
+            sys.path[:0] = [*folders, *map(str, filter(None, [old_packages_for(Path(spec.code))]))]
+            old_names.install()
         update = mx.optimizer.get_updater(load_optimizer(mx, content, folders))
         self._wrapper._set_updater(lambda *arguments: _call_or_exit(update, *arguments))
 

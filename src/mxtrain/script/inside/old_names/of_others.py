@@ -1,0 +1,75 @@
+"""Stand-ins for what numpy, DGL, h5py, Matplotlib, scikit-learn and PyYAML have lost."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def alen(a: Any) -> int:
+    import numpy as np
+
+    return len(np.atleast_1d(a))
+
+
+def asscalar(a: Any) -> Any:
+    return a.item()
+
+
+def copy_src(src: str, out: str) -> Any:
+    return import_module("dgl.function").copy_u(src, out)
+
+
+def copy_edge(edge: str, out: str) -> Any:
+    return import_module("dgl.function").copy_e(edge, out)
+
+
+def src_mul_edge(src: str, edge: str, out: str) -> Any:
+    return import_module("dgl.function").u_mul_e(src, edge, out)
+
+
+def whole_dataset(dataset: Any) -> Any:
+    return dataset[()]
+
+
+def attribute_as_written(function: Callable[..., Any], /, attributes: Any, name: str) -> Any:
+    """h5py 3 reads as text what was written as bytes. Keras decodes it, and so loads no model."""
+    import numpy as np
+
+    h5py = import_module("h5py")
+    value = function(attributes, name)
+    kind = h5py.check_string_dtype(attributes.get_id(name).dtype)
+    if not kind or kind.encoding != "ascii" or kind.length or isinstance(value, h5py.Empty):
+        return value
+    return np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object))
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode(errors="surrogateescape") if isinstance(text, str) else text
+
+
+def use_style(function: Callable[..., None], /, style: Any) -> None:
+    from matplotlib.style import library
+
+    def renamed(name: Any) -> Any:
+        new = name.replace("seaborn", "seaborn-v0_8", 1) if isinstance(name, str) else None
+        return new if new in library else name
+
+    function([renamed(each) for each in (style if isinstance(style, list | tuple) else [style])])
+
+
+def get_feature_names(estimator: Any, input_features: Any = None) -> list[str]:
+    return list(estimator.get_feature_names_out(input_features))
+
+
+def mean_squared_error(
+    function: Callable[..., Any], /, *args: Any, squared: bool = True, **kwargs: Any
+) -> Any:
+    from sklearn import metrics
+
+    return (function if squared else metrics.root_mean_squared_error)(*args, **kwargs)
+
+
+def load_yaml(function: Callable[..., Any], /, stream: Any, Loader: Any = None) -> Any:
+    import yaml
+
+    return function(stream, Loader or yaml.FullLoader)

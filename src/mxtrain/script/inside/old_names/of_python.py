@@ -1,0 +1,55 @@
+"""Stand-ins for what the standard library has lost since Python 3.8."""
+
+import collections
+import math
+from collections.abc import Callable, Set
+from typing import Any
+
+ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
+
+
+def getargspec(func: Callable[..., Any]) -> ArgSpec:
+    import inspect
+
+    full = inspect.getfullargspec(func)
+    if full.kwonlyargs or full.annotations:
+        raise ValueError("getargspec cannot describe keyword-only parameters or annotations.")
+    return ArgSpec(full.args, full.varargs, full.varkw, full.defaults)
+
+
+def gcd(a: int, b: int) -> int:
+    """The divisor has the sign of `b`, or of `a` if that is 0."""
+    return -math.gcd(a, b) if (b or a) < 0 else math.gcd(a, b)
+
+
+def unescape(parser: Any, s: str) -> str:
+    import html
+
+    return html.unescape(s)
+
+
+def loads(function: Callable[..., Any], /, *args: Any, encoding: Any = None, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def sample(function: Callable[..., Any], /, population: Any, *args: Any, **kwargs: Any) -> Any:
+    sequence = tuple(population) if isinstance(population, Set) else population
+    return function(sequence, *args, **kwargs)
+
+
+def shuffle(
+    function: Callable[..., None], /, x: Any, random: Callable[[], float] | None = None
+) -> None:
+    if random is None:
+        return function(x)
+    for last in range(len(x) - 1, 0, -1):
+        other = int(random() * (last + 1))
+        x[last], x[other] = x[other], x[last]
+
+
+def getchildren(element: Any) -> list[Any]:
+    return list(element)
+
+
+def getiterator(element: Any, tag: str | None = None) -> list[Any]:
+    return list(element.iter(tag))

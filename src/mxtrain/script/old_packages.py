@@ -1,0 +1,33 @@
+"""Decides where code from the time of AWS's images needs more than old names."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+OLD_PACKAGES_VARIABLE = "MXTRAIN_OLD_PACKAGES"
+_IMPORTS_MXTRAIN = re.compile(
+    rb"(?:^|;)[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. \t]+,[ \t]*)*)mxtrain\b", re.MULTILINE
+)
+
+
+def old_packages_for(code: Path) -> Path | None:
+    """The folder with pandas 1, to go ahead of our packages on the path of the scripts in `code`.
+
+    Code that imports mxtrain was not written for AWS's images, and `mxtrain.fit` needs pandas 2.
+    """
+    folder = os.environ.get(OLD_PACKAGES_VARIABLE)
+    if not folder or any(map(_IMPORTS_MXTRAIN.search, _sources(code, "*.py"))):
+        return None
+    return Path(folder)
+
+
+def has_old_protobuf_modules(*folders: Path) -> bool:
+    """Those from a protoc before 3.19, such as mxboard's, need protobuf's slow implementation."""
+    sources = (source for folder in folders for source in _sources(folder, "*_pb2.py"))
+    return any(b"FieldDescriptor(" in each and b"_USE_C_DESC" not in each for each in sources)
+
+
+def _sources(folder: Path, pattern: str) -> Iterator[bytes]:
+    files = (file for file in folder.rglob(pattern) if file.is_file() and os.access(file, os.R_OK))
+    return map(Path.read_bytes, files)
