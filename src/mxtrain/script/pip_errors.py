@@ -4,7 +4,7 @@ import re
 from importlib import metadata
 from platform import python_version
 
-from mxtrain.script.inside.old_pins import MXNET_VERSION
+from mxtrain.script.old_pins import MXNET_VERSION
 
 _CONFLICT = re.compile(r"^The conflict is caused by:\n(.*?)^(?! )", re.DOTALL | re.MULTILINE)
 _BUILD_OUTPUT = re.compile(

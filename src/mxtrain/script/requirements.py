@@ -19,12 +19,12 @@ from pathlib import Path
 
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
-from mxtrain.script.inside.old_pins import MXNET_VERSION
 from mxtrain.script.old_packages import has_old_protobuf_modules, old_packages_for
+from mxtrain.script.old_pins import MXNET_VERSION
 from mxtrain.script.pip_errors import explain_failure
 from mxtrain.script.spec import ScriptSpec
 
-_HOOKS = ("old_names", "old_pins")
+_HOOKS = ("mxtrain.script.inside.old_names", "mxtrain.script.old_pins")
 _BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
 # pip's words for a package of ours that stays where it is, hidden by the script's version.
 _NOT_UNINSTALLED = re.compile(
@@ -46,7 +46,7 @@ class ScriptVenv:
             ours.insert(0, site.getusersitepackages())
         lines = [f"import site; site.addsitedir({folder!r})" for folder in ours]
         # Before anything is installed, since pip and an old setup.py need them too.
-        lines += [f"import mxtrain.script.inside.{name} as m; m.install()" for name in _HOOKS]
+        lines += [f"import {name} as m; m.install()" for name in _HOOKS]
         self.at_startup("1-packages", *lines)
         for name in ("pip", "pip3"):
             pip = self.python.with_name(name)
