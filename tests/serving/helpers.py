@@ -69,11 +69,12 @@ class Client:
 
 
 class Server(Client):
-    def __init__(self, model=None, workers=1, flags=(), **variables):
+    def __init__(self, model=None, workers=1, flags=(), open_files=None, **variables):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         variables["SAGEMAKER_MODEL_SERVER_WORKERS"] = workers
+        limit = ["prlimit", "--nofile={}:{}".format(*open_files)] if open_files else []
         self.process = subprocess.Popen(
-            [*MXTRAIN, "serve", *([str(model)] if model else []), "--port=0", *flags],
+            [*limit, *MXTRAIN, "serve", *([str(model)] if model else []), "--port=0", *flags],
             env=os.environ | {name: str(value) for name, value in variables.items()},
             stdout=self._log,
             stderr=subprocess.STDOUT,

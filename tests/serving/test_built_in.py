@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from PIL import Image
 import mxtrain
 from mxtrain.cli.main import main
 from mxtrain.inference.loading import load_model
-from mxtrain.serving.config import HandlerConfig
+from mxtrain.serving.app import App
+from mxtrain.serving.config import HandlerConfig, read_server_config
 from mxtrain.serving.handlers import built_in
 from mxtrain.serving.messages import Request
 from tests.data.helpers import encoded, pixels, write_folders
@@ -149,7 +151,7 @@ def test_bad_images(photos):
     assert "empty" in ask(handler, b"", IMAGE).refusal(400)
     assert "set the Content-Type" in ask(handler, "[[1]]", "").refusal(400)
     for kind in ("PNG", "JPEG"):
-        assert "10,000" in ask(handler, encoded(pixels(0, 101, 100), kind), IMAGE).refusal(400)
+        assert "10,000" in ask(handler, encoded(pixels(0, 101, 100), kind), IMAGE).refusal(413)
 
 
 def test_batch_transform_gives_one_line_for_each_line(tmp_path):
@@ -200,6 +202,29 @@ def test_a_request_that_fails_spares_the_rest_of_its_batch(tmp_path, monkeypatch
     monkeypatch.setattr(model, "run", None)
     with pytest.raises(TypeError):  # which ends the worker
         replies(b"1,2,3,4")
+
+
+@pytest.mark.parametrize("content_type", [JSON, JSON_LINES])
+def test_a_record_gets_the_same_line_alone_and_among_others(tmp_path, content_type):
+    write_dense_model(tmp_path)
+    handler = handler_of(tmp_path, batch_transform=True)
+    records = ['{"features": [1, 2, 3, 4]}\n', "[4, 3, 2, 1]\n", '{"features": [[0, 0, 1, 1]]}\n']
+    for order in (records, records[1:] + records[:1]):
+        alone = [json.loads(*ask(handler, each, content_type).lines) for each in order]
+        assert_near(list(map(json.loads, ask(handler, "".join(order), content_type).lines)), alone)
+
+
+def test_batch_transform_is_offered_only_a_size_whose_reply_fits(tmp_path, monkeypatch):
+    write_dense_model(tmp_path)
+    monkeypatch.setattr(built_in, "MAX_REPLY_NUMBERS", 3000)
+    handler = handler_of(tmp_path, batch_transform=True)
+    body = "1,2,3,4\n" * (handler.largest_body // 8)
+    assert len(ask(handler, body, CSV).lines) == 1000
+    assert "MaxPayloadInMB" in ask(handler, body + "1,2,3,4", CSV).refusal(413)
+    models = SimpleNamespace(workers_per_model=2, loaded={"model": SimpleNamespace(pool=handler)})
+    for handler.largest_body, megabytes in ((None, 6), (1 << 30, 6), (5 << 19, 2), (9, 1)):
+        offer = App(models, read_server_config({}))._execution_parameters()
+        assert offer == {"MaxConcurrentTransforms": 2, "MaxPayloadInMB": megabytes}
 
 
 def test_an_archive_of_awss_built_in_algorithm(tmp_path):

@@ -26,3 +26,7 @@ def test_batch_transform_gets_the_limits_that_its_job_needs():
 def test_the_variables_of_awss_model_server_keep_working():
     config = read_server_config({"MMS_MAX_REQUEST_SIZE": "99", "MMS_JOB_QUEUE_SIZE": "7"})
     assert (config.max_body_bytes, config.max_queue) == (99, 7)
+    for name in ("MMS_DEFAULT_RESPONSE_TIMEOUT", "MMS_DEFAULT_RESPONSE_TIMEOUT_SECONDS"):
+        assert (
+            read_server_config({name: "900", "SAGEMAKER_MODEL_SERVER_TIMEOUT": "5"}).timeout == 900
+        )

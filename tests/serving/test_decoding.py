@@ -86,6 +86,8 @@ def test_one_sample_needs_no_list_around_it():
         ("\n", CSV, 400, "empty"),
         (b"\xff\xd8", CSV, 400, "not 'utf-8' text"),
         ("0", f"{CSV}; charset=zip", 415, "charset 'zip'"),
+        ("0", f"{CSV}; charset=punycode", 415, "charset 'punycode'"),
+        ("0", f"{CSV}; charset=unicode_escape", 415, "charset 'unicode_escape'"),
         ("[[0,1,2,3]", JSON, 400, "line 1 column 10"),
         ("[0,1,2,3]\n[0,1,2,3]", JSON, 400, "trailing characters"),
         ('{"instances": []}', JSON, 400, "nothing around it"),

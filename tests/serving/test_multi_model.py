@@ -1,4 +1,6 @@
 import json
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -7,6 +9,7 @@ import pytest
 from mxtrain.serving.app import App
 from mxtrain.serving.config import read_server_config
 from tests.serving.helpers import (
+    JSON,
     Server,
     assert_near,
     is_running,
@@ -17,13 +20,26 @@ from tests.serving.helpers import (
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server(SAGEMAKER_MULTI_MODEL="true") as running:
+def base(tmp_path_factory):
+    return tmp_path_factory.mktemp("base")
+
+
+@pytest.fixture
+def tmp_path(base):
+    """A folder under the model root."""
+    (base / "models").mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=base / "models"))
+
+
+@pytest.fixture(scope="module")
+def server(base):
+    with Server(SAGEMAKER_MULTI_MODEL="true", SAGEMAKER_BASE_DIR=base) as running:
         yield running
 
 
-def load(server, name, folder):
-    return server.request("POST", "/models", json.dumps({"model_name": name, "url": str(folder)}))
+def load(server, name, folder, content_type=JSON):
+    body = json.dumps({"model_name": name, "url": str(folder)})
+    return server.invoke(body, content_type, path="/models")
 
 
 def test_models_are_loaded_listed_invoked_and_unloaded(server, tmp_path):
@@ -61,6 +77,14 @@ def test_scripts_of_the_same_name_stay_apart(server, tmp_path):
     [
         ("bytearray(1 << 60)", 507),
         ("import os; os.kill(os.getpid(), 9)", 507),
+        (
+            "import mxnet; resource = __import__('resource'); resource.setrlimit(9, (4 << 30,) * 2)"
+            "; mxnet.nd.ones((1 << 15, 1 << 15)).asnumpy()",
+            507,
+        ),
+        ("open('/dev/full', 'wb', 0).write(b'1')", 507),
+        ("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (1, 1)); open('x')", 507),
+        ("open('no such file')", 500),
         ("raise SystemExit(3)", 500),
     ],
 )
@@ -79,7 +103,19 @@ def test_bad_requests_to_load(server, tmp_path):
         '{"model_name": 1, "url": "a"}',
         '{"model_name": "a", "url": "\\u0000"}',
     ):
-        assert "must be JSON" in server.request("POST", "/models", body).refusal(400)
+        assert "must be JSON" in server.invoke(body, path="/models").refusal(400)
+
+
+def test_only_json_loads_a_model_and_only_from_the_root(server, base, tmp_path):
+    script = f"open({str(base / 'ran')!r}, 'w')\ndef model_fn(_): pass\ndef transform_fn(*_): pass"
+    outside = write_script(base / "models-too", script)
+    (tmp_path / "link").symlink_to(outside)
+    for folder in (outside, tmp_path / "../../models-too", tmp_path / "link", "/nowhere", "."):
+        assert str(base / "models") in load(server, "a", folder).refusal(403)
+    inside = write_script(tmp_path / "inside", script)
+    for content_type in ("text/plain", None):
+        load(server, "a", inside, content_type).refusal(415)
+    assert not (base / "ran").exists()
 
 
 def test_pages_list_each_model_once_while_others_are_unloaded():

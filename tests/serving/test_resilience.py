@@ -17,7 +17,7 @@ SABOTEUR = """
 
     def model_fn(model_dir):
         folder = pathlib.Path(model_dir)
-        while (folder / "slow").exists():
+        while (folder / ".slow").exists():
             time.sleep(0.02)
         if (folder / "broken").exists():
             raise OSError("the weights are gone")
@@ -73,7 +73,7 @@ def test_a_hung_worker_is_replaced(model):
             stalled.sendall(b"POST /invocations HTTP/1.1\r\nContent-Length: 9\r\n\r\n[1")
             assert stalled.recv(100).startswith(b"HTTP/1.1 408")
 
-        (model / "slow").touch()
+        (model / ".slow").touch()
         server.invoke("crash").refusal(500)
         assert "No worker was free for 1 s" in server.invoke("1").refusal(503)
 
@@ -103,13 +103,13 @@ def test_a_request_whose_client_has_gone_is_not_run(model, clients):
 
 
 def test_ping_is_unhealthy_while_no_worker_can_predict(model):
-    (model / "slow").touch()
+    (model / ".slow").touch()
     server = Server(model).wait_until_listening()
     try:
         assert server.ping() == 503
         assert "not loaded yet" in server.invoke("1").refusal(503)
     finally:
-        (model / "slow").unlink()
+        (model / ".slow").unlink()
     with server:
         assert server.ping() == 200
         (model / "broken").touch()
@@ -160,7 +160,7 @@ def test_a_drain_ends_before_sagemakers_sigkill(model, clients):
 
 
 def test_sigterm_ends_a_slow_start(model):
-    (model / "slow").touch()
+    (model / ".slow").touch()
     server = Server(model).wait_until_listening()
     server.ping()
     server.__exit__()
@@ -172,5 +172,5 @@ def test_a_start_that_cannot_succeed_ends_with_the_cause(model, tmp_path):
     assert "MXTRAIN_MAX_QUEUE='many' must be" in Server(model, MXTRAIN_MAX_QUEUE="many").failure()
     (model / "broken").touch()
     assert "OSError: the weights are gone" in Server(model, workers=2).failure()
-    (model / "slow").touch()
+    (model / ".slow").touch()
     assert "did not load in 1 s" in Server(model, SAGEMAKER_STARTUP_TIMEOUT=1).failure()

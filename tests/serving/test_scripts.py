@@ -67,11 +67,12 @@ def handler_of(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(sys, "argv", [*sys.argv])
     monkeypatch.setenv("PYTHONPATH", "")
+    monkeypatch.chdir(tmp_path)
 
     def load(text, **config):
         script = Script(str(write_script(tmp_path, text) / "code"), "inference.py")
         spec = WorkerSpec("", str(tmp_path), script, None, 1, HandlerConfig(**config))
-        handler = ScriptHandler(import_handlers(script), spec)
+        handler = ScriptHandler(import_handlers(script, spec.model), spec)
 
         def invoke(body, content_type=JSON, accept="", **headers):
             headers |= {"content-type": content_type, "accept": accept}
@@ -103,12 +104,15 @@ def test_default_functions_keep_lines_in_batch_transform(handler_of, reference):
     first, blank, second = invoke("1,2,3,4\n\n4,3,2,1", CSV).lines
     assert_near(json.loads(first) + json.loads(second), reference([[1, 2, 3, 4], [4, 3, 2, 1]]))
     assert [blank] == invoke("\n", CSV).lines == [""]
+    record = '{"features": [1, 2, 3, 4]}\n'
+    assert invoke(record).lines * 2 == invoke(record * 2).lines == [first, first]
 
 
 def test_a_block_is_called_on_the_whole_array(handler_of, reference):
     invoke = handler_of(BLOCK)
     powers = np.exp(invoke(json.dumps(rows(5).tolist())).json)
     assert_near(powers / powers.sum(axis=1, keepdims=True), reference(rows(5)))
+    assert invoke('{"features": [[1, 2, 3, 4]]}').json == invoke("[[1, 2, 3, 4]]").json
     assert "shape (3,)" in invoke("[[1, 2, 3]]").refusal(400)
 
 
@@ -218,10 +222,29 @@ def test_an_archive_with_requirements_and_a_module_beside_the_script(tmp_path):
     assert "pip cannot install requirements.txt" in Server(tmp_path, **variables).failure()
 
 
+def replace_our_packages(code):
+    """Requirements with empty versions of what the server itself uses."""
+    names = ["pydantic", "uvicorn", "httptools", "uvloop", "boto3", "safetensors"]
+    for name in names:
+        write_wheel(code / "wheels", name)
+    pins = "".join(f"{name}==1.0\n" for name in names)
+    write_code(code, {"requirements.txt": f"--no-index\n--find-links wheels\n{pins}"})
+
+
+def test_requirements_may_replace_what_the_server_uses(tmp_path, reference):
+    script = "import pydantic\ndef output_fn(scores, _): return [pydantic.VERSION, scores.shape]"
+    replace_our_packages(write_script(tmp_path, script) / "code")
+    with Server(tmp_path) as server:
+        assert server.invoke(rows(2)).json == ["1.0", [2, 3]]
+
+
 def test_a_training_script_without_handlers_leaves_the_model_to_us(tmp_path, reference):
     write_script(tmp_path, "import mxnet\ndef train(): pass", "job.py")
-    with Server(tmp_path, SAGEMAKER_PROGRAM="/home/me/job.py") as server:
-        assert_near(server.invoke(rows(2)).json, reference(rows(2)))
+    for prepare in (lambda _: None, replace_our_packages):
+        prepare(tmp_path / "code")
+        with Server(tmp_path, SAGEMAKER_PROGRAM="/home/me/job.py") as server:
+            assert_near(server.invoke(rows(2)).json, reference(rows(2)))
+            assert "ERROR" not in server.log
     assert "holds job.py" in Server(tmp_path, SAGEMAKER_PROGRAM="other.py").failure()
 
 

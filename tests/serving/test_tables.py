@@ -136,3 +136,19 @@ def test_resuming_is_exact_and_fine_tuning_keeps_the_schema(job, tmp_path):
 def test_a_stored_model_of_format_2_gives_its_recorded_answers():
     recorded = json.loads((FIXTURE / "answers.json").read_text())
     np.testing.assert_allclose(mxtrain.load(FIXTURE).predict(NEW[:5]), recorded, atol=1e-5)
+
+
+def test_six_megabytes_of_rows_with_600_categories_go_in_slices(
+    tmp_path, monkeypatch
+):
+    shops = [f"shop in a town of the region number {n}" for n in range(600)]
+    table = pd.DataFrame({"shop": shops * 12, "size": np.arange(7200) % 7, "label": [0, 1] * 3600})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    fit(None, tmp_path / "t.csv", tmp_path / "out", epochs=1, validation_folds=0)
+    model, new = mxtrain.load(tmp_path / "out"), table.drop(columns="label")
+    expected, text = model.predict(new), new.to_csv(index=False, header=False)
+    times, sizes, run = (6 << 20) // len(text), [], model.run
+    monkeypatch.setattr(model, "run", lambda batch: sizes.append(batch["data"].size) or run(batch))
+    scores = scores_in(ask(model, text * times, CSV, batch_transform=True))
+    np.testing.assert_allclose(scores, np.tile(expected, (times, 1)), atol=1e-5)
+    assert sum(sizes) > 80_000_000 and max(sizes) <= 4_000_000

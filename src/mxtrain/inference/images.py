@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.skipped import BadSample
-from mxtrain.inference.errors import BadInput
+from mxtrain.inference.errors import BadInput, TooLarge
 from mxtrain.inference.signature import Signature
 from mxtrain.model.card import ModelCard
 from mxtrain.model.input import ModelInput
 
 CHANNELS = (3, 1)
+# JPEG's own limit. Each row and column of an image costs memory beyond its pixels.
+MAX_SIDE = 65_535
 
 
 @dataclass(frozen=True)
@@ -30,28 +32,32 @@ class ImageForm:
         self, content: bytes, signature: Signature, max_pixels: int | None = None
     ) -> NDArray[Any]:
         """An encoded image as one sample. Raises BadSample."""
-        from mxtrain.data.images.decoding import read_shape
+        from mxtrain.data.images.decoding import read_shape, stated_size
         from mxtrain.data.images.transforms import MAX_SCALED_PIXELS, prepare_image
 
+        if max_pixels:
+            height, width = stated_size(content)
+            if height * width > max_pixels or max(height, width) > MAX_SIDE:
+                raise TooLarge(
+                    f"The image is {width} by {height}; the limit is {max_pixels:,} pixels, and "
+                    f"{MAX_SIDE:,} on a side."
+                )
         spec = self.input
-        if max_pixels or not self.has_size:
+        if not self.has_size:
             _, height, width = read_shape(content)
-            if max_pixels and height * width > max_pixels:
-                raise BadSample(f"it is {width} by {height}; the limit is {max_pixels:,} pixels")
-            if not self.has_size:
-                scale = spec.resize / min(height, width) if spec.resize else 1
-                size = round(height * scale), round(width * scale)
-                if scale > 1 and math.prod(size) > MAX_SCALED_PIXELS:
-                    raise BadSample(f"it is {width} by {height}, too narrow for resize")
-                spec = replace(spec, shape=(spec.shape[0], *size), resize=None, fit="whole")
-                blank = self.laid_out(np.broadcast_to(np.uint8(0), (1, *spec.shape)))
-                try:
-                    signature.shaped(dict.fromkeys(signature.inputs, blank), is_one=False)
-                except BadInput:
-                    raise BadSample(
-                        f"the model does not take {size[1]} by {size[0]} pixels, or not in this "
-                        "machine's memory. Set image_shape or resize"
-                    ) from None
+            scale = spec.resize / min(height, width) if spec.resize else 1
+            size = round(height * scale), round(width * scale)
+            if scale > 1 and math.prod(size) > MAX_SCALED_PIXELS:
+                raise BadSample(f"it is {width} by {height}, too narrow for resize")
+            spec = replace(spec, shape=(spec.shape[0], *size), resize=None, fit="whole")
+            blank = self.laid_out(np.broadcast_to(np.uint8(0), (1, *spec.shape)))
+            try:
+                signature.shaped(dict.fromkeys(signature.inputs, blank), is_one=False)
+            except BadInput:
+                raise BadSample(
+                    f"the model does not take {size[1]} by {size[0]} pixels, or not in this "
+                    "machine's memory. Set image_shape or resize"
+                ) from None
         return self.laid_out(prepare_image(content, spec))
 
     def laid_out(self, planes: NDArray[Any]) -> NDArray[Any]:

@@ -36,6 +36,18 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not JSON text. Save it as UTF-8.") from None
 
 
+def visible_files(path: Path) -> list[Path]:
+    """The files of a folder, less those that operating systems and editors leave behind."""
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    return sorted(
+        file
+        for file in path.rglob("*")
+        if file.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
+    )
+
+
 def json_bytes(value: Any) -> bytes:
     return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
 

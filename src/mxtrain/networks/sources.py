@@ -13,12 +13,13 @@ from safetensors import SafetensorError
 
 from mxtrain.job.archives import is_tar, unpack_archive
 from mxtrain.job.errors import UserError, some_of
-from mxtrain.job.files import read_json
+from mxtrain.job.files import read_json, visible_files
 from mxtrain.model.card import CARD_NAME, ModelCard
 from mxtrain.networks.symbols import read_symbol
 from mxtrain.runtime.mxnet_import import mx
 
 _NUMBERED = re.compile(r"(.*)-(\d{4,})\.params", re.IGNORECASE)
+_SHAPES = "model-shapes.json"
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,6 @@ def read_model_channel(path: Path, load_epoch: int | None, prefix: str | None = 
     return _read_files(path, files, load_epoch)
 
 
-def visible_files(path: Path) -> list[Path]:
-    """The files of a channel, less those that operating systems and editors leave behind."""
-    if not path.is_dir():
-        return [path] if path.exists() else []
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
-    )
-
-
 def _files_of_prefix(folder: Path, prefix: str) -> list[Path]:
     own = rf"{re.escape(prefix)}(-symbol\.json|(-\d{{4,}})?\.params)|model-shapes\.json"
     names = rf"{own}|{CARD_NAME}" if prefix == "model" else own
@@ -69,9 +58,10 @@ def _weight_files(files: list[Path]) -> list[Path]:
 def _read_files(origin: Path, files: list[Path], load_epoch: int | None) -> SavedModel:
     file = _choose(origin, _weight_files(files), load_epoch)
     numbered = _NUMBERED.fullmatch(file.name)
-    siblings = {other.name.lower(): other for other in files if other.parent == file.parent}
-    symbol = siblings.get(f"{numbered[1] if numbered else file.stem}-symbol.json".lower())
-    card, shapes = siblings.get(CARD_NAME), siblings.get("model-shapes.json")
+    symbol, card, shapes = (
+        _part_of(file, name, files)
+        for name in (f"{numbered[1] if numbered else file.stem}-symbol.json", CARD_NAME, _SHAPES)
+    )
     return SavedModel(
         file.name,
         read_arrays(file),
@@ -80,6 +70,21 @@ def _read_files(origin: Path, files: list[Path], load_epoch: int | None) -> Save
         from_pytorch=file.suffix.lower() == ".safetensors",
         shapes=read_json(shapes) if shapes else None,
     )
+
+
+def _part_of(weights: Path, name: str, files: list[Path]) -> Path | None:
+    """The file of that name beside the weights or, in a model packed by hand, anywhere else."""
+    named = [file for file in files if file.name.lower() == name.lower()]
+    if beside := [file for file in named if file.parent == weights.parent]:
+        return beside[-1]
+    others = {file.parent for file in _weight_files(files)}
+    named = [file for file in named if file.parent not in others]
+    if len(named) > 1:
+        raise UserError(
+            f"There are {len(named)} files named {name}, and none is beside {weights.name}. Put "
+            "the model's files in one folder."
+        )
+    return named[0] if named else None
 
 
 def _choose(origin: Path, files: list[Path], load_epoch: int | None) -> Path:
@@ -109,6 +114,8 @@ def read_arrays(file: Path, content: bytes | None = None) -> dict[str, NDArray[A
         else:
             arrays = safetensors.numpy.load(content or file.read_bytes())
     except (mx.MXNetError, SafetensorError, AttributeError, TypeError, ValueError, MemoryError):
+        # A damaged file may ask for any amount of memory. This fails only if there is too little.
+        np.empty(2 * file.stat().st_size, np.uint8)
         raise UserError(
             f"{file.name} is cut, damaged, or not named float arrays. Copy it again."
         ) from None

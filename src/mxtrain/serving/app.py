@@ -1,17 +1,17 @@
 """SageMaker's routes, as an ASGI application."""
 
-import asyncio
-import functools
 import json
 import logging
+import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from mxtrain.job.errors import excerpt
 from mxtrain.job.logs import log
 from mxtrain.serving.config import MEGABYTE, ServerConfig
-from mxtrain.serving.messages import HttpError, Reply
+from mxtrain.serving.messages import JSON, HttpError, Reply, Request
 from mxtrain.serving.models import ONLY_MODEL, Models
 
 Scope = dict[str, Any]
@@ -79,42 +79,33 @@ class App:
         right = "/models/NAME/invoke" if is_multi_model else "/invocations"
         raise HttpError(404, f"There is no {excerpt(scope['path'])}. Send requests to {right}.")
 
-    def _invoke(self, name: str, scope: Scope, receive: Receive) -> Awaitable[Reply]:
+    async def _invoke(self, name: str, scope: Scope, receive: Receive) -> Reply:
         headers = _headers(scope)
-        read = functools.partial(self._read_body, headers, receive, self._config.max_body_bytes)
-        return self._models.find(name).pool.invoke(headers, read, wait_for_disconnect=receive)
-
-    async def _read_body(self, headers: dict[str, str], receive: Receive, limit: int) -> bytes:
-        chunks, length = [], 0
-        if int(headers.get("content-length", 0)) > limit:
-            raise _too_large(limit)
-        try:
-            async with asyncio.timeout(self._config.timeout):
-                while (message := await receive())["type"] == "http.request":
-                    chunks.append(message["body"])
-                    length += len(chunks[-1])
-                    if length > limit:
-                        raise _too_large(limit)
-                    if not message["more_body"]:
-                        return b"".join(chunks)
-        except TimeoutError:
-            raise HttpError(408, f"The body did not arrive in {self._config.timeout} s.") from None
-        raise HttpError(400, "The client went away before the end of the body.")
+        body = await _read_body(headers, receive, self._config.max_body_bytes)
+        pool = self._models.find(name).pool
+        return await pool.invoke(Request(headers, body), wait_for_disconnect=receive)
 
     def _execution_parameters(self) -> dict[str, int]:
         """With no BatchStrategy: SageMaker and the SDK's local mode spell it differently."""
-        payload_mb = max(1, min(_USUAL_PAYLOAD_MB, self._config.max_body_bytes // MEGABYTE))
+        limits = [each.pool.largest_body for each in self._models.loaded.values()]
+        body_bytes = min(filter(None, [self._config.max_body_bytes, *limits]))
+        payload_mb = max(1, min(_USUAL_PAYLOAD_MB, body_bytes // MEGABYTE))
         concurrency = min(self._models.workers_per_model, _MAX_CONCURRENT_PAYLOADS_MB // payload_mb)
         return {"MaxConcurrentTransforms": concurrency, "MaxPayloadInMB": payload_mb}
 
     async def _load(self, scope: Scope, receive: Receive) -> Reply:
-        body = await self._read_body(_headers(scope), receive, _MAX_LOAD_REQUEST_BYTES)
+        headers = _headers(scope)
+        # A web page can make a browser post any other type to this machine.
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
+            raise HttpError(415, f"Send the request to load a model as {JSON}.")
+        body = await _read_body(headers, receive, _MAX_LOAD_REQUEST_BYTES)
         try:
             given = json.loads(body)
         except (ValueError, RecursionError):
             given = None
         match given:
             case {"model_name": str(name), "url": str(url)} if name and url.isprintable() and url:
+                _check_within(self._config.model_root, url)
                 await self._models.load(name, url)
                 return Reply.of_json({"status": "Loaded"})
         raise HttpError(400, 'The body must be JSON: {"model_name": "NAME", "url": "FOLDER"}.')
@@ -132,6 +123,31 @@ class App:
         if len(rest) > MODELS_PER_PAGE:
             return {"models": page, "nextPageToken": rest[MODELS_PER_PAGE - 1]}
         return {"models": page}
+
+
+async def _read_body(headers: dict[str, str], receive: Receive, limit: int) -> bytes:
+    """The connection limits how long this may take."""
+    chunks, length = [], 0
+    if int(headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message["body"])
+        length += len(chunks[-1])
+        if length > limit:
+            raise _too_large(limit)
+        if not message["more_body"]:
+            return b"".join(chunks)
+    raise HttpError(400, "The connection was closed before the end of the body.")
+
+
+def _check_within(root: Path, url: str) -> None:
+    """Loading a model runs its script, so a client may not name just any folder."""
+    if not Path(os.path.realpath(url)).is_relative_to(root.resolve()):
+        raise HttpError(
+            403,
+            f"Models are loaded only from {root}. Put the model there, or set SAGEMAKER_BASE_DIR "
+            "to the parent of your own `models` folder.",
+        )
 
 
 def _headers(scope: Scope) -> dict[str, str]:

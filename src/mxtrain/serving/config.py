@@ -35,6 +35,8 @@ class HandlerConfig:
 class ServerConfig:
     model: Path | None
     """None on a multi-model endpoint."""
+    model_root: Path
+    """The folder that a multi-model endpoint loads from."""
     host: str
     port: int
     workers: int | None
@@ -81,12 +83,18 @@ def read_server_config(
     batch_transform = is_on("SAGEMAKER_BATCH")
     payload_mb = number("SAGEMAKER_MAX_PAYLOAD_IN_MB", least=0)
     body_bytes = max(_DEFAULT_BODY_BYTES, (payload_mb or 0) * MEGABYTE)
-    timeout = number("SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS", "SAGEMAKER_MODEL_SERVER_TIMEOUT")
+    timeout = number(
+        "MMS_DEFAULT_RESPONSE_TIMEOUT_SECONDS",
+        "SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS",
+        "MMS_DEFAULT_RESPONSE_TIMEOUT",
+        "SAGEMAKER_MODEL_SERVER_TIMEOUT",
+    )
     threads = variables.get("OMP_NUM_THREADS", "")
     options = {name: variables.get(variable_of(name), "").strip() for name in MODEL_OPTIONS}
     usual = HandlerConfig()
     return ServerConfig(
         model=model,
+        model_root=Paths.from_environment().root / "models",
         host=host or variables.get("MXTRAIN_SERVE_HOST") or "127.0.0.1",
         port=port,
         workers=number("SAGEMAKER_MODEL_SERVER_WORKERS", "MMS_DEFAULT_WORKERS_PER_MODEL", most=999),

@@ -56,13 +56,16 @@ def _fork_on_request(control: socket.socket) -> socket.socket | None:
             if not descriptors:
                 if number in pids:
                     os.kill(pids[number], signal.SIGKILL)
-            elif pid := os.fork():
-                pids[number] = pid
-                os.close(descriptors[0])
-            else:
+                continue
+            try:
+                pids[number] = os.fork()
+            except OSError:  # no room for a process, which must not end the other workers
+                control.send(EXIT_REPORT.pack(number, -signal.SIGKILL))
+            if pids.get(number) == 0:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 return socket.socket(fileno=descriptors[0])
+            os.close(descriptors[0])
 
 
 def _report_exits(pids: dict[int, int], control: socket.socket) -> None:

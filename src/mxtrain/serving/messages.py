@@ -1,6 +1,9 @@
 """What the front and a worker send each other, and how it is framed on their socket."""
 
+import errno
 import json
+import os
+import re
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,12 +15,23 @@ JSON = "application/json"
 FRAME_START = struct.Struct("<IQ")
 """The lengths of a frame's two parts: a JSON value, and raw bodies."""
 _MAX_ERROR_LENGTH = 2000
+NO_HANDLERS = 204
+"""A worker's status for a script that leaves the model to a worker with only our packages."""
+_SHORTAGES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
+# As Python, MXNet, ONNX Runtime, PyTorch and the dynamic linker say it.
+_OUT_OF_ROOM = re.compile(
+    "|".join(map(os.strerror, _SHORTAGES))
+    + "|MemoryError|out of memory|bad_alloc|failed to allocate|can't allocate memory"
+    "|cudaMalloc.* failed|ALLOC_FAILED|failed to map segment",
+    re.IGNORECASE,
+)
 
 
 class Script(NamedTuple):
     folder: str
     program: str
     """A Python file, relative to the folder."""
+    has_requirements: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,11 @@ class HttpError(Exception):
     @property
     def reply(self) -> Reply:
         return Reply.of_error(self.status, str(self))
+
+
+def status_of_failed_load(message: str, usual: int) -> int:
+    """507 makes SageMaker unload other models and try again. Only text survives pip and MXNet."""
+    return 507 if _OUT_OF_ROOM.search(message) else usual
 
 
 def frame(value: object, bodies: Sequence[bytes] = ()) -> bytes:

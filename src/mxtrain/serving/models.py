@@ -3,13 +3,10 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mxtrain.job.archives import is_tar, unpack_archive
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
 from mxtrain.runtime.builds import prepare_driver_for_script
@@ -17,7 +14,14 @@ from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 from mxtrain.script.requirements import ScriptVenv
 from mxtrain.serving.config import ServerConfig
-from mxtrain.serving.messages import HttpError, WorkerSpec
+from mxtrain.serving.messages import (
+    NO_HANDLERS,
+    HttpError,
+    Script,
+    WorkerSpec,
+    status_of_failed_load,
+)
+from mxtrain.serving.model_files import FirstVersion, Scratch, is_archive, unpacked
 from mxtrain.serving.pool import Pool
 from mxtrain.serving.processes import ForkServer, WorkerEnvironment
 from mxtrain.serving.script_code import find_script, install_requirements
@@ -52,9 +56,10 @@ class Models:
                 pool = await self._start_pool(Path(url).absolute(), resources)
                 self.loaded[name] = LoadedModel(url, pool, resources.pop_all())
         except UserError as error:
-            raise HttpError(400, str(error)) from None
+            raise HttpError(status_of_failed_load(str(error), 400), str(error)) from None
         except OSError as error:
-            raise HttpError(500, f"Cannot load {url}: {error}.") from None
+            status = status_of_failed_load(str(error), 500)
+            raise HttpError(status, f"Cannot load {url}: {error}.") from None
         finally:
             self._loading.remove(name)
 
@@ -83,13 +88,35 @@ class Models:
                 f"The model {path} does not exist. Name a folder or a model.tar.gz, or mount the "
                 "folder there."
             )
-        scratch = _Scratch()
+        scratch = Scratch()
         resources.callback(scratch.remove)
-        if is_tar(path):
-            await asyncio.to_thread(unpack_archive, path, scratch() / "model")
-            path = scratch() / "model"
-        script = await find_script(path, self._config, scratch)
-        venv = await install_requirements(Path(script.folder), scratch) if script else None
+        path = await unpacked(path, scratch) if is_archive(path) else path
+        path, script = await find_script(path, self._config, scratch)
+        # SageMaker owns the folders of a multi-model endpoint, and there may be thousands.
+        version = await asyncio.to_thread(
+            FirstVersion, path, scratch, may_copy=self._config.model is not None
+        )
+        if script and (venv := await install_requirements(Path(script.folder), scratch)):
+            try:
+                async with contextlib.AsyncExitStack() as own:
+                    script = script._replace(has_requirements=True)
+                    pool = await self._start_workers(path, script, venv, version, own)
+                    resources.push_async_exit(own.pop_all())
+                    return pool
+            except HttpError as error:
+                if error.status != NO_HANDLERS:
+                    raise
+                script = None
+        return await self._start_workers(path, script, None, version, resources)
+
+    async def _start_workers(
+        self,
+        path: Path,
+        script: Script | None,
+        venv: ScriptVenv | None,
+        version: FirstVersion,
+        resources: contextlib.AsyncExitStack,
+    ) -> Pool:
         environment = self._environment(venv, has_script=script is not None)
         if venv:
             fork_server = ForkServer(environment)
@@ -107,7 +134,7 @@ class Models:
             )
             for index in range(self.workers_per_model)
         ]
-        pool = Pool(specs, fork_server, self._config)
+        pool = Pool(specs, fork_server, self._config, version)
         resources.push_async_callback(pool.close, "The model was unloaded before it could answer.")
         await pool.start()
         return pool
@@ -135,21 +162,6 @@ class Models:
             variables=tuple(variables.items()),
             preload=("mxtrain.serving.worker", handlers) if can_preload else (),
         )
-
-
-class _Scratch:
-    """A temporary folder that is made on first use, so most models need no writable disk."""
-
-    def __init__(self) -> None:
-        self._folder: Path | None = None
-
-    def __call__(self) -> Path:
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="mxtrain-serve-"))
-        return self._folder
-
-    def remove(self) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _usable_gpus() -> int:

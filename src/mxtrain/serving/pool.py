@@ -22,6 +22,7 @@ from mxtrain.serving.messages import (
     frame_all,
     with_bodies,
 )
+from mxtrain.serving.model_files import FirstVersion
 from mxtrain.serving.processes import ForkServer, WorkerProcess, describe_exit
 
 # Requests that are already waiting share a forward pass, if it would end within this time. None
@@ -29,6 +30,7 @@ from mxtrain.serving.processes import ForkServer, WorkerProcess, describe_exit
 _CPU_BATCH_SECONDS = 0.02
 _GPU_BATCH_SECONDS = 0.2
 _LARGEST_BATCHED_BODY = 512 << 10
+MAX_QUEUED_BYTES = 512 << 20
 _WATCH_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30
 
@@ -51,15 +53,21 @@ class _Worker:
 
 class Pool:
     def __init__(
-        self, specs: Sequence[WorkerSpec], fork_server: ForkServer, config: ServerConfig
+        self,
+        specs: Sequence[WorkerSpec],
+        fork_server: ForkServer,
+        config: ServerConfig,
+        first_version: FirstVersion,
     ) -> None:
+        self._first_version = first_version
         self._specs, self._fork_server, self._config = specs, fork_server, config
         self._loop = asyncio.get_running_loop()
         self._queue: collections.deque[_Pending] = collections.deque()
         self._workers: set[_Worker] = set()
         self._idle: list[_Worker] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self._uploads = 0
+        self.largest_body: int | None = None
+        """The size of a body whose reply is sure to be within the limit, if that is known."""
         self._is_dispatch_due = False
         self._outage: str | None = None
         """Why requests should not wait for a worker, when there is none."""
@@ -88,23 +96,18 @@ class Pool:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def invoke(
-        self,
-        headers: dict[str, str],
-        read_body: Callable[[], Awaitable[bytes]],
-        wait_for_disconnect: Callable[[], Awaitable[object]],
+        self, request: Request, wait_for_disconnect: Callable[[], Awaitable[object]]
     ) -> Reply:
-        """The body is read only if there is room, so the queue's limit also bounds memory."""
-        if len(self._queue) + self._uploads >= self._config.max_queue + len(self._idle):
+        if len(self._queue) >= self._config.max_queue + len(self._idle):
             raise HttpError(
                 503,
                 f"The queue is full ({self._config.max_queue} requests). Try again later, add "
                 "instances, or raise MXTRAIN_MAX_QUEUE.",
             )
-        self._uploads += 1
-        try:
-            request = Request(headers, await read_body())
-        finally:
-            self._uploads -= 1
+        if len(request.body) > _LARGEST_BATCHED_BODY:
+            waiting = sum(len(each.request.body) for each in self._queue)
+            if waiting >= max(MAX_QUEUED_BYTES, 4 * self._config.max_body_bytes):
+                raise HttpError(503, "The queue is full of large requests. Try again later.")
         if self._outage and not self._workers:
             raise HttpError(503, self._outage)
         pending = _Pending(request, self._loop.create_future(), time.monotonic())
@@ -164,6 +167,8 @@ class Pool:
         failures = 0
         while True:
             try:
+                if started.done():
+                    spec = await asyncio.to_thread(self._first_version.spec_for_replacement, spec)
                 await self._run_worker(spec, started)
                 failures = 0
             except (HttpError, OSError) as error:
@@ -184,6 +189,7 @@ class Pool:
             loaded = await self._load(process, spec)
             worker = _Worker(process, f"{spec.name} (pid {loaded['pid']})", loaded["can_batch"])
             log.info("%s is ready: %s", worker.name, loaded["summary"])
+            self.largest_body = loaded["largest_body"]
             process.on_frame = functools.partial(self._on_replies, worker)
             process.on_disconnect = functools.partial(self._stop_using, worker)
             self._workers.add(worker)

@@ -9,48 +9,80 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from mxtrain.job.errors import JobError, UserError, excerpt, some_of
+from mxtrain.job.files import visible_files
 from mxtrain.job.logs import start_logging
 from mxtrain.runtime.parent import die_with_parent
 from mxtrain.script.requirements import ScriptVenv, install_for
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.serving.config import ServerConfig
 from mxtrain.serving.messages import Script
+from mxtrain.serving.model_files import Scratch, only_archive, unpacked
 
 _DEFAULT_PROGRAM = "inference.py"
+_HANDLER = re.compile(rb"^(def|from|import)\b.*\b(model|transform|input|predict|output)_fn\b", re.M)
 
 
 async def find_script(
-    model: Path, config: ServerConfig, scratch: Callable[[], Path]
-) -> Script | None:
-    """MODEL/code comes first, since AWS's image looks nowhere else."""
+    model: Path, config: ServerConfig, scratch: Scratch
+) -> tuple[Path, Script | None]:
+    """The model's folder, and its script. MODEL/code comes first: AWS looks nowhere else."""
     program = (config.program or _DEFAULT_PROGRAM).removesuffix(".py") + ".py"
+    # In local mode the SDK gives the script's path on the user's machine.
+    names = (program, Path(program).name, program[:-3].replace(".", "/") + ".py")
     source = config.submit_directory or ""
-    folders = [model / "code", *([Path(source)] if Path(source).is_absolute() else [])]
-    for folder in folders:
-        # In local mode the SDK gives the script's path on the user's machine.
-        for name in (program, Path(program).name, program[:-3].replace(".", "/") + ".py"):
+    for folder in [model / "code", *([Path(source)] if Path(source).is_absolute() else [])]:
+        for name in names:
             if not Path(name).is_absolute() and (folder / name).is_file():
-                return Script(str(folder), name)
-    if config.program is None:
-        return None
-    if source.startswith("s3://") or Path(source).is_file():
+                return model, Script(str(folder), name)
+    if config.program and (source.startswith("s3://") or Path(source).is_file()):
         await _run_apart(_spec(program, scratch() / "code", source), scratch())
-        return Script(str(scratch() / "code"), program)
-    names = sorted(entry.name for entry in folders[0].glob("[!_]*"))
+        return model, Script(str(scratch() / "code"), program)
+    files = await asyncio.to_thread(visible_files, model) if model.is_dir() else []
+    if found := _packed_by_hand(model, files, Path(program).name, is_named=bool(config.program)):
+        return found
+    if archive := only_archive(files):
+        return await find_script(await unpacked(archive, scratch), config, scratch)
+    if config.program is None:
+        return model, None
+    held = sorted(entry.name for entry in (model / "code").glob("[!_]*"))
     raise UserError(
-        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {folders[0]} holds "
-        f"{some_of(names) or 'nothing'}. Pack the script as code/{Path(program).name} in "
+        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {model / 'code'} holds "
+        f"{some_of(held) or 'nothing'}. Pack the script as code/{Path(program).name} in "
         "model.tar.gz, or unset the variable to serve the model without it."
     )
 
 
-async def install_requirements(code: Path, scratch: Callable[[], Path]) -> ScriptVenv | None:
+def _packed_by_hand(
+    model: Path, files: list[Path], name: str, *, is_named: bool
+) -> tuple[Path, Script] | None:
+    """A script that is out of its place. Serving the model without it would give wrong answers."""
+    scripts = [file for file in files if file.suffix == ".py"]
+    if not is_named:
+        scripts = [file for file in scripts if _HANDLER.search(file.read_bytes())]
+    found = [file for file in scripts if file.name == name]
+    if len(found) == 1:
+        code = found[0].parent
+        others = [file.parent for file in files if not file.is_relative_to(code)]
+        # The folder that was packed whole, or else the innermost one that holds everything.
+        is_whole = code.name == "code" and any(each.is_relative_to(code.parent) for each in others)
+        folder = code.parent if is_whole else Path(os.path.commonpath([code, *others]))
+        return folder, Script(str(code), name)
+    if found or (scripts and not is_named):
+        shown = some_of([str(file.relative_to(model)) for file in found or scripts])
+        raise UserError(
+            f"The model has handlers in {shown}, but no code/{name}. Pack the one to use under "
+            "that name, or name it in SAGEMAKER_PROGRAM."
+        )
+    return None
+
+
+async def install_requirements(code: Path, scratch: Scratch) -> ScriptVenv | None:
     if not (code / "requirements.txt").is_file():
         return None
     await _run_apart(_spec("", code, None), scratch())

@@ -1,10 +1,12 @@
 """Runs the front: it listens, loads the model, and drains when it is told to stop."""
 
 import asyncio
+import functools
 import signal
 import socket
 import time
 from types import FrameType
+from typing import Any
 
 import uvicorn
 import uvloop
@@ -13,13 +15,12 @@ from mxtrain.job.errors import JobError, UserError
 from mxtrain.job.logs import log
 from mxtrain.serving.app import App
 from mxtrain.serving.config import ServerConfig
+from mxtrain.serving.connections import IDLE_SECONDS, Connection, Connections
 from mxtrain.serving.messages import HttpError
 from mxtrain.serving.models import ONLY_MODEL, Models
 
 # SageMaker sends SIGKILL 30 s after SIGTERM.
 DRAIN_SECONDS = 25
-# Longer than proxies keep an idle connection, so that we never close one as they reuse it.
-_KEEP_ALIVE_SECONDS = 650
 _BACKLOG = 2048
 
 
@@ -29,15 +30,17 @@ def serve(config: ServerConfig) -> None:
 
 
 async def _serve(listener: socket.socket, config: ServerConfig) -> None:
-    models = Models(config)
-    server = _Server(App(models, config), models)
+    models, connections = Models(config), Connections(config)
+    server = _Server(App(models, config), models, connections)
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     log.info("Listening on %s", address)
     loading = asyncio.create_task(_load(models, config, server))
+    watching = asyncio.create_task(connections.enforce_deadlines())
     try:
         await server.serve([listener])
     finally:
+        watching.cancel()
         loading.cancel()
         await asyncio.wait([loading])
         await models.close()
@@ -61,11 +64,12 @@ async def _load(models: Models, config: ServerConfig, server: uvicorn.Server) ->
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: App, models: Models) -> None:
+    def __init__(self, app: App, models: Models, connections: Connections) -> None:
+        protocol: Any = functools.partial(Connection, connections)
         super().__init__(
             uvicorn.Config(
                 app,
-                http="httptools",
+                http=protocol,
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -73,7 +77,7 @@ class _Server(uvicorn.Server):
                 proxy_headers=False,
                 server_header=False,
                 backlog=_BACKLOG,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_keep_alive=IDLE_SECONDS,
                 timeout_graceful_shutdown=DRAIN_SECONDS + 2,
             )
         )

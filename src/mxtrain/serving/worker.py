@@ -13,14 +13,18 @@ from typing import Any, BinaryIO, Protocol
 from mxtrain.gpu.startup import enable_gpus
 from mxtrain.job.errors import JobError
 from mxtrain.job.logs import log, start_logging
+from mxtrain.script.inside import old_names
 from mxtrain.serving.handlers.failures import describe_exception
 from mxtrain.serving.messages import (
     FRAME_START,
+    NO_HANDLERS,
+    HttpError,
     Reply,
     Request,
     WorkerSpec,
     frame,
     frame_all,
+    status_of_failed_load,
     with_bodies,
 )
 
@@ -30,6 +34,7 @@ _OOM_SCORE = Path("/proc/self/oom_score_adj")
 class Handler(Protocol):
     can_batch: bool
     summary: str
+    largest_body: int | None
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         """One reply for each. It raises only if this process can no longer predict."""
@@ -51,8 +56,8 @@ def work(channel: socket.socket) -> None:
         incoming.read()  # the front must read why before it learns of the exit
         return
     ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the buffers that loading has freed
-    loaded = {"pid": os.getpid(), "can_batch": handler.can_batch, "summary": handler.summary}
-    channel.sendall(frame(loaded))
+    facts = {name: getattr(handler, name) for name in ("can_batch", "summary", "largest_body")}
+    channel.sendall(frame({"pid": os.getpid(), **facts}))
     while received := _read_frame(incoming):
         requests = [Request(*fields) for fields in with_bodies(*received)]
         channel.sendall(frame_all(handler.handle(requests)))
@@ -61,12 +66,16 @@ def work(channel: socket.socket) -> None:
 def _open_handler(spec: WorkerSpec) -> Handler:
     # Imported here, so that a broken installation is reported as any other failure to load.
     if spec.script:
-        from mxtrain.serving.handlers.script import ScriptHandler, import_handlers
+        old_names.install()
+        from mxtrain.serving.handlers import script
 
         if spec.gpu is not None:
             enable_gpus()
-        if functions := import_handlers(spec.script):
-            return ScriptHandler(functions, spec)
+        if functions := script.import_handlers(spec.script, spec.model):
+            return script.ScriptHandler(functions, spec)
+        # The requirements may have replaced a package that the built-in handler needs.
+        if spec.script.has_requirements and not script.has_custom_operators():
+            raise HttpError(NO_HANDLERS, f"{spec.script.program} defines no handler functions.")
     from mxtrain.serving.handlers.built_in import BuiltInHandler
 
     return BuiltInHandler.load(spec)
@@ -86,12 +95,15 @@ def _first_to_be_killed() -> Iterator[None]:
 
 
 def _describe_failure(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, JobError):
-        return {"status": 400, "error": str(error)}
+    if isinstance(error, HttpError):
+        return {"status": error.status, "error": str(error)}
     if isinstance(error, MemoryError):
         return {"status": 507, "error": "There is not enough memory to load the model."}
-    log.error("The model does not load.", exc_info=error)
-    return {"status": 500, "error": f"The model does not load: {describe_exception(error)}"}
+    status, message = 400, str(error)
+    if not isinstance(error, JobError):
+        log.error("The model does not load.", exc_info=error)
+        status, message = 500, f"The model does not load: {describe_exception(error)}"
+    return {"status": status_of_failed_load(message, status), "error": message}
 
 
 def _read_frame(incoming: BinaryIO) -> tuple[Any, bytes] | None:

@@ -17,6 +17,7 @@ from mxtrain.data.skipped import BadSample
 from mxtrain.model.input import FULL_RANGE, Levels
 
 MAX_PIXELS = 120_000_000
+_BAND_PIXELS = 1 << 20
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
@@ -83,6 +84,14 @@ def read_shape(content: bytes) -> ImageShape:
     return (
         ImageShape(channels, width, height) if on_its_side else ImageShape(channels, height, width)
     )
+
+
+def stated_size(content: bytes) -> tuple[int, int]:
+    """Height and width from the header alone. To find a PNG's orientation, Pillow decodes it."""
+    if shape := _plain_jpeg_shape(content):
+        return shape.height, shape.width
+    with _opened(content) as image:
+        return image.height, image.width
 
 
 def deep_range(content: bytes) -> tuple[int, int] | None:
@@ -187,14 +196,25 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
 def _decode_with_pillow(content: bytes, channels: int, levels: Levels) -> NDArray[Any]:
     with _opened(content) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        if (deep := _deep_pixels(content, image, in_colour=levels != FULL_RANGE)) is not None:
-            # Pillow's own conversion clips 16 bits, not scales them.
-            low, high = levels or levels_for(0, int(deep.max()))
-            scaled = (deep.astype(np.int64) - low) * 256 // (high - low)
-            image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
-        elif image.mode == "F":
+        if image.mode == "F":
             raise BadSample("its pixels are floating-point numbers of no known range")
-        elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB" if channels == 3 else "L"))
+        if (deep := _deep_pixels(content, image, in_colour=levels != FULL_RANGE)) is not None:
+            low, high = levels or levels_for(0, int(deep.max()))
+        width, height = image.size if deep is None else deep.shape[1::-1]
+        pixels = np.empty((height, width, 3) if channels == 3 else (height, width), np.uint8)
+        # In bands, since each step makes a copy, and a small file may hold very many pixels.
+        rows = max(1, _BAND_PIXELS // width)
+        for top in range(0, height, rows):
+            if deep is None:
+                band = _on_white(image.crop((0, top, width, min(top + rows, height))))
+            else:  # Pillow's own conversion clips 16 bits, not scales them
+                scaled = (deep[top : top + rows].astype(np.int64) - low) * 256 // (high - low)
+                band = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
+            pixels[top : top + rows] = np.asarray(band.convert("RGB" if channels == 3 else "L"))
+        return pixels
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode not in ("RGBA", "LA", "PA") and "transparency" not in image.info:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

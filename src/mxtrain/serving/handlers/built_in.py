@@ -1,15 +1,18 @@
 """Serves a model that has no script, through the same path as `mxtrain.load`."""
 
 import collections
+import itertools
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mxtrain.engines.protocol import Arrays
+from mxtrain.engines.protocol import Arrays, Shortcut
 from mxtrain.inference.errors import BadInput, TooLarge
 from mxtrain.inference.loading import load_model
 from mxtrain.inference.model import Model
@@ -20,9 +23,10 @@ from mxtrain.job.errors import some_of
 from mxtrain.job.logs import log
 from mxtrain.model.options import parse_input_shapes
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import NPY_MAGIC, Decoder, Samples
+from mxtrain.serving.handlers.decoding import ARRAY_TYPES, NPY_MAGIC, Decoder, Samples, unknown_type
 from mxtrain.serving.handlers.encoding import Layout, encode_outputs, encode_rankings
 from mxtrain.serving.handlers.failures import describe_exception
+from mxtrain.serving.handlers.forms import FORM, file_in_form
 from mxtrain.serving.handlers.media_types import (
     CUSTOM_ATTRIBUTES,
     IMAGE,
@@ -37,13 +41,29 @@ from mxtrain.serving.handlers.table_rows import table_decoder
 from mxtrain.serving.messages import HttpError, Reply, Request, WorkerSpec
 
 MAX_REPLY_NUMBERS = 50_000_000
+_SLICE_NUMBERS = 4_000_000
+_TYPES = (*ARRAY_TYPES, NPZ)
 _SMALL_MODEL_BYTES = 4 << 20
 _EXECUTORS_BYTES = 256 << 20
+_SAMPLES_TO_COME = 1_000_000
+
+
+class _Body(NamedTuple):
+    batches: list[Arrays]
+    """The request's samples in their order. Those of one batch have one shape."""
+    lines: Sequence[bool] | None = None
+    is_image: bool = False
+    later: Iterable[Arrays] = ()
+    """The rest of a large table, whose batches are made one at a time."""
+    later_rows: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(map(row_count, self.batches)) + self.later_rows
 
 
 class _Decoded(NamedTuple):
-    batches: list[Arrays]
-    """The request's samples in their order. Those of one batch have one shape."""
+    body: _Body
     layout: Layout
     top_k: int | None
     shapes: Shapes | None
@@ -61,7 +81,9 @@ class BuiltInHandler:
         elif model.signature.is_plain:
             self._read_plain = Decoder(model.input_shape, config).decode
         self._map = ThreadPoolExecutor(decoding_threads).map if decoding_threads > 1 else map
+        self._types = ("image/jpeg", "image/png", IMAGE) * model.takes_images + _TYPES
         self._run_blank_sample()
+        self.largest_body = self._largest_body()
         shapes = (
             f"{n} {each.shape}" if each.has_shape else n for n, each in model.card.inputs.items()
         )
@@ -82,6 +104,7 @@ class BuiltInHandler:
         shapes = parse_input_shapes([options.pop("input_shape", "")])
         model = load_model(path, options, input_shape=shapes)
         if spec.gpu is None:
+            model.expect(_SAMPLES_TO_COME)
             model.batch_size = min(model.batch_size, _largest_useful_batch(model))
         return cls(model, spec.handler, spec.decoding_threads)
 
@@ -102,56 +125,70 @@ class BuiltInHandler:
             media_type, top_k = choose_reply_format(
                 headers.get("accept", ""), config.default_accept, headers.get(CUSTOM_ATTRIBUTES, "")
             )
-            batches, *form = self._read(request.body, headers.get("content-type", ""))
-            shapes = self._checked_shapes(batches)
+            body = self._read(request.body, headers.get("content-type", ""))
+            shapes = self._checked_shapes(body)
         except (HttpError, BadInput) as error:
             return Reply.of_error(error.status, str(error))
         except MemoryError:
             return Reply.of_error(413, "There is not enough memory for this body. Send less.")
-        return _Decoded(batches, Layout(media_type, config.batch_transform, *form), top_k, shapes)
+        layout = Layout(media_type, config.batch_transform, body.lines, body.is_image)
+        return _Decoded(body, layout, top_k, shapes)
 
-    def _read(self, body: bytes, content_type: str) -> tuple[list[Arrays], Any, Any]:
-        """The batches, and the `lines` and `is_image` of the reply's layout."""
+    def _read(self, body: bytes, content_type: str) -> _Body:
+        if parse_media_type(content_type)[0] == FORM:
+            body, content_type = file_in_form(body)
         media_type, first = parse_media_type(content_type)[0], self._model.input_names[0]
         if media_type == OCTET_STREAM and body.startswith((NPY_MAGIC, NPZ_MAGIC)):
             media_type = content_type = NPY if body.startswith(NPY_MAGIC) else NPZ
         if media_type in (IMAGE, OCTET_STREAM):
-            try:
-                image = self._model.prepare_image(body, max_pixels=self._config.max_pixels)
-            except BadInput as error:
-                hint = (
-                    "" if media_type == IMAGE else " Unless it is an image, set the Content-Type."
-                )
-                raise HttpError(400, f"{error}{hint}") from None
-            return [{first: image[np.newaxis]}], None, True
+            return _Body([{first: self._read_image(body, media_type)[np.newaxis]}], is_image=True)
+        if media_type not in _TYPES:
+            raise unknown_type(content_type, self._types)
         is_row = self._model.table and media_type != NPZ  # its objects have the columns' names
-        if self._read_plain and (is_row or not has_names(body, media_type)):
-            array, lines = self._read_plain(body, content_type)
-            return [{first: array}] if len(array) else [], lines, False
-        return *read_named(body, content_type, self._signature, self._config), False
+        if not self._read_plain or (not is_row and has_names(body, media_type)):
+            return _Body(*read_named(body, content_type, self._signature, self._config))
+        array, lines, features = self._read_plain(body, content_type)
+        if features is None or not len(array):
+            return _Body([{first: array}] if len(array) else [], lines)
+        # A row of many categories is far wider as the network's input than in the body.
+        size = max(1, _SLICE_NUMBERS // features.width)
+        slices = ({first: features(array[n : n + size])} for n in range(0, len(array), size))
+        return _Body([next(slices)], lines, later=slices, later_rows=max(0, len(array) - size))
 
-    def _checked_shapes(self, batches: list[Arrays]) -> Shapes | None:
+    def _read_image(self, body: bytes, media_type: str) -> NDArray[Any]:
+        try:
+            return self._model.prepare_image(body, max_pixels=self._config.max_pixels)
+        except TooLarge as error:
+            raise TooLarge(f"{error} Send a smaller one, or raise MXTRAIN_MAX_PIXELS.") from None
+        except BadInput as error:
+            hint = f" For other data, set the Content-Type to one of {', '.join(_TYPES)}."
+            raise BadInput(f"{error}{'' if media_type == IMAGE else hint}") from None
+
+    def _checked_shapes(self, body: _Body) -> Shapes | None:
         """`_Decoded.shapes`, unless the reply would be too large."""
-        numbers, rows, passes = 0, 0, None
-        for batch in batches:
-            passes, count = self._signature.passes_for(batch), row_count(batch)
-            numbers, rows = numbers + count * (passes.output_size if passes else 0), rows + count
-        if numbers > MAX_REPLY_NUMBERS:
-            most = MAX_REPLY_NUMBERS * rows // numbers
+        numbers, size, passes = 0, 0, None
+        for batch in body.batches:
+            passes = self._signature.passes_for(batch)
+            size = passes.output_size if passes else 0
+            numbers += size * row_count(batch)
+        if (numbers := numbers + size * body.later_rows) > MAX_REPLY_NUMBERS:
+            most = MAX_REPLY_NUMBERS * body.rows // numbers
             remedy = f"at most {most:,} rows at a time" if most else "a smaller sample"
-            raise TooLarge(f"The reply would be too large. Send {remedy}.")
-        can_share = len(batches) == 1 and passes and passes.kind != "whole"
-        return shapes_of(batches[0]) if can_share else None
+            hint = ": lower the job's MaxPayloadInMB" * self._config.batch_transform
+            raise TooLarge(f"The reply would be too large. Send {remedy}{hint}.")
+        is_one_batch = len(body.batches) == 1 and not body.later_rows
+        can_share = is_one_batch and passes and passes.kind != "whole"
+        return shapes_of(body.batches[0]) if can_share else None
 
     def _predict(self, group: list[_Decoded]) -> list[Reply]:
         """One forward pass for requests whose samples have the same shape."""
-        model, batches = self._model, [batch for each in group for batch in each.batches]
+        model, batches = self._model, [batch for each in group for batch in each.body.batches]
         if len(group) > 1:
             batches = [
                 {n: np.concatenate([each[n] for each in batches]) for n in model.input_names}
             ]
         try:
-            outputs = model.run_all(batches)
+            outputs = model.run_all(itertools.chain(batches, group[0].body.later))
         except Exception as error:
             if len(group) > 1:  # so that only the request at fault fails
                 return [reply for each in group for reply in self._predict([each])]
@@ -162,7 +199,7 @@ class BuiltInHandler:
             return [Reply.of_error(500, f"The prediction failed: {describe_exception(error)}")]
         replies, start = [], 0
         for each in group:
-            rows = slice(start, start := start + sum(map(row_count, each.batches)))
+            rows = slice(start, start := start + each.body.rows)
             try:
                 replies.append(self._encode({n: out[rows] for n, out in outputs.items()}, each))
             except (HttpError, BadInput) as error:
@@ -183,6 +220,17 @@ class BuiltInHandler:
         rankings = self._model.top_k(first, request.top_k) if len(first) else []
         return encode_rankings(rankings, request.layout)
 
+    def _largest_body(self) -> int | None:
+        """The size of a text whose reply is within the limit, though each value is one digit."""
+        model, inputs = self._model, self._model.card.inputs.values()
+        if not all(each.has_shape for each in inputs):
+            return None
+        passes = self._signature.passes(tuple(each.shape for each in inputs))
+        values = (
+            len(model.table.columns) if model.table else sum(math.prod(i.shape) for i in inputs)
+        )
+        return 2 * values * MAX_REPLY_NUMBERS // max(1, passes.output_size) if passes else None
+
     def _run_blank_sample(self) -> None:
         """Proves that the model runs, if its files say what it takes."""
         inputs, signature = self._model.card.inputs, self._signature
@@ -193,6 +241,8 @@ class BuiltInHandler:
 
 def _largest_useful_batch(model: Model) -> int:
     """On a CPU. Each power of two gets an executor, with its own copy of the weights."""
+    if model.shortcut is Shortcut.ONNX_RUNTIME:  # which has one copy for all sizes
+        return model.batch_size
     arrays = model.weights.values()
     size = max(1, sum(array.nbytes for array in arrays))
     if size > _SMALL_MODEL_BYTES and any(array.ndim > 2 for array in arrays):

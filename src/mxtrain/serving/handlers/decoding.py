@@ -1,11 +1,13 @@
 """Turns a body of JSON, JSON Lines, CSV or NPY into samples, or says what is wrong with it."""
 
 import csv
+import encodings
 import functools
 import io
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from encodings.aliases import aliases
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +18,13 @@ from mxtrain.serving.config import HandlerConfig
 from mxtrain.serving.handlers.media_types import CSV, JSON_LINES, NPY, parse_media_type
 from mxtrain.serving.messages import JSON, HttpError
 
+if TYPE_CHECKING:  # a script's requirements may have replaced what that imports
+    from mxtrain.data.tables.features import TableFeatures
+
 NPY_MAGIC = b"\x93NUMPY"
 ARRAY_TYPES = (JSON, JSON_LINES, CSV, NPY)
 _MAX_NPY_HEADER_BYTES = 4096
+_CHARSETS = {*aliases, *aliases.values(), "utf_8_sig", "koi8_u", "cp874"}
 
 Shape = tuple[int, ...]
 
@@ -28,6 +34,8 @@ class Samples(NamedTuple):
     """Batch first."""
     lines: Sequence[bool] | None = None
     """If each line of the body needs a line of the reply: which of them held a sample."""
+    features: "TableFeatures | None" = None
+    """Expands the rows of a table's `array` into the network's input."""
 
 
 class Decoder:
@@ -61,8 +69,7 @@ class Decoder:
         try:
             content = parse_json(text)
         except NotJson as error:
-            # Batch transform joins records with newlines.
-            if self._config.batch_transform and (_is_blank(text) or error.has_several_values):
+            if are_joined_records(text, error, self._config):
                 return self.read_lines(text, self._read_json_lines)
             raise _bad(f"The body is not JSON: {error}.") from None
         return Samples(self._of_json(content))
@@ -79,10 +86,7 @@ class Decoder:
             if _is_blank(line):
                 continue
             where = f"Line {number}"
-            content = load_json(line, where)
-            if isinstance(content, dict) and "features" in content:
-                content = content["features"]
-            sample = _to_array(content, where)
+            sample = _to_array(load_json(line, where), where)
             if sample.ndim > 1 and len(sample) == 1 and sample.shape != self._shape:
                 sample = sample[0]
             if self._shape and sample.shape in ((self._size,), self._shape):
@@ -146,6 +150,11 @@ def unknown_type(content_type: str, known: Sequence[str]) -> HttpError:
     )
 
 
+def are_joined_records(text: str, error: NotJson, config: HandlerConfig) -> bool:
+    """Whether a JSON body does not parse because batch transform has joined its lines."""
+    return config.batch_transform and (_is_blank(text) or error.has_several_values)
+
+
 def check_rows(count: int, config: HandlerConfig) -> None:
     if count > config.max_rows:
         raise HttpError(
@@ -167,6 +176,9 @@ def split_lines(text: str, config: HandlerConfig) -> tuple[list[str], list[bool]
 
 def decode_text(body: bytes, charset: str) -> str:
     try:
+        # Python's other codecs are no character sets, and punycode takes quadratic time.
+        if charset != "utf-8" and encodings.normalize_encoding(charset) not in _CHARSETS:
+            raise LookupError
         return body.decode(charset).removeprefix("\ufeff")
     except LookupError:
         raise HttpError(415, f"The charset {excerpt(charset)} is unknown. Send UTF-8.") from None
@@ -192,6 +204,8 @@ def load_json(text: str, where: str) -> Any:
 
 
 def _to_array(content: object, where: str) -> NDArray[Any]:
+    if isinstance(content, dict):
+        content = content.get("features")
     if not isinstance(content, list):
         raise _bad(f"{where} must be a list of numbers, or of such lists, with nothing around it.")
     try:

@@ -18,6 +18,8 @@ CUSTOM_ATTRIBUTES = "x-amzn-sagemaker-custom-attributes"
 
 _SYNONYMS = {
     "": OCTET_STREAM,
+    "application/x-www-form-urlencoded": OCTET_STREAM,  # what curl calls any body
+    "file-path/raw-bytes": OCTET_STREAM,  # the SDK's DataSerializer
     "application/jsonl": JSON_LINES,
     "application/x-jsonlines": JSON_LINES,
     "application/x-ndjson": JSON_LINES,

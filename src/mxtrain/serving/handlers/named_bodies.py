@@ -18,12 +18,12 @@ from mxtrain.job.errors import excerpt
 from mxtrain.job.json_text import NotJson
 from mxtrain.serving.config import MEGABYTE, HandlerConfig
 from mxtrain.serving.handlers.decoding import (
+    are_joined_records,
     check_rows,
     decode_text,
     read_npy,
     split_csv_line,
     split_lines,
-    unknown_type,
 )
 from mxtrain.serving.handlers.media_types import CSV, JSON_LINES, NPY, NPZ, parse_media_type
 from mxtrain.serving.messages import JSON
@@ -43,8 +43,6 @@ def read_named(
 ) -> tuple[list[Arrays], Sequence[bool] | None]:
     """The batches, and `Samples.lines`."""
     media_type, parameters = parse_media_type(content_type)
-    if media_type not in (JSON, JSON_LINES, CSV, NPY, NPZ):
-        raise unknown_type(content_type, (JSON, JSON_LINES, CSV, NPY, NPZ))
     if media_type in (NPY, NPZ):
         return _whole(
             read_npy(body) if media_type == NPY else _read_npz(body), signature, config
@@ -52,11 +50,7 @@ def read_named(
     text = decode_text(body, parameters.get("charset", "utf-8"))
     if media_type == JSON:
         content = named.parsed(text)
-        # Batch transform joins records with newlines.
-        has_lines = isinstance(content, NotJson) and (
-            content.has_several_values or not text.strip()
-        )
-        if not (config.batch_transform and has_lines):
+        if not (isinstance(content, NotJson) and are_joined_records(text, content, config)):
             return _whole(content, signature, config), None
     lines, filled = split_lines(text, config)
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]

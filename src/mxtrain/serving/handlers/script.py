@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.logs import log
+from mxtrain.runtime.mxnet_import import mx
 from mxtrain.serving.handlers.context import Context
 from mxtrain.serving.handlers.decoding import decode_text
 from mxtrain.serving.handlers.failures import describe_exception
@@ -22,18 +24,20 @@ from sagemaker_inference import content_types, errors
 
 _STEPS = ("input_fn", "predict_fn", "output_fn")
 _FUNCTIONS = ("pre_model_fn", "model_fn", "model_warmup_fn", "transform_fn", *_STEPS)
+_OWN_OPERATORS = mx.operator._registry.counter
 
 Functions = dict[str, Callable[..., Any]]
 
 
-def import_handlers(script: Script) -> Functions:
+def import_handlers(script: Script, model: str) -> Functions:
     """The functions that the script defines. A training script may define none."""
     file = Path(script.folder, script.program)
-    sys.path.insert(0, script.folder)
+    # As AWS's model server leaves a worker: in the model's folder, and with a log that is on.
+    os.chdir(model := model if Path(model).is_dir() else str(Path(model).parent))
+    logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
+    sys.path[:0] = folders = [script.folder, model]
     sys.argv = [str(file)]
-    os.environ["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [script.folder, os.environ.get("PYTHONPATH")])
-    )
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.getenv("PYTHONPATH")]))
     # By its file, since a name such as `code` or `random` may already belong to another module.
     name = ".".join(Path(script.program).with_suffix("").parts)
     spec = importlib.util.spec_from_file_location(name, file)
@@ -50,8 +54,14 @@ def import_handlers(script: Script) -> Functions:
     return functions
 
 
+def has_custom_operators() -> bool:
+    """Whether the script has registered an operator, which only this process can then run."""
+    return mx.operator._registry.counter > _OWN_OPERATORS
+
+
 class ScriptHandler:
     can_batch = False
+    largest_body: int | None = None
 
     def __init__(self, functions: Functions, spec: WorkerSpec) -> None:
         self._functions = {name: _UserFunction(each) for name, each in functions.items()}

@@ -13,8 +13,6 @@ from mxtrain.serving.handlers.decoding import Decoder, Samples, load_json, split
 from mxtrain.serving.messages import HttpError
 from mxtrain.settings.data import DataSettings
 
-MAX_INPUT_NUMBERS = 50_000_000
-
 
 def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes, str], Samples]:
     numbers, rows = Decoder((len(schema.columns),), config), _RowDecoder(schema, config)
@@ -30,8 +28,11 @@ def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes
 
 class _RowDecoder(Decoder):
     def __init__(self, schema: TableSchema, config: HandlerConfig) -> None:
-        super().__init__((schema.features.width,), config)
-        self._schema, self._width, self._settings = schema, schema.features.width, DataSettings()
+        super().__init__((len(schema.columns),), config)
+        self._schema, self._settings = schema, DataSettings()
+
+    def decode(self, body: bytes, content_type: str) -> Samples:
+        return super().decode(body, content_type)._replace(features=self._schema.features)
 
     def _of_array(self, array: NDArray[Any]) -> NDArray[Any]:
         self._check_rows(len(array) if array.ndim > 1 else 1)
@@ -106,9 +107,7 @@ class _RowDecoder(Decoder):
 
     def _encoded(self, rows: Sequence[Any], where: Callable[[int], str]) -> NDArray[Any]:
         self._check_rows(len(rows))
-        if len(rows) > (most := max(1, MAX_INPUT_NUMBERS // self._width)):
-            raise HttpError(413, f"This model takes at most {most:,} rows at a time. Send fewer.")
-        return self._schema.features(transform_rows(rows, self._schema, self._settings, where))
+        return transform_rows(rows, self._schema, self._settings, where)
 
 
 def _features_of(row: Any) -> Any:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from mxtrain.data.formats.program import in_order
 from mxtrain.job.errors import UserError
-from mxtrain.networks import heads, sources
+from mxtrain.job.files import visible_files
+from mxtrain.networks import heads
 from mxtrain.networks.loss_functions import of_functions
 from mxtrain.networks.losses import OwnLoss
 from mxtrain.networks.network import Network
@@ -53,7 +54,7 @@ def with_implied(given: UserSettings, job: JobContext) -> UserSettings:
 def _saved_symbol(config: Config, job: JobContext) -> tuple[str, Any]:
     """That of a model that was saved with a head of Module's, or with several outputs."""
     channel = None if config.network.network_name else job.channels.get("model")
-    files = sources.visible_files(channel.path) if channel else []
+    files = visible_files(channel.path) if channel else []
     found = [file for file in files if file.name.lower().endswith("-symbol.json")]
     symbol = read_symbol(found[0]) if len(found) == 1 else None
     if symbol is None or not heads.needs_splitting(symbol, job.options.loss, label_keys(job)):

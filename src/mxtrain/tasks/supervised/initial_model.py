@@ -8,6 +8,7 @@ from typing import Any
 from mxtrain.data.dataset import Dataset
 from mxtrain.data.formats.program import in_order
 from mxtrain.job.errors import UserError
+from mxtrain.job.files import visible_files
 from mxtrain.job.logs import log
 from mxtrain.model.input import Normalization
 from mxtrain.networks import heads, sources, symbols, zoo
@@ -239,7 +240,7 @@ def _find_saved_model(
     settings: NetworkSettings, job: JobContext, *, symbol_given: bool
 ) -> SavedModel | None:
     if channel := job.channels.get("model"):
-        files = sources.visible_files(channel.path)
+        files = visible_files(channel.path)
         if not (symbol_given and all(file.suffix.lower() == ".json" for file in files)):
             return sources.read_model_channel(channel.path, settings.load_epoch)
     if settings.load_epoch is not None and not settings.use_pretrained_model:

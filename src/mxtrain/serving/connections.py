@@ -1,0 +1,243 @@
+"""Limits on what a client may hold: connections, header bytes, unfinished uploads and time.
+
+uvicorn's fast parser has none of these, and its `limit_concurrency` would refuse `/ping` too.
+Where something runs out, the client that has been silent longest loses it, never the newest.
+"""
+
+import asyncio
+import collections
+import contextlib
+import http
+import resource
+import socket
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from mxtrain.serving.config import MEGABYTE, ServerConfig
+from mxtrain.serving.messages import JSON, HttpError, Reply
+
+MAX_CONNECTIONS = 4096
+MAX_HEADER_BYTES = 16 << 10
+MAX_HEADERS = 100
+MAX_PIPELINED = 16
+MAX_UPLOAD_BYTES = 256 * MEGABYTE
+"""For all unfinished uploads together, unless two bodies of the largest size need more."""
+STALL_SECONDS = 10
+"""For a request's headers to arrive, and for a client to take more of its reply."""
+# Longer than proxies keep an idle connection, so that we never close one as they reuse it.
+IDLE_SECONDS = 650
+_WATCH_SECONDS = 0.25
+
+
+class Connections:
+    """The open connections, from the one that has been silent longest."""
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.open: collections.OrderedDict[Connection, None] = collections.OrderedDict()
+        self.upload_seconds = config.timeout
+        self.header_seconds = min(STALL_SECONDS, config.timeout)
+        self.upload_bytes = 0
+        self.max_upload_bytes = max(MAX_UPLOAD_BYTES, 2 * config.max_body_bytes)
+        # The other half is for workers and models' files.
+        self._max_connections = min(MAX_CONNECTIONS, _allow_files(4 * MAX_CONNECTIONS) // 2)
+
+    def add(self, connection: "Connection") -> None:
+        if len(self.open) >= self._max_connections:
+            for oldest in self.open:
+                if not oldest.awaits_reply:
+                    oldest.drop(HttpError(503, "The server has too many connections. Try again."))
+                    break
+        self.open[connection] = None
+
+    def shed_uploads(self) -> None:
+        full = HttpError(503, "Too many uploads are unfinished, and this one was the slowest.")
+        while self.upload_bytes > self.max_upload_bytes:
+            next(each for each in self.open if each.upload_bytes).drop(full)
+
+    async def enforce_deadlines(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            for connection in list(self.open):
+                connection.check(loop.time())
+
+
+class Connection(HttpToolsProtocol):
+    """uvicorn's HTTP connection, within the limits."""
+
+    def __init__(self, all_connections: Connections, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._all = all_connections
+        self.upload_bytes = 0
+        self._framing_bytes = 0
+        """Bytes since the last piece of a body: headers, or a chunk's own header or trailers."""
+        self._received = self._answered = self._unsent_bytes = 0
+        self._is_in_request = self._is_half_closed = False
+        self._unanswered: list[Any] = []
+        self._deadline = self._read_deadline = self.loop.time() + IDLE_SECONDS
+
+    @property
+    def awaits_reply(self) -> bool:
+        """Whether the client waits for us, and not we for the client."""
+        return self._received > self._answered and not self._unsent_bytes
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._all.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget()
+        super().connection_lost(exc)
+
+    def drop(self, error: HttpError | None = None) -> None:
+        """Closes at once. The client is told why if that is the next reply that it expects."""
+        if error and self._is_in_request and self._received == self._answered:
+            self.transport.write(_as_http(error.reply))
+        self._forget()
+        self.transport.abort()
+
+    def check(self, now: float) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) != self._unsent_bytes:
+            self._unsent_bytes, self._read_deadline = unsent, now + STALL_SECONDS
+        elif (unsent and now > self._read_deadline) or (self._is_half_closed and self._was_reset()):
+            self.drop()
+        elif now > self._deadline and not self.awaits_reply:
+            self.drop(HttpError(408, "The request did not arrive in time. Send it again."))
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._all.open.move_to_end(self)
+        self._framing_bytes += len(data)
+        try:
+            self._parse(data)
+        except (HttpError, httptools.HttpParserError) as error:
+            own = (each for each in (error, error.__context__) if isinstance(each, HttpError))
+            self.drop(next(own, HttpError(400, "The request is not valid HTTP/1.1.")))
+        if self._all.upload_bytes > self._all.max_upload_bytes:
+            self._all.shed_uploads()
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            # Java's client and curl offer HTTP/2, and the parser then skips the body. So a new
+            # parser gets the request without the offer.
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method == b"CONNECT":
+                raise HttpError(405, "This server is not a proxy.") from None
+            headers = [b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade"]
+            head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.feed_data(head + data[upgrade.args[0] :])
+        if self._framing_bytes > MAX_HEADER_BYTES or len(self.headers or ()) > MAX_HEADERS:
+            raise _too_many_headers()
+
+    def on_message_begin(self) -> None:
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise HttpError(429, "Too many requests are pipelined.")
+        super().on_message_begin()
+        self._is_in_request, self._deadline = True, self.loop.time() + self._all.header_seconds
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS or (
+            self._framing_bytes > MAX_HEADER_BYTES  # which may count the body's start
+            and len(self.url) + sum(len(n) + len(v) for n, v in self.headers) > MAX_HEADER_BYTES
+        ):
+            raise _too_many_headers()
+        self._framing_bytes, self._deadline = 0, self.loop.time() + self._all.upload_seconds
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._unanswered.append(self.cycle)
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes = 0
+        if self._received >= self._answered:  # the body of a refused request is not kept
+            self.upload_bytes += len(body)
+            self._all.upload_bytes += len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            self._received += 1
+            self._framing_bytes, self._is_in_request = 0, False
+            self._deadline = self.loop.time() + IDLE_SECONDS
+            self._release_upload()
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._answered += 1
+        del self._unanswered[:1]
+        if self._answered > self._received:
+            self._release_upload()
+        else:
+            seconds = self._all.upload_seconds if self._is_in_request else IDLE_SECONDS
+            self._deadline = self.loop.time() + seconds
+        if self._is_half_closed and self._answered >= self._received:
+            self.transport.close()
+        super().on_response_complete()
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client that has left and one that has only finished sending look the same.
+
+        The reply's first byte tells them apart, since the former answers it with a reset.
+        """
+        self._is_half_closed = self._received > self._answered
+        is_only_request = self._received == self._answered + 1 and not self._is_in_request
+        if is_only_request and not self.cycle.response_started:
+            self.cycle.transport = _FirstByteSent(self.transport)  # type: ignore[assignment]
+        return self._is_half_closed
+
+    def _was_reset(self) -> bool:
+        own_socket = self.transport.get_extra_info("socket")
+        return bool(own_socket and own_socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+    def _release_upload(self) -> None:
+        self._all.upload_bytes -= self.upload_bytes
+        self.upload_bytes = 0
+
+    def _forget(self) -> None:
+        self._release_upload()
+        self._all.open.pop(self, None)
+        while self._unanswered:  # uvicorn tells only the last of several pipelined requests
+            cycle = self._unanswered.pop()
+            cycle.disconnected = True
+            cycle.message_event.set()
+
+
+class _FirstByteSent:
+    """A transport on which the H of the next `HTTP/1.1` has been sent ahead."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._sent = transport, 1
+        transport.write(b"H")
+
+    def write(self, data: bytes) -> None:
+        self._transport.write(data[self._sent :])
+        self._sent = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+def _too_many_headers() -> HttpError:
+    return HttpError(
+        431, f"A request may have {MAX_HEADERS} headers, of {MAX_HEADER_BYTES >> 10} KiB in all."
+    )
+
+
+def _as_http(reply: Reply) -> bytes:
+    head = (
+        f"HTTP/1.1 {reply.status} {http.HTTPStatus(reply.status).phrase}\r\n"
+        f"content-type: {JSON}\r\ncontent-length: {len(reply.body)}\r\nconnection: close\r\n\r\n"
+    )
+    return head.encode() + reply.body
+
+
+def _allow_files(wanted: int) -> int:
+    """Raises this process's limit on open files as far as it may, and returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

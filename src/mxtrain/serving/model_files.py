@@ -1,0 +1,117 @@
+"""A model's files on disk: unpacking them, and keeping the version that was loaded first."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from mxtrain.job.archives import is_tar, unpack_archive
+from mxtrain.job.errors import UserError
+from mxtrain.job.files import visible_files
+from mxtrain.serving.messages import HttpError, WorkerSpec
+
+MAX_ARCHIVE_DEPTH = 2
+MAX_KEPT_BYTES = 1 << 30
+MAX_KEPT_FILES = 10_000
+_WEIGHTS = (".params", ".safetensors")
+
+
+class Scratch:
+    """A temporary folder that is made on first use, so a model may do without a writable disk."""
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+
+    def __call__(self) -> Path:
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="mxtrain-serve-"))
+        return self._folder
+
+    def holds(self, path: Path) -> bool:
+        return self._folder is not None and path.is_relative_to(self._folder)
+
+    def remove(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and (is_tar(path) or path.suffix.lower() == ".zip")
+
+
+async def unpacked(archive: Path, scratch: Scratch) -> Path:
+    depth = len(list(scratch().glob("model-*")))
+    if depth == MAX_ARCHIVE_DEPTH:
+        raise UserError(f"{archive.name} is an archive in an archive in an archive. Pack it once.")
+    folder = scratch() / f"model-{depth}"
+    folder.mkdir()
+    await asyncio.to_thread(unpack_archive, archive, folder)
+    return folder
+
+
+def only_archive(files: list[Path]) -> Path | None:
+    """The archive in a folder that has no weights, as when a model was packed twice."""
+    archives = list(filter(is_archive, files))
+    has_weights = any(file.suffix.lower() in _WEIGHTS for file in files)
+    return archives[0] if len(archives) == 1 and not has_weights else None
+
+
+class FirstVersion:
+    """Gives a new worker the model that the first ones loaded, though its folder has changed."""
+
+    def __init__(self, model: Path, scratch: Scratch, *, may_copy: bool) -> None:
+        self._model, self._folder = model, model if model.is_dir() else model.parent
+        self._files, self._copy = self._list(), None
+        is_small = (
+            len(self._files) <= MAX_KEPT_FILES
+            and sum(size for size, _ in self._files.values()) <= MAX_KEPT_BYTES
+        )
+        is_fixed = scratch.holds(model) or os.statvfs(model).f_flag & os.ST_RDONLY
+        if may_copy and is_small and not is_fixed:
+            with contextlib.suppress(OSError):  # with no room, a change is still noticed
+                self._copy = self._copied(scratch() / "first-version")
+
+    def spec_for_replacement(self, spec: WorkerSpec) -> WorkerSpec:
+        """Raises HttpError if the model has changed and there is no copy."""
+        now = self._list()
+        # A script may write beside its model. Only new weights can take the place of others.
+        added = (file for file in now if file.suffix.lower() in _WEIGHTS)
+        if all(now.get(file) == self._files.get(file) for file in (*self._files, *added)):
+            return spec
+        if not self._copy:
+            raise HttpError(
+                500, f"{self._model} has changed since it was loaded. Load the model again."
+            )
+        script = spec.script and spec.script._replace(folder=self._in_copy(spec.script.folder))
+        return dataclasses.replace(spec, model=self._in_copy(spec.model), script=script)
+
+    def _in_copy(self, path: str) -> str:
+        if not self._copy or not Path(path).is_relative_to(self._folder):
+            return path
+        return str(self._copy / Path(path).relative_to(self._folder))
+
+    def _list(self) -> dict[Path, tuple[int, int]]:
+        """The size of each file, and the time of its last change, which no copy can imitate."""
+        if self._folder == self._model:
+            files = [f for f in visible_files(self._model) if "__pycache__" not in f.parts]
+        else:  # one file of a pair
+            files = [f for f in self._folder.glob("*") if f.suffix in (".json", *_WEIGHTS)]
+        found = {}
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                status = file.stat()
+                found[file] = status.st_size, status.st_ctime_ns
+        return found
+
+    def _copied(self, target: Path) -> Path:
+        try:
+            for file in self._files:
+                copy = target / file.relative_to(self._folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, copy)
+        except OSError:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
+        return target
