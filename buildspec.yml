@@ -25,11 +25,4 @@ phases:
       - IMAGE="$IMAGE_REPOSITORY:$FLAVOUR-${CODEBUILD_RESOLVED_SOURCE_VERSION:-$CODEBUILD_BUILD_NUMBER}"
       - scripts/build-image "$FLAVOUR" "$IMAGE"
       - local_test/smoke.sh "$IMAGE"
-      - aws ecr get-login-password | docker login --username AWS --password-stdin "${IMAGE_REPOSITORY%%/*}"
-      - docker push "$IMAGE"
-      # Training takes any manifest, so a wrong one would otherwise show only at deploy().
-      - |
-        manifest=$(aws ecr describe-images --repository-name "${IMAGE_REPOSITORY#*/}" \
-          --image-ids "imageTag=${IMAGE##*:}" --query 'imageDetails[0].imageManifestMediaType' --output text)
-        echo "Pushed as $manifest"
-        test "$manifest" = application/vnd.docker.distribution.manifest.v2+json
+      - scripts/push-image "$IMAGE"
