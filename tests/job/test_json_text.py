@@ -25,11 +25,11 @@ def test_a_text_may_end_in_half_an_emoji():
     assert parse_json('["cut \\ud83d"]') == ["cut \ud83d"]
 
 
-@pytest.mark.parametrize("value", ["1", '"\\u00e9"'])
+@pytest.mark.parametrize("value", ["1", '"\\u00e9"', '"\\ud83d"'])
 def test_lines_are_told_from_broken_json(value):
     for text, are_lines in ((f"[{value}]\n[2]", True), (f"[{value},\n[2]", False)):
         with pytest.raises(NotJson, match="line 2") as caught:
             parse_json(text)
         assert caught.value.has_several_values == are_lines
     with pytest.raises(NotJson, match="nested too deeply"):
-        parse_json("[" * 100_000 + value)
+        parse_json("[" * 201 + value + "]" * 201)

@@ -138,9 +138,7 @@ def test_a_stored_model_of_format_2_gives_its_recorded_answers():
     np.testing.assert_allclose(mxtrain.load(FIXTURE).predict(NEW[:5]), recorded, atol=1e-5)
 
 
-def test_six_megabytes_of_rows_with_600_categories_go_in_slices(
-    tmp_path, monkeypatch
-):
+def test_six_megabytes_of_rows_with_600_categories_go_in_slices(tmp_path, monkeypatch):
     shops = [f"shop in a town of the region number {n}" for n in range(600)]
     table = pd.DataFrame({"shop": shops * 12, "size": np.arange(7200) % 7, "label": [0, 1] * 3600})
     table.to_csv(tmp_path / "t.csv", index=False)

@@ -70,6 +70,15 @@ def test_too_many_pixels_are_refused_from_the_header_alone(handler):
         assert f"is {size[0]} by {size[1]}" in ask(handler, header, "image/png").refusal(413)
 
 
+def test_a_format_that_takes_more_memory_has_a_lower_limit(tmp_path):
+    write_dense_model(tmp_path, shape=(3, 8, 8))
+    handler = handler_of(tmp_path, max_pixels=600)
+    for kind, height in (("PNG", 60), ("WEBP", 30), ("JPEG2000", 20)):
+        for extra, status in ((0, 200), (1, 413)):
+            Image.new("RGB", (10, height + extra)).save(stream := io.BytesIO(), kind)
+            assert ask(handler, stream.getvalue(), "").status == status
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "P"])
 def test_decoding_in_bands_gives_the_whole_image(mode):
     values = np.random.default_rng(0).integers(0, 256, (1100, 1000, 4), np.uint8)

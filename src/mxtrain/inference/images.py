@@ -36,10 +36,10 @@ class ImageForm:
         from mxtrain.data.images.transforms import MAX_SCALED_PIXELS, prepare_image
 
         if max_pixels:
-            height, width = stated_size(content)
-            if height * width > max_pixels or max(height, width) > MAX_SIDE:
+            height, width, cost = stated_size(content)
+            if height * width > (most := max_pixels // cost) or max(height, width) > MAX_SIDE:
                 raise TooLarge(
-                    f"The image is {width} by {height}; the limit is {max_pixels:,} pixels, and "
+                    f"The image is {width} by {height}; the limit is {most:,} pixels, and "
                     f"{MAX_SIDE:,} on a side."
                 )
         spec = self.input

@@ -12,14 +12,16 @@ class NotJson(ValueError):
     @property
     def has_several_values(self) -> bool:
         """Whether a whole value is followed by more, as in JSON Lines."""
-        return str(self).startswith(("trailing characters", "Extra data"))
+        return str(self).startswith("trailing characters")
 
 
 def parse_json(text: str) -> Any:
+    # jiter reads floats six times faster. But it refuses half of an escaped emoji, which is how
+    # JavaScript leaves a text that it has cut short. It only checks a text that may hold one.
+    checked = text.replace("\\ud", "\\u0").replace("\\uD", "\\u0") if "\\" in text else text
     try:
-        # jiter reads floats six times faster. But it refuses half of an escaped emoji, which is
-        # how JavaScript leaves a text that it has cut short.
-        return json.loads(text) if "\\u" in text else jiter.from_json(text.encode())
-    except (ValueError, RecursionError) as error:
+        value = jiter.from_json(checked.encode())
+    except ValueError as error:
         is_deep = "recursion" in str(error)
         raise NotJson("it is nested too deeply" if is_deep else str(error)) from None
+    return value if checked == text else json.loads(text)

@@ -19,6 +19,7 @@ from mxtrain.model.input import FULL_RANGE, Levels
 MAX_PIXELS = 120_000_000
 _BAND_PIXELS = 1 << 20
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
+_PIXEL_COSTS = {"WEBP": 2, "JPEG2000": 3}
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 _START_OF_SCAN = 0xDA
@@ -86,12 +87,15 @@ def read_shape(content: bytes) -> ImageShape:
     )
 
 
-def stated_size(content: bytes) -> tuple[int, int]:
-    """Height and width from the header alone. To find a PNG's orientation, Pillow decodes it."""
+def stated_size(content: bytes) -> tuple[int, int, int]:
+    """Height, width, and how many pixels of a PNG take the memory of one of this format's.
+
+    They come from the header alone. To find a PNG's orientation, Pillow would decode it.
+    """
     if shape := _plain_jpeg_shape(content):
-        return shape.height, shape.width
+        return shape.height, shape.width, 1
     with _opened(content) as image:
-        return image.height, image.width
+        return image.height, image.width, _PIXEL_COSTS.get(image.format or "", 1)
 
 
 def deep_range(content: bytes) -> tuple[int, int] | None:
