@@ -134,10 +134,10 @@ def measure(command, variables, work, options):
         return rate, p50, p99, ready, pss_mib(family(pid))
 
 
-def bare_rate(python, work, seconds):
+def bare_rate(exported, seconds):
     """One process with one thread for each CPU, as the servers have."""
-    command = [python, "-W", "ignore", HERE / "bare_forward.py", work.plain, str(seconds)]
-    quiet = {"OMP_NUM_THREADS": "1", "MXNET_SUBGRAPH_VERBOSE": "0"}
+    command = [sys.executable, HERE / "bare_onnx_runtime.py", exported, str(seconds)]
+    quiet = {"ORT_DISABLE_TELEMETRY": "1"}
     start = functools.partial(subprocess.Popen, env=os.environ | quiet, stdout=subprocess.PIPE)
     return sum(float(each.communicate()[0]) for each in [start(command) for _ in range(CPUS)])
 
@@ -151,7 +151,9 @@ def compare(name, work, options):
         "aws": lambda: measure([python, HERE / "aws_stack.py"], aws, work, options),
     }
     if name != "MLP":
-        contenders["bare"] = lambda: bare_rate(python, work, options.seconds)
+        exported = work.plain.with_name("model.onnx")
+        subprocess.run([*MXTRAIN, "export", work.plain, exported], check=True, capture_output=True)
+        contenders["bare"] = lambda: bare_rate(exported, options.seconds)
     figures = medians(contenders, options.rounds)
     rate, p50, p99, ready, memory = zip(figures["ours"], figures["aws"], strict=True)
 
@@ -161,9 +163,9 @@ def compare(name, work, options):
         met = ratio > least if least else ratio < most if most else None
         print_row(f"{name}: {what}", *(f"{x:.4g}" for x in pair), f"{ratio:.2f}", target, met)
 
-    row("requests/s at 16 clients", rate, least=3 if name == "MLP" else 1)
+    row("requests/s at 16 clients", rate, least=4 if name == "MLP" else 1.25)
     if "bare" in figures:
-        row("the same, against bare forward passes", (rate[0], figures["bare"]), least=0.9)
+        row("the same, against bare ONNX Runtime", (rate[0], figures["bare"]), least=0.85)
     row("p50 at 1 client, ms", p50, most=1 if name == "MLP" else None)
     row("p99 at 1 client, ms", p99, most=1 if name == "MLP" else None)
     row("seconds to the first prediction", ready, most=0.5)

@@ -1,5 +1,6 @@
 """A frozen backbone's features are computed once."""
 
+import itertools
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import signal
 import numpy as np
 import pytest
 
+from mxtrain.engines.fast_path import FastPath
 from mxtrain.engines.mxnet.engine import MxnetEngine
 from mxtrain.networks.backbone import cut_frozen
 from mxtrain.networks.network import Network
@@ -86,6 +88,38 @@ def test_an_interrupted_pass_goes_on_where_it_stopped(start, tmp_path, monkeypat
     assert_identical(frozen_job(start, tmp_path / "job").weights, whole.weights)
     assert counter.calls == 12 - 6
     assert not list(tmp_path.glob("job/checkpoints/features-*"))
+
+
+def test_a_pass_on_onnx_runtime_matches_mxnet_and_resumes_exactly(
+    start, tmp_path, monkeypatch, caplog
+):
+    pytest.importorskip("onnxruntime")
+    from mxtrain.model.onnx.session import Session
+
+    def interrupted(output):
+        calls, run = itertools.count(1), Session.run
+
+        def stopping(session, inputs):
+            if next(calls) == 6:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return run(session, inputs)
+
+        with monkeypatch.context() as interrupting, pytest.raises(SystemExit):
+            interrupting.setattr(Session, "run", stopping)
+            frozen_job(start, output)
+
+    plain = frozen_job(start, tmp_path / "plain")
+    with monkeypatch.context() as eager:
+        eager.setattr(FastPath, "_break_even", 0)
+        counter = ImageCounter(eager)
+        whole = frozen_job(start, tmp_path / "whole")
+        interrupted(tmp_path / "job")
+        interrupted(tmp_path / "moved")
+        assert_identical(frozen_job(start, tmp_path / "job").weights, whole.weights)
+    assert counter.calls == 0 and caplog.text.count("Resuming with the features") == 1
+    assert_close(whole.weights, plain.weights)
+    # Features from the two would differ in their last bits, so they are not mixed.
+    assert_identical(frozen_job(start, tmp_path / "moved").weights, plain.weights)
 
 
 def test_saved_features_of_other_data_are_not_taken(start, tmp_path, monkeypatch):

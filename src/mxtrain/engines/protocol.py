@@ -1,6 +1,7 @@
 """The seam between the loop and whatever runs a graph."""
 
-from collections.abc import Callable, Mapping
+import enum
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -92,8 +93,17 @@ class Trainer(Protocol):
         """Inner outputs by name, from a pass of their own that changes nothing."""
 
 
+class Shortcut(enum.Enum):
+    """A faster way to run a model whose weights no longer change."""
+
+    ONNX_RUNTIME = "ONNX Runtime"
+    FUSED = "MXNet with fused layers"
+
+
 class Engine(Protocol):
     choice: EngineChoice
+    shortcuts: Sequence[Shortcut]
+    """Those that a `FastPath` may try, best first."""
     resident_bytes: int
     """The room on each device for an `Input.resident`."""
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mxtrain.data.skipped import BadSample
 from mxtrain.data.tables.schema import TableSchema
-from mxtrain.engines.protocol import Arrays, Engine
+from mxtrain.engines.protocol import Arrays, Engine, Shortcut
 from mxtrain.inference.bare import Described
 from mxtrain.inference.errors import BadInput, needs_names
 from mxtrain.inference.images import required
@@ -40,7 +40,7 @@ class Model:
         self.scores, self._images = found.scores, found.images
         self.input_names, self.output_names = tuple(self.card.inputs), self.card.outputs
         self._schema = TableSchema.of_model(self.card)
-        self._runner = Runner(engine, self.symbol, self.weights, self.signature)
+        self._runner = Runner(engine, self.symbol, self.weights, self.signature, self.card)
 
     @property
     def input_shape(self) -> Shape | None:
@@ -62,11 +62,26 @@ class Model:
         """The schema by which it reads rows, unless they were the pixels of images."""
         return self._schema if len(self.card.input_shape) == 1 else None
 
+    @property
+    def takes_images(self) -> bool:
+        return len(self.input_names) == 1 and not isinstance(self._images, str)
+
+    @property
+    def shortcut(self) -> Shortcut | None:
+        """The faster way in which it runs on a CPU, once it has had enough work to take one."""
+        return self._runner.shortcut
+
+    def expect(self, samples: int) -> None:
+        """Get ready for so many samples of the shape that the model's files give, if they do."""
+        if self.signature.usual:
+            self._runner.expect(tuple(each.shape for each in self.card.inputs.values()), samples)
+
     def input_reader(self) -> InputReader:
         return InputReader(self.card, self.signature, self._images, self._schema, self.reading)
 
     def batches_of(self, inputs: InputSet) -> Iterator[Part]:
         passes = self.signature.passes(inputs.shapes)
+        self._runner.expect(inputs.shapes, len(inputs.samples))
         is_whole = passes and passes.kind == "whole"
         return inputs.batches(len(inputs.samples) if is_whole else self.batch_size)
 

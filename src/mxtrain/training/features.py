@@ -16,12 +16,15 @@ from numpy.typing import NDArray
 
 from mxtrain.data.dataset import Dataset
 from mxtrain.data.loading.feed import Batch, EvalSet
+from mxtrain.engines.fast_path import FastPath
 from mxtrain.engines.protocol import Arrays, Engine, Graph
 from mxtrain.job.communicator import Interrupted
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.job.progress import ProgressReporter
 from mxtrain.job.ranks import local_size
+from mxtrain.model.card import ModelCard
+from mxtrain.model.input import Normalization
 from mxtrain.training.batch_source import graph_inputs
 from mxtrain.training.checkpoint_format import digest
 from mxtrain.training.checkpoints import CheckpointFolder
@@ -31,6 +34,7 @@ from mxtrain.training.gathering import all_gather_arrays
 _MOST_BYTES_IN_MEMORY = 256 << 20
 _CPU_ROWS = 8
 """A few images at a time keep a layer's output in a CPU's cache."""
+_PIXELS, _NUMBERS = Normalization((127.5,), (64.0,)), Normalization((0.0,), (1.0,))
 _LOG_SECONDS = 15
 _MOMENT_ROWS = 4096
 
@@ -81,6 +85,11 @@ class FeatureCache:
         self._fingerprint, self._checkpoint_seconds = data.fingerprint, checkpoint_seconds
         self._folder = CheckpointFolder(job.checkpoint_dir, keep=0)
         self._weights: Arrays = {}
+        self._fast_path: FastPath | None = None
+        scale = _PIXELS if data.input.dtype == "uint8" else _NUMBERS
+        self._card = ModelCard(
+            algorithm="", network="", inputs={**data.inputs}, normalization=scale
+        )
         self._originals = {"training": data.train, "validation": data.validation}
         self._rows = {
             name: _empty_rows(len(samples.feed.positions), width)
@@ -105,6 +114,7 @@ class FeatureCache:
         if not self.holds_for(weights):
             self._weights = {name: weights[name] for name in self._names}
             self._computed.clear()
+            self._fast_path = None
 
     def holds_for(self, weights: Arrays) -> bool:
         return all(
@@ -152,13 +162,22 @@ class FeatureCache:
                     self._rows[name][each["indices"]] = each["rows"]
                 report(step)
         self._computed.add(name)
+        if all(each in self._computed or not it.size for each, it in self._originals.items()):
+            self._fast_path = None  # and its copy of the weights
+
+    def _path(self) -> FastPath:
+        """It goes by all hosts' samples, so that their count does not change the features."""
+        if not self._fast_path:
+            self._fast_path = FastPath(self._engine, self._graph.symbol, self._weights, self._card)
+            self._fast_path.expect(sum(each.size for each in self._originals.values()))
+        return self._fast_path
 
     def _parts(self, samples: EvalSet, start: int) -> Generator[Arrays, None, None]:
         """For each batch from `start` on, this rank's samples' `indices` and `rows`."""
         comm, heartbeat, size = self._job.comm, self._job.heartbeat, self._graph.rows
         heartbeat.beat("starting")
         exact = self._exact or samples is not self._originals["training"]
-        predict = self._engine.predictor(self._graph, self._weights, exact=exact)
+        predict = self._path().predictor(self._graph, exact=exact)
         nothing = self._rows["training"][:0]
         with contextlib.closing(samples.feed.batches(start, samples.feed.order.steps)) as batches:
             for batch in batches:
@@ -208,6 +227,7 @@ class FeatureCache:
         comm = self._job.comm
         facts = [self._fingerprint, samples.sizes, samples.feed.order.local_batch, local_size(comm)]
         facts += [len(comm.hosts), samples.feed.loader.input, self._engine.choice.engine]
+        facts += [shortcut.name] if (shortcut := self._path().shortcut) else []
         # Not the nodes' names, which count on from one graph to the next.
         facts += [
             (node["op"], node.get("attrs")) for node in json.loads(self._graph.symbol)["nodes"]

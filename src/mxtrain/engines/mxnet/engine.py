@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from mxtrain.engines.mxnet.exchange import open_exchange
 from mxtrain.engines.mxnet.normalization import normalize_on_host
 from mxtrain.engines.mxnet.replicas import Replicas
 from mxtrain.engines.mxnet.trainer import MxnetTrainer
-from mxtrain.engines.protocol import Arrays, Graph, OutputFuture, UpdateRule
+from mxtrain.engines.protocol import Arrays, Graph, OutputFuture, Shortcut, UpdateRule
 from mxtrain.engines.sharing import own_devices
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.logs import log
@@ -33,6 +33,8 @@ class MxnetEngine:
         # MXNet's fused GPU kernels have given wrong results, and need a newer driver than the rest.
         os.environ.setdefault(FUSION_VARIABLE, "0")
         self._on_cpu = not gpus
+        allowed = [*Shortcut] if settings.engine == "auto" else [Shortcut.FUSED]
+        self.shortcuts: Sequence[Shortcut] = () if gpus else allowed
         self._half_precision = settings.precision_dtype == "float16"
         # From cpu(1) on, so that a program's own work on cpu(0) keeps its thread count.
         cpus = [mx.cpu(1 + index) for index in range(settings.cpu_contexts)]

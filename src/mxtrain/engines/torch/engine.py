@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from mxtrain.engines.protocol import Arrays, Graph, UpdateRule
+from mxtrain.engines.protocol import Arrays, Graph, Shortcut, UpdateRule
 from mxtrain.engines.sharing import own_devices
 from mxtrain.engines.torch.device import Device
 from mxtrain.engines.torch.exchange import Exchange
@@ -31,6 +31,7 @@ _RESIDENT_SHARE = 1 / 32
 
 class TorchEngine:
     resident_bytes = 0
+    shortcuts: Sequence[Shortcut] = ()
 
     def __init__(
         self,

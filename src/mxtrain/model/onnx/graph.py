@@ -38,13 +38,16 @@ class Graph:
             for name in symbol.list_inputs()
             if name not in card.inputs
         }
-        self._arrays = {name: _to_mxnet(array) for name, array in self.weights.items()}
         self.sizes: Sizes = {name: (1, *each.shape) for name, each in card.inputs.items()}
         """Those of one sample."""
 
     @functools.cached_property
     def sample_shapes(self) -> dict[Entry, Shape]:
         return self.shapes(self.sizes)
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, Any]:
+        return {name: _to_mxnet(array) for name, array in self.weights.items()}
 
     def sources(self, index: int) -> list[Entry]:
         return _entries(self.nodes[index]["inputs"])

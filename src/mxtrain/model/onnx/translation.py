@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from mxtrain.job.errors import first_line
-from mxtrain.model.onnx.graph import Entry, Graph
-from mxtrain.model.onnx.node import Node, Tensor
+from mxtrain.model.onnx.graph import Arrays, Entry, Graph
+from mxtrain.model.onnx.node import Converter, Node, Tensor
 from mxtrain.model.onnx.operators import CONVERTERS
 from mxtrain.runtime.mxnet_import import mx
 
@@ -30,7 +30,8 @@ class Fault(Exception):
 
 
 class Translation:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, preferred: Mapping[str, Converter] | None = None) -> None:
+        self._converters = CONVERTERS | dict(preferred or {})
         known = set(CONVERTERS).union(*_exporter().registry_.values())
         for node in graph.nodes:
             if node["op"] not in known:
@@ -49,6 +50,26 @@ class Translation:
 
     def model(self, inputs: Mapping[str, Axes], outputs: Mapping[str, tuple[Entry, Axes]]) -> Any:
         """It ends with the last node that the outputs need."""
+        model, weights = self._without_weights(inputs, outputs)
+        for name, array in weights.items():
+            model.graph.initializer.append(numpy_helper.from_array(array, name))
+        return model
+
+    def model_and_weights(
+        self, inputs: Mapping[str, Axes], outputs: Mapping[str, tuple[Entry, Axes]]
+    ) -> tuple[Any, Arrays]:
+        """The same with its weights apart, which saves a `Session` three copies of them."""
+        model, weights = self._without_weights(inputs, outputs)
+        for name, array in weights.items():
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="memory")
+        return model, weights
+
+    def _without_weights(
+        self, inputs: Mapping[str, Axes], outputs: Mapping[str, tuple[Entry, Axes]]
+    ) -> tuple[Any, Arrays]:
         graph, last = self._graph, max(entry[0] for entry, _ in outputs.values())
         parts = [part for index, part in self._written.items() if index <= last]
         nodes = [each for part in parts for each in part.written]
@@ -68,17 +89,15 @@ class Translation:
         )
         used = {name for node in nodes for name in node.input}
         model.graph.initializer.extend(c for p in parts for c in p.constants if c.name in used)
-        for name, array in graph.weights.items():
-            if f"{name}[weight]" in used:
-                model.graph.initializer.append(numpy_helper.from_array(array, f"{name}[weight]"))
-        return model
+        weights = {f"{name}[weight]": array for name, array in graph.weights.items()}
+        return model, {name: array for name, array in weights.items() if name in used}
 
     def _add(self, index: int, source: dict[str, Any]) -> None:
         inputs = [self._tensors[each][place] for each, place in self._graph.sources(index)]
         name = f"{source['name']}[{index}]"  # MXNet's names need not be unique
         outputs, first = self._tensors[index], self._graph.card.first_input
         node = self._written[index] = Node(name, source.get("attrs", {}), inputs, outputs, first)
-        own = CONVERTERS.get(source["op"])
+        own = self._converters.get(source["op"])
         try:
             names = own(node) if own else _by_mxnet(source["op"], node)
             names = [names] if isinstance(names, str) else names

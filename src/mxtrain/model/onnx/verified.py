@@ -11,9 +11,10 @@ from onnx import helper
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
 from mxtrain.model.card import ModelCard
-from mxtrain.model.onnx.comparison import Comparison, RuntimeFailure, Session
+from mxtrain.model.onnx.comparison import Comparison
 from mxtrain.model.onnx.graph import Arrays, Graph, Shape, Sizes
 from mxtrain.model.onnx.probes import Trial, draw, other_sizes
+from mxtrain.model.onnx.session import RuntimeFailure, Session
 from mxtrain.model.onnx.translation import Axes, Fault, Translation
 from mxtrain.runtime.mxnet_import import mx
 

@@ -55,6 +55,18 @@ def _leaky_relu(n: Node) -> str:
     return n.write("Elu" if kind == "elu" else "LeakyRelu", n.x, alpha=n.number("slope", 0.25))
 
 
+def _sigmoid(n: Node) -> str:
+    """ONNX Runtime's has no digits left for a rare class, but is faster for a feature map."""
+    return n.Sigmoid(n.x) if n.rank > 2 else n.Reciprocal(n.Add(n.Exp(n.Neg(n.x)), 1.0))
+
+
+def _activation(n: Node) -> str:
+    """MXNet's converter would not use `_sigmoid`."""
+    others = {"relu": "Relu", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
+    kind = n.require("act_type", "sigmoid", *others)
+    return n.write(others[kind], n.x) if kind in others else _sigmoid(n)
+
+
 def _dropout(n: Node) -> str:
     """MXNet's converter ignores that one may be on while predicting."""
     n.require("mode", "training")
@@ -101,6 +113,8 @@ CONVERTERS: dict[str, Converter] = {
     "FullyConnected": _dense,
     **dict.fromkeys(("Convolution", "Convolution_v1"), _convolution),
     "Deconvolution": _deconvolution,
+    "Activation": _activation,
+    **dict.fromkeys(("sigmoid", "LogisticRegressionOutput"), _sigmoid),
     "LeakyReLU": _leaky_relu,
     "Dropout": _dropout,
     **dict.fromkeys(("BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm"), _batch_norm),

@@ -8,7 +8,7 @@ from mxtrain.model.onnx.node import Converter, Node
 
 
 def _reduction(operator: str) -> Converter:
-    """MXNet's converters ignore `exclude`."""
+    """MXNet's converters ignore `exclude`, and ONNX Runtime's extremes ignore NaN."""
 
     def reduce(n: Node) -> str:
         given = {axis % n.rank for axis in n.integers("axis")}
@@ -20,6 +20,9 @@ def _reduction(operator: str) -> Converter:
             y = n.ReduceSum(n.x, axes, keepdims=keepdims)
         else:
             y = n.write(operator, n.x, axes=axes, keepdims=keepdims)
+        if operator in ("ReduceMax", "ReduceMin") and n.x.dtype.kind == "f":
+            has_nan = n.ReduceMax(n.cast(n.IsNaN(n.x)), axes=axes, keepdims=keepdims)
+            y = n.Where(n.cast(has_nan, bool), np.nan, y)
         # Only the operators in numpy's style give arrays of no axes.
         is_number = len(axes) == n.rank and not keepdims and n.outputs[0].shape
         return n.Reshape(y, [1]) if is_number else y

@@ -1,0 +1,185 @@
+"""The fastest way to run a fixed model on a CPU that gives plain MXNet's answers."""
+
+import functools
+import importlib.util
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.engines.protocol import Arrays, Engine, Graph, Input, OutputFuture, Shortcut
+from mxtrain.job.errors import first_line
+from mxtrain.job.logs import log
+from mxtrain.model.card import ModelCard
+from mxtrain.model.onnx.difference import difference
+from mxtrain.model.onnx.graph import Graph as ModelGraph
+from mxtrain.model.onnx.probes import draw
+from mxtrain.runtime.memory import half_the_memory
+from mxtrain.runtime.mxnet_import import mx
+
+Predictor = Callable[[Arrays], OutputFuture]
+
+TOLERANCE = 1e-4
+_LEAST_SCALE = 1e-6
+# What a shortcut costs to make and check, as the work on which it saves as much. They count work
+# and not seconds, so that a job takes the same path every time.
+_LEAST_SAMPLES = 32
+_LEAST_MULTIPLICATIONS = 3e10
+_MULTIPLICATIONS_PER_WEIGHT = 5e3
+
+_CACHED_VALUES = 1 << 20
+"""ONNX Runtime gets as many samples at a time as keep each layer's output in a CPU's cache."""
+_COPIES_OF_WEIGHTS = 4
+_LAYERS = ("Convolution", "Deconvolution", "FullyConnected")
+_SQUASHING = re.compile("softmax|sigmoid|logistic|tanh", re.IGNORECASE)
+
+
+class _Unsuitable(Exception):
+    """Why a shortcut is not taken."""
+
+
+class FastPath:
+    """It starts on the engine as it is, and takes a shortcut once there is enough work to pay.
+
+    The graph must have a row of each output for each sample, at any batch size.
+    """
+
+    def __init__(self, engine: Engine, symbol: str, weights: Arrays, card: ModelCard) -> None:
+        """`card` has the one shape of each input that it will get."""
+        self._engine, self._symbol, self._weights, self._card = engine, symbol, weights, card
+        self._samples, self._is_settled = 0, not engine.shortcuts
+        self._predictor: Callable[[int], Predictor] | None = None
+        self.shortcut: Shortcut | None = None
+
+    def expect(self, samples: int) -> bool:
+        """Count so many more samples. True if a shortcut has been taken for them."""
+        self._samples += samples
+        if self._is_settled or self._samples < _LEAST_SAMPLES or self._samples < self._break_even:
+            return False
+        self._is_settled = True
+        self._choose()
+        return bool(self.shortcut)
+
+    def predictor(self, graph: Graph, *, exact: bool = True) -> Predictor:
+        """As the engine's. ONNX Runtime's takes any count of rows."""
+        if self._predictor:
+            return self._predictor(graph.rows)
+        return self._engine.predictor(graph, self._weights, exact=exact)
+
+    @functools.cached_property
+    def _break_even(self) -> float:
+        try:
+            graph = ModelGraph(self._symbol, self._weights, self._card)
+            shapes = graph.sample_shapes
+        except mx.MXNetError:
+            return math.inf
+        multiplications = sum(
+            math.prod(shapes[index, 0]) * math.prod(shapes[graph.sources(index)[1]][1:])
+            for index, node in enumerate(graph.nodes)
+            if node["op"] in _LAYERS
+        )
+        weights = sum(array.size for array in graph.weights.values())
+        cost = _LEAST_MULTIPLICATIONS + _MULTIPLICATIONS_PER_WEIGHT * weights
+        return cost / max(1, multiplications)
+
+    def _choose(self) -> None:
+        problems, gap = [], 0.0
+        trial = functools.cache(
+            lambda: _Trial(self._engine, self._symbol, self._weights, self._card)
+        )
+        for shortcut in self._engine.shortcuts:
+            try:
+                self._predictor, gap = trial().checked(shortcut)
+            except Exception as error:  # plain MXNet can still do the work
+                problems.append(f"Not {shortcut.value}: {first_line(error).rstrip('.')}.")
+            else:
+                self.shortcut = shortcut
+                break
+        chosen = "plain MXNet"
+        if self.shortcut:
+            chosen = f"{self.shortcut.value}, within {gap:.0e} of plain MXNet on a test input"
+        log.info("%s", " ".join([f"The model runs on {chosen}.", *problems]))
+
+
+class _Trial:
+    """A random input, and plain MXNet's outputs for it."""
+
+    def __init__(self, engine: Engine, symbol: str, weights: Arrays, card: ModelCard) -> None:
+        if _COPIES_OF_WEIGHTS * sum(a.nbytes for a in weights.values()) > half_the_memory():
+            raise _Unsuitable("there is too little memory to try it")
+        self._engine, self._weights = engine, weights
+        own = mx.sym.load_json(symbol)
+        self._symbol, self._count = _with_logits(own), len(own)
+        card = card.model_copy(update={"outputs": ()})
+        self._graph = graph = ModelGraph(self._symbol.tojson(), weights, card)
+        layers = (s for (at, _), s in graph.sample_shapes.items() if graph.sources(at))
+        self._most_rows = max(1, _CACHED_VALUES // max(map(math.prod, layers)))
+        self._rows = min(2, self._most_rows)
+        signed = draw(graph, {n: (self._rows, *shape[1:]) for n, shape in graph.sizes.items()})
+        plain = engine.runner(self._symbol.tojson(), weights)
+        for self._probe in (signed, {name: np.abs(array) for name, array in signed.items()}):
+            self._expected = plain(self._probe)
+            if all(np.isfinite(each).all() for each in self._expected):
+                return
+        raise _Unsuitable("it cannot be checked, as a test input gives NaN or infinity")
+
+    def checked(self, shortcut: Shortcut) -> tuple[Callable[[int], Predictor], float]:
+        """What makes a predictor for a count of rows, and how far its outputs are off."""
+        make = self._on_onnx_runtime if shortcut is Shortcut.ONNX_RUNTIME else self._fused
+        predictor, found = make()
+        pairs = zip(found, self._expected, strict=True)
+        gap = max(difference(*pair, _LEAST_SCALE) for pair in pairs)
+        if gap > TOLERANCE:
+            raise _Unsuitable(f"its outputs are off by {gap:.2g}")
+        return predictor, gap
+
+    def _on_onnx_runtime(self) -> tuple[Callable[[int], Predictor], list[NDArray[Any]]]:
+        if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            raise _Unsuitable("onnx or onnxruntime is not installed")
+        from mxtrain.model.onnx.forward import ForwardPass
+
+        forward = ForwardPass(self._graph, self._most_rows)
+        engine, symbol, weights = self._engine, self._symbol.tojson(), self._weights
+        plain, count = functools.cache(lambda: engine.runner(symbol, weights)), self._count
+
+        def predict(batch: Arrays) -> OutputFuture:
+            typed = forward.typed(batch)
+            outputs = forward.if_ordinary(typed) or plain()(typed)
+            return lambda: outputs[:count]
+
+        return lambda rows: predict, forward(self._probe)
+
+    def _fused(self) -> tuple[Callable[[int], Predictor], list[NDArray[Any]]]:
+        """An executor fuses layers by itself only on cpu(0), which the engine leaves alone."""
+        engine, weights, count = self._engine, self._weights, self._count
+        symbol = self._symbol.get_backend_symbol("MKLDNN").tojson()
+        inputs = {n: Input(each.shape[1:], each.dtype.name) for n, each in self._probe.items()}
+
+        def predictor(rows: int) -> Predictor:
+            predict = engine.predictor(Graph(symbol, inputs, rows), weights)
+            return lambda batch: functools.partial(_first, count, predict(batch))
+
+        predict = engine.predictor(Graph(symbol, inputs, self._rows), weights)
+        return predictor, [each.copy() for each in predict(self._probe)()]
+
+
+def _with_logits(symbol: Any) -> Any:
+    """They are compared too, as a softmax that is sure of its class would hide an error."""
+    inner = symbol.get_internals()
+    parsed = json.loads(inner.tojson())
+    entries = [entry[:2] for entry in parsed["heads"]]
+    for node in reversed(parsed["nodes"]):
+        if node["op"] in _LAYERS:
+            break
+        if _SQUASHING.search(node.get("attrs", {}).get("act_type", node["op"])):
+            logits = inner[entries.index(node["inputs"][0][:2])]
+            return mx.sym.Group([symbol, mx.sym.identity(logits, name="checked_logits")])
+    return symbol
+
+
+def _first(count: int, wait: OutputFuture) -> list[NDArray[Any]]:
+    return wait()[:count]

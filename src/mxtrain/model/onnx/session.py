@@ -1,0 +1,57 @@
+"""A model in ONNX Runtime, on this process's share of the CPUs and with no telemetry."""
+
+import contextlib
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxtrain.job.errors import excerpt
+from mxtrain.model.onnx.graph import Arrays
+from mxtrain.runtime.cpus import available_threads
+
+# Unless this is set before its import, ONNX Runtime stores a device id and reports to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+onnxruntime: Any = importlib.import_module("onnxruntime")
+
+
+class RuntimeFailure(Exception):
+    """What onnxruntime says of a model that it cannot load or run."""
+
+
+class Session:
+    def __init__(self, model: bytes, external: Arrays | None = None) -> None:
+        """`external` has the values of the weights that the model only declares."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # it would print each error that it raises
+        options.intra_op_num_threads = available_threads()
+        # Between passes, the cores belong to the decoders and to other workers.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with _as_runtime_failure():
+            # The session may refer to their memory for as long as it lives.
+            self._external = {
+                name: onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
+                for name, array in (external or {}).items()
+            }
+            if self._external:
+                options.add_external_initializers([*self._external], [*self._external.values()])
+            self._session = onnxruntime.InferenceSession(
+                model, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        with _as_runtime_failure():
+            return list(self._session.run(None, inputs))
+
+
+@contextlib.contextmanager
+def _as_runtime_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no base class
+        said = re.split(r"Status Message:| : [A-Z_]+ : | was false\.", str(error))[-1]
+        raise RuntimeFailure(f"fails in onnxruntime: {excerpt(said.strip(), 200)}") from None
