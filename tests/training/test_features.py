@@ -100,7 +100,7 @@ def test_a_pass_on_onnx_runtime_matches_mxnet_and_resumes_exactly(
         calls, run = itertools.count(1), Session.run
 
         def stopping(session, inputs):
-            if next(calls) == 6:
+            if next(calls) == 4:
                 os.kill(os.getpid(), signal.SIGTERM)
             return run(session, inputs)
 
@@ -111,6 +111,7 @@ def test_a_pass_on_onnx_runtime_matches_mxnet_and_resumes_exactly(
     plain = frozen_job(start, tmp_path / "plain")
     with monkeypatch.context() as eager:
         eager.setattr(FastPath, "_break_even", 0)
+        eager.setenv("OMP_NUM_THREADS", "2")
         counter = ImageCounter(eager)
         whole = frozen_job(start, tmp_path / "whole")
         interrupted(tmp_path / "job")

@@ -48,8 +48,17 @@ class FastPath:
     The graph must have a row of each output for each sample, at any batch size.
     """
 
-    def __init__(self, engine: Engine, symbol: str, weights: Arrays, card: ModelCard) -> None:
-        """`card` has the one shape of each input that it will get."""
+    def __init__(
+        self,
+        engine: Engine,
+        symbol: str,
+        weights: Arrays,
+        card: ModelCard,
+        *,
+        in_bulk: bool = False,
+    ) -> None:
+        """`card` has the one shape of each input. `in_bulk` promises a sample for each thread."""
+        self._in_bulk = in_bulk
         self._engine, self._symbol, self._weights, self._card = engine, symbol, weights, card
         self._samples, self._is_settled = 0, not engine.shortcuts
         self._predictor: Callable[[int], Predictor] | None = None
@@ -89,7 +98,7 @@ class FastPath:
     def _choose(self) -> None:
         problems, gap = [], 0.0
         trial = functools.cache(
-            lambda: _Trial(self._engine, self._symbol, self._weights, self._card)
+            lambda: _Trial(self._engine, self._symbol, self._weights, self._card, self._in_bulk)
         )
         for shortcut in self._engine.shortcuts:
             try:
@@ -108,10 +117,12 @@ class FastPath:
 class _Trial:
     """A random input, and plain MXNet's outputs for it."""
 
-    def __init__(self, engine: Engine, symbol: str, weights: Arrays, card: ModelCard) -> None:
+    def __init__(
+        self, engine: Engine, symbol: str, weights: Arrays, card: ModelCard, in_bulk: bool
+    ) -> None:
         if _COPIES_OF_WEIGHTS * sum(a.nbytes for a in weights.values()) > half_the_memory():
             raise _Unsuitable("there is too little memory to try it")
-        self._engine, self._weights = engine, weights
+        self._engine, self._weights, self._in_bulk = engine, weights, in_bulk
         own = mx.sym.load_json(symbol)
         self._symbol, self._count = _with_logits(own), len(own)
         card = card.model_copy(update={"outputs": ()})
@@ -142,7 +153,7 @@ class _Trial:
             raise _Unsuitable("onnx or onnxruntime is not installed")
         from mxtrain.model.onnx.forward import ForwardPass
 
-        forward = ForwardPass(self._graph, self._most_rows)
+        forward = ForwardPass(self._graph, self._most_rows, in_bulk=self._in_bulk)
         engine, symbol, weights = self._engine, self._symbol.tojson(), self._weights
         plain, count = functools.cache(lambda: engine.runner(symbol, weights)), self._count
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from mxtrain.data.dataset import Dataset
 from mxtrain.data.loading.feed import Batch, EvalSet
 from mxtrain.engines.fast_path import FastPath
-from mxtrain.engines.protocol import Arrays, Engine, Graph
+from mxtrain.engines.protocol import Arrays, Engine, Graph, Shortcut
 from mxtrain.job.communicator import Interrupted
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
@@ -25,6 +25,7 @@ from mxtrain.job.progress import ProgressReporter
 from mxtrain.job.ranks import local_size
 from mxtrain.model.card import ModelCard
 from mxtrain.model.input import Normalization
+from mxtrain.runtime.cpus import available_threads
 from mxtrain.training.batch_source import graph_inputs
 from mxtrain.training.checkpoint_format import digest
 from mxtrain.training.checkpoints import CheckpointFolder
@@ -168,22 +169,27 @@ class FeatureCache:
     def _path(self) -> FastPath:
         """It goes by all hosts' samples, so that their count does not change the features."""
         if not self._fast_path:
-            self._fast_path = FastPath(self._engine, self._graph.symbol, self._weights, self._card)
+            in_bulk = self.data.local_batch >= available_threads()
+            self._fast_path = FastPath(
+                self._engine, self._graph.symbol, self._weights, self._card, in_bulk=in_bulk
+            )
             self._fast_path.expect(sum(each.size for each in self._originals.values()))
         return self._fast_path
 
     def _parts(self, samples: EvalSet, start: int) -> Generator[Arrays, None, None]:
         """For each batch from `start` on, this rank's samples' `indices` and `rows`."""
-        comm, heartbeat, size = self._job.comm, self._job.heartbeat, self._graph.rows
+        comm, heartbeat = self._job.comm, self._job.heartbeat
         heartbeat.beat("starting")
         exact = self._exact or samples is not self._originals["training"]
         predict = self._path().predictor(self._graph, exact=exact)
+        takes_any_count = self._path().shortcut is Shortcut.ONNX_RUNTIME
         nothing = self._rows["training"][:0]
         with contextlib.closing(samples.feed.batches(start, samples.feed.order.steps)) as batches:
             for batch in batches:
                 if any(comm.all_gather(heartbeat.stop_requested)):
                     raise Interrupted
                 count = int(batch.real.sum())
+                size = max(1, count) if takes_any_count else self._graph.rows
                 pieces = (np.arange(first, first + size) for first in range(0, count, size))
                 started = [
                     predict({n: a.take(at, 0, mode="clip") for n, a in batch.inputs.items()})

@@ -1,7 +1,10 @@
 """A graph's forward pass in ONNX Runtime, for samples of one shape."""
 
 import contextlib
+import itertools
+import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from mxtrain.model.onnx import winograd
 from mxtrain.model.onnx.graph import Arrays, Graph
 from mxtrain.model.onnx.session import RuntimeFailure, Session
 from mxtrain.model.onnx.translation import Fault, Translation
+from mxtrain.runtime.cpus import available_threads
 
 _ORDERING = re.compile(r"argm|sort|topk|box_nms|Detection")
 _LARGEST_INPUT = 1e12
@@ -18,8 +22,12 @@ _LARGEST_INPUT = 1e12
 
 
 class ForwardPass:
-    def __init__(self, graph: Graph, most_rows: int) -> None:
-        """A batch is run `most_rows` at a time. Raises a `Fault` or a `RuntimeFailure`."""
+    def __init__(self, graph: Graph, most_rows: int, *, in_bulk: bool = False) -> None:
+        """A batch is run `most_rows` at a time. Raises a `Fault` or a `RuntimeFailure`.
+
+        `in_bulk`, each thread takes samples of its own, and so never waits for another in a layer.
+        Otherwise all work on the same samples, which answers a single one sooner.
+        """
         for node in graph.nodes:
             if _ORDERING.search(node["op"]):
                 raise Fault(node, "could break a tie otherwise than in MXNet")
@@ -28,20 +36,22 @@ class ForwardPass:
             {name: (rows, *shape[1:]) for name, shape in graph.sizes.items()},
             {f"[output]{n}": (entry, None) for n, entry in enumerate(graph.outputs.values())},
         )
-        self._session, self._most_rows = Session(model.SerializeToString(), weights), most_rows
+        self._session = Session(model.SerializeToString(), weights, threads=1 if in_bulk else 0)
+        self._most_rows, self._lanes = most_rows, available_threads() if in_bulk else 1
+        self._map = ThreadPoolExecutor(self._lanes).map if self._lanes > 1 else map
         self._dtypes = {name: each.graph_dtype for name, each in graph.card.inputs.items()}
 
     def typed(self, batch: Arrays) -> Arrays:
         return {name: batch[name].astype(dtype, copy=False) for name, dtype in self._dtypes.items()}
 
     def __call__(self, batch: Arrays) -> list[NDArray[Any]]:
-        rows, most = len(next(iter(batch.values()))), self._most_rows
-        if rows <= most:
+        rows = len(next(iter(batch.values())))
+        count = min(rows, self._lanes * math.ceil(rows / self._most_rows / self._lanes))
+        if count == 1:
             return self._session.run(batch)
-        parts = [
-            self._session.run({name: array[at : at + most] for name, array in batch.items()})
-            for at in range(0, rows, most)
-        ]
+        ends = itertools.pairwise(rows * index // count for index in range(count + 1))
+        pieces = ({name: array[start:end] for name, array in batch.items()} for start, end in ends)
+        parts = self._map(self._session.run, pieces)
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def if_ordinary(self, batch: Arrays) -> list[NDArray[Any]] | None:

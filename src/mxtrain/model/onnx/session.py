@@ -24,11 +24,12 @@ class RuntimeFailure(Exception):
 
 
 class Session:
-    def __init__(self, model: bytes, external: Arrays | None = None) -> None:
+    def __init__(self, model: bytes, external: Arrays | None = None, threads: int = 0) -> None:
         """`external` has the values of the weights that the model only declares."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # it would print each error that it raises
-        options.intra_op_num_threads = available_threads()
+        options.intra_op_num_threads = threads or available_threads()
+        options.enable_mem_pattern = False  # it takes a second set of buffers, and saves no time
         # Between passes, the cores belong to the decoders and to other workers.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with _as_runtime_failure():
