@@ -24,7 +24,7 @@ def values_of(folder, cells, name="x", **given):
 
 
 def served(schema, line):
-    return table_decoder(schema, HandlerConfig())(line.encode(), "text/csv").array.tolist()
+    return table_decoder(schema, HandlerConfig())(line.encode(), "text/csv").inputs().tolist()
 
 
 def german(value):

@@ -57,9 +57,9 @@ def test_training_predict_and_serve_read_a_row_alike(tmp_path, name, rows):
         (frame.to_json(orient="values", **as_json), "application/json"),
         (frame.to_json(orient="records", lines=True, **as_json), "application/jsonlines"),
     ):
-        assert decode(body.encode(), content_type).array.tolist() == trained
+        assert decode(body.encode(), content_type).inputs().tolist() == trained
     for row, line in zip(trained, frame.to_csv(index=False).splitlines()[1:], strict=True):
-        assert decode(line.encode(), "text/csv").array.tolist() == [row]
+        assert decode(line.encode(), "text/csv").inputs().tolist() == [row]
 
 
 @pytest.mark.parametrize("header", ["preis;ort;label\n", "preis, netto;ort;label\n", ""])

@@ -147,13 +147,13 @@ class BuiltInHandler:
         is_row = self._model.table and media_type != NPZ  # its objects have the columns' names
         if not self._read_plain or (not is_row and has_names(body, media_type)):
             return _Body(*read_named(body, content_type, self._signature, self._config))
-        array, lines, features = self._read_plain(body, content_type)
-        if features is None or not len(array):
-            return _Body([{first: array}] if len(array) else [], lines)
+        samples = self._read_plain(body, content_type)
+        total, lines = len(samples.array), samples.lines
         # A row of many categories is far wider as the network's input than in the body.
-        size = max(1, _SLICE_NUMBERS // features.width)
-        slices = ({first: features(array[n : n + size])} for n in range(0, len(array), size))
-        return _Body([next(slices)], lines, later=slices, later_rows=max(0, len(array) - size))
+        size = max(1, _SLICE_NUMBERS // samples.features.width if samples.features else total)
+        slices = ({first: samples.inputs(slice(n, n + size))} for n in range(0, total, size))
+        batches = list(itertools.islice(slices, 1))
+        return _Body(batches, lines, later=slices, later_rows=max(0, total - size))
 
     def _read_image(self, body: bytes, media_type: str) -> NDArray[Any]:
         try:

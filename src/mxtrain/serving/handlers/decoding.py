@@ -37,6 +37,9 @@ class Samples(NamedTuple):
     features: "TableFeatures | None" = None
     """Expands the rows of a table's `array` into the network's input."""
 
+    def inputs(self, rows: slice = slice(None)) -> NDArray[Any]:
+        return self.features(self.array[rows]) if self.features else self.array[rows]
+
 
 class Decoder:
     def __init__(self, shape: Shape | None, config: HandlerConfig) -> None:
