@@ -31,7 +31,7 @@ from mxtrain.training.gathering import GatheringScorer
 from mxtrain.training.plan import Scorer, StepInput, Validation
 
 _RANKED_IN_EACH_EPOCH = 10
-"""Each class costs scikit-learn about 3 ms, so more wait for the exported model."""
+"""Each class's scores are sorted and exchanged, so more wait for the exported model."""
 
 
 class ClassificationLoss:

@@ -93,18 +93,16 @@ class ClassScorer:
         hosts = all_gather_arrays(comm, negatives)
         if comm.rank:
             return {}
-        from sklearn.metrics import average_precision_score, roc_auc_score
-
         auc, precision = np.full((2, self._classes), np.nan)
         for each in ranked:
             around = np.sum([host[str(each)] for host in hosts], axis=0)
             counts = levels[str(each)][1]
-            places = np.arange(len(around))
-            ranks, weights = np.append(places, places[1::2]), np.append(around, counts)
-            truth = np.arange(len(ranks)) >= len(around)
-            if own[each] < total[each]:
-                auc[each] = roc_auc_score(truth, ranks, sample_weight=weights)
-            precision[each] = average_precision_score(truth, ranks, sample_weight=weights)
+            # How many of each kind reach each level.
+            right, wrong = np.cumsum(counts[::-1])[::-1], np.cumsum(around[::-1])[::-1][1::2]
+            if negatives_in_all := total[each] - own[each]:
+                outranking = (wrong - around[1::2] / 2) / negatives_in_all  # a tie counts half
+                auc[each] = 1 - np.average(outranking, weights=counts)
+            precision[each] = np.average(right / (right + wrong), weights=counts)
         return {"auc": auc, "average_precision": precision}
 
     def _columns(self, classes: list[int]) -> Iterator[tuple[int, NDArray[Any], NDArray[Any]]]:
