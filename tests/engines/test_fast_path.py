@@ -1,6 +1,9 @@
 """Models take a shortcut on a CPU only where it pays, and only if it gives MXNet's answers."""
 
+import gc
 import importlib.util
+import os
+import signal
 
 import numpy as np
 import pytest
@@ -185,6 +188,25 @@ def test_predict_knows_beforehand_how_many_samples_come(load, monkeypatch):
     monkeypatch.setattr(mx.sym.Symbol, "bind", None)
     np.testing.assert_allclose(model.predict(many), expected, rtol=1e-4, atol=1e-5)
     assert model.shortcut is Shortcut.ONNX_RUNTIME
+
+
+def test_a_forked_child_can_use_a_model_and_let_go_of_it(load, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    model, _ = load(convolutional())
+    expected = model.predict(IMAGES)
+    gc.collect()  # so that the child frees nothing of other tests
+    if not (child := os.fork()):
+        code = 1
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            is_equal = np.array_equal(model.predict(IMAGES), expected)
+            del model
+            gc.collect()
+            code = 0 if is_equal else 2
+        finally:
+            os._exit(code)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_an_endpoint_takes_its_shortcut_before_the_first_request(tmp_path):

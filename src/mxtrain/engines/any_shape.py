@@ -15,7 +15,9 @@ def on_mxnet(symbol: str, weights: Arrays, context: Any) -> Callable[[Any], list
     forward, names = forward_pass(graph), graph.list_inputs()
 
     def on_device(arrays: Arrays) -> dict[str, Any]:
-        return {n: mx.nd.array(arrays[n], context, arrays[n].dtype) for n in names if n in arrays}
+        # By its name, as MXNet knows only one of numpy's two types for int64.
+        given = (name for name in names if name in arrays)
+        return {n: mx.nd.array(arrays[n], context, arrays[n].dtype.name) for n in given}
 
     kept = on_device(weights)
     return lambda inputs: forward(kept | on_device(inputs))

@@ -56,7 +56,8 @@ class ForwardPass:
 
     def if_ordinary(self, batch: Arrays) -> list[NDArray[Any]] | None:
         """None if the pass fails or meets NaN or infinity, which MXNet treats in its own ways."""
-        if all(np.abs(array).max() < _LARGEST_INPUT for array in batch.values()):
+        floats = (array for array in batch.values() if array.dtype.kind == "f")
+        if all(np.abs(array).max() < _LARGEST_INPUT for array in floats):
             with contextlib.suppress(RuntimeFailure):
                 outputs = self(batch)
                 if all(np.isfinite(each).all() for each in outputs):

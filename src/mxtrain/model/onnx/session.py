@@ -1,9 +1,11 @@
 """A model in ONNX Runtime, on this process's share of the CPUs and with no telemetry."""
 
 import contextlib
+import ctypes
 import importlib
 import os
 import re
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +19,17 @@ from mxtrain.runtime.cpus import available_threads
 # Unless this is set before its import, ONNX Runtime stores a device id and reports to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnxruntime: Any = importlib.import_module("onnxruntime")
+
+_OPEN: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_open() -> None:
+    """In a forked child, closing a session would wait for ever for its parent's threads."""
+    for session in _OPEN:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+os.register_at_fork(after_in_child=_keep_open)
 
 
 class RuntimeFailure(Exception):
@@ -43,6 +56,7 @@ class Session:
             self._session = onnxruntime.InferenceSession(
                 model, options, ["CPUExecutionProvider"], enable_fallback=False
             )
+        _OPEN.add(self)
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         with _as_runtime_failure():
