@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.script import old_calls
 from tests.script.helpers import write_code
 from tests.support.containers import Containers
 
@@ -32,30 +33,6 @@ def train(folder, blobs, code):
     with Containers(folder / "job", blobs, hosts=1, **program) as job:
         assert job.start(options=options).wait() == [0], job.log()
         return json.loads((job.trees["algo-1"].model / "result.json").read_text())
-
-
-def test_a_gluonnlp_script_trains(tmp_path, blobs):
-    script = """
-        import gluonnlp as nlp, mxnet as mx
-        from fit import fit
-
-        words = "a film was it good bad ##ly very act ##ed".split()
-        vocabulary = nlp.vocab.BERTVocab(nlp.data.count_tokens(words))
-        tokenize = nlp.data.BERTTokenizer(vocabulary)  # gluonnlp's compiled part
-        texts = ["A good film", "It was badly acted", "Very good", "A very bad film"]
-        tokens = nlp.data.batchify.Pad(pad_val=0)([vocabulary[tokenize(text)] for text in texts])
-        net = mx.gluon.nn.Sequential()
-        net.add(mx.gluon.nn.Embedding(len(vocabulary), 8), nlp.model.Highway(8, 1))
-        net.add(mx.gluon.nn.Dense(2))
-        fit(net, tokens, mx.nd.array([1, 0, 1, 0]), mx.gluon.loss.SoftmaxCELoss())
-        with open("/opt/ml/model/result.json", "w") as file:
-            json.dump([tokenize(texts[1]), net(tokens).argmax(axis=1).asnumpy().tolist()], file)
-    """
-    code = write_code(tmp_path / "code", {"train.py": script, "fit.py": FIT})
-    assert train(tmp_path, blobs, code) == [
-        ["it", "was", "bad", "##ly", "act", "##ed"],
-        [1, 0, 1, 0],
-    ]
 
 
 def test_a_script_with_a_source_only_requirement_trains(tmp_path, blobs):
@@ -93,15 +70,19 @@ def test_a_script_with_a_source_only_requirement_trains(tmp_path, blobs):
     assert train(tmp_path, blobs, code) == pytest.approx(3, abs=0.01)
 
 
-def test_a_script_finds_the_packages_and_programs_of_aws_image(tmp_path, blobs):
+def test_a_script_finds_the_packages_names_and_programs_of_aws_image(tmp_path, blobs):
     script = """
-        import shutil, subprocess
+        import old_calls, shutil, subprocess
         import bokeh.plotting, imageio, mxnet as mx, pandas, plotly.express, s3fs, seaborn, shap
         import sagemaker.experiments, smclarify.bias.report, smdebug.mxnet, smexperiments.tracker
         from smdebug.trials import create_trial
 
         for program in "cmake curl g++ gcc git make unzip wget".split():
             assert shutil.which(program), program
+        assert pandas.__version__ == "1.5.3"
+        assert pandas.Timestamp("2021-01-01", freq="H").freq.name == "H"
+        faults = old_calls.faults()
+        assert faults == dict.fromkeys(old_calls.CALLS, ""), {k: v for k, v in faults.items() if v}
         subprocess.run(["aws", "--version"], check=True)
         pandas.DataFrame({"a": [1]}).to_parquet("/tmp/a.parquet")
 
@@ -116,4 +97,6 @@ def test_a_script_finds_the_packages_and_programs_of_aws_image(tmp_path, blobs):
         with open("/opt/ml/model/result.json", "w") as file:
             json.dump(saved.value(0).tolist(), file)
     """
-    assert train(tmp_path, blobs, write_code(tmp_path / "code", {"train.py": script})) == [[7, 7]]
+    code = write_code(tmp_path / "code", {"train.py": script})
+    shutil.copy(old_calls.__file__, code)
+    assert train(tmp_path, blobs, code) == [[7, 7]]

@@ -1,7 +1,7 @@
 """A use of every old name, and its result on Python 3.8 with the packages of AWS's last image.
 
 As a program it prints, as JSON, what went wrong with each. It runs on that Python too, which is
-how to check a new expectation; only `time.clock` needs 3.7.
+how to check a new expectation; a few names, such as `time.clock`, need an earlier image's.
 """
 
 import importlib
@@ -159,12 +159,14 @@ calls("pandas", {
     "np": (lambda pd: pd.np.arange(2), [0, 1]),
     "datetime": (lambda pd: pd.datetime(2021, 1, 3).weekday(), 6),
     "DataFrame.append": (appended, [[*"abc"], [0, 1, "named", 0, 2], [1, 7, 8, 9, 6]]),
+    "DataFrame.as_matrix": (lambda pd: frame(pd).as_matrix(["b"]), [[4], [5], [9]]),
     "DataFrame.drop": (lambda pd: frame(pd).drop("a", 1).drop(0).values, [[5], [9]]),
     "DataFrame.iteritems": (lambda pd: next(frame(pd).iteritems()), ["a", [1, 2, 6]]),
     "DataFrame.lookup": (lambda pd: frame(pd).lookup([0, 2], ["b", "a"]), [4, 6]),
     "DataFrame.mad": (lambda pd: [frame(pd).mad(), frame(pd).mad(1)], [[2, 2], [1.5] * 3]),
     "DataFrame.to_csv": (lambda pd: frame(pd)[:1].to_csv(line_terminator="|"), ",a,b|0,1,4.0|"),
     "Series.append": (lambda pd: frame(pd).a.append(pd.Series([0])), [1, 2, 6, 0]),
+    "Series.as_matrix": (lambda pd: frame(pd).a.as_matrix(), [1, 2, 6]),
     "Series.is_monotonic": (lambda pd: [(n * frame(pd).a).is_monotonic for n in (1, -1)], [1, 0]),
     "Series.iteritems": (lambda pd: next(frame(pd).b.iteritems()), [0, 4]),
     "Series.mad": (lambda pd: frame(pd).a.mad(), 2),
@@ -179,6 +181,10 @@ calls("pandas", {
 calls("pandas.core.indexes.accessors", {
     "DatetimeProperties.week": (lambda _: days().dt.week, [53, 1]),
     "DatetimeProperties.weekofyear": (lambda _: days().dt.weekofyear, [53, 1]),
+})  # fmt: skip
+calls("pandas.tseries.offsets", {
+    "MonthOffset": (lambda m: [issubclass(x, m.MonthOffset) for x in (m.MonthEnd, m.Day)], [1, 0]),
+    "YearOffset": (lambda m: [issubclass(x, m.YearOffset) for x in (m.YearEnd, m.Day)], [1, 0]),
 })  # fmt: skip
 
 applied("scipy", [[3, -1, 4]], {
@@ -208,6 +214,10 @@ applied("scipy.linalg", [[[1, 2], [3, 4]]], {
 each("scipy.misc", lambda find: [find(lambda x: x**3, 2, 0.5, n, order=5) for n in (1, 3)], {
     "derivative": [12, 6]
 })  # fmt: skip
+applied("scipy.ndimage.interpolation", [[[1, 2]], 180], {"rotate": [[2, 1]]})
+applied("scipy.ndimage.interpolation", [[1, 4], 1], {"shift": [0, 1]})
+applied("scipy.ndimage.interpolation", [[1, 4], 2], {"zoom": [1, 2, 3, 4]})
+applied("scipy.ndimage.interpolation", [[1, 2, 3], [[2]]], {"affine_transform": [1, 3, 0]})
 each("scipy.signal", lambda window: window(7)[1], {
     "barthann": 0.27, "bartlett": 0.3333, "blackman": 0.13, "blackmanharris": 0.0556,
     "bohman": 0.109, "boxcar": 1, "cosine": 0.6235, "exponential": 0.1353, "flattop": -0.0513,
@@ -218,6 +228,7 @@ each("scipy.signal", lambda window: window(7, 2)[1], {"gaussian": 0.6065, "kaise
 each("scipy.signal", lambda window: window(7, 50)[1], {"chebwin": 0.4196})
 each("scipy.signal", lambda window: window(7, 1, 2)[1], {"general_gaussian": 0.6065})
 calls("scipy.sparse", {"spmatrix.A": (lambda m: m.csr_matrix([[0, 2]]).A, [[0, 2]])})
+each("scipy.sparse.csr", lambda kind: kind([[0, 2]]).indices, {"csr_matrix": [1]})
 calls("scipy.stats", {
     "binom_test": (lambda m: [m.binom_test(1, 4), m.binom_test([1, 3])], [0.625, 0.625]),
     "itemfreq": (lambda m: m.itemfreq([5, 7, 5]), [[5, 2], [7, 1]]),
@@ -290,6 +301,22 @@ def styled(style):
         return matplotlib.rcParams["axes.facecolor"]
 
 
+def painted(backend):
+    from matplotlib.figure import Figure
+
+    surface = backend.FigureCanvasAgg(Figure((2, 1), dpi=1, facecolor="red"))
+    surface.draw()
+    return surface.tostring_rgb()
+
+
+def legend_colours(legends):
+    from matplotlib.figure import Figure
+
+    axes = Figure().add_subplot()
+    legend = legends.Legend(axes, axes.plot([0], color="red"), ["a"])
+    return [handle.get_color() for handle in legend.legendHandles]
+
+
 def encoder(preprocessing):
     from sklearn.base import clone
 
@@ -304,9 +331,14 @@ calls("dgl.function", {
 calls("h5py", {
     "Dataset.value": (lambda m: stored(m)["numbers"].value, [1, 2]),
     "AttributeManager.__getitem__": (
-        lambda m: [*stored(m).attrs.values()], [b"a", [b"c", b"d"], 1, "b"]
+        lambda m: [*stored(m).attrs.values(), stored(m).attrs["list"].dtype.kind],
+        [b"a", [b"c", b"d"], 1, "b", "S"],
     ),
 })  # fmt: skip
+calls(
+    "matplotlib.backends.backend_agg", {"FigureCanvasAgg.tostring_rgb": (painted, b"\xff\0\0" * 2)}
+)
+calls("matplotlib.legend", {"Legend.legendHandles": (legend_colours, ["red"])})
 calls("matplotlib.style", {"use": (styled, "#EAEAF2")})
 calls("sklearn.feature_extraction.text", {
     "CountVectorizer.get_feature_names": (

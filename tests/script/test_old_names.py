@@ -49,6 +49,16 @@ print(collections.Mapping, json.loads is loads, collections.Sized.__name__)
     assert run(program) == "mine True Sized\n"
 
 
+def test_a_name_that_is_only_deprecated_does_not_warn():
+    program = """
+import numpy, scipy.sparse, warnings
+install()
+warnings.simplefilter("error")
+print(numpy.float is float, scipy.sparse.csr.csr_matrix is scipy.sparse.csr_matrix)
+"""
+    assert run(program) == "True True\n"
+
+
 @pytest.mark.parametrize("name", ["yaml", "pandas", "h5py"])
 def test_a_scripts_own_module_may_have_a_librarys_name(tmp_path, name):
     (tmp_path / f"{name}.py").write_text("WHOSE = 'mine'")

@@ -51,7 +51,7 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
     replaced = ["boto3", "charset_normalizer", "packaging", "pandas", "protobuf", "pydantic"]
     replaced += ["pip", "psutil", "setuptools", "typing_extensions", "yaml"]
     for name in replaced:  # each is empty, so whatever of ours relied on it would fail
-        write_wheel(wheels, name, "1.5.0")
+        write_wheel(wheels, name, "1.9.0")
     script = """
         import kitten, mxnet as mx, pydantic
         def train():
@@ -63,10 +63,10 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
             print("weight", weight.asscalar())
     """
     with script_job(tmp_path, {"train.py": script}, hosts=2) as job:
-        asked = "\r\n".join(["kitten", "mxnet-cu112", *(f"{name}==1.5.0" for name in replaced)])
+        asked = "\r\n".join(["kitten", "mxnet-cu112", *(f"{name}==1.9.0" for name in replaced)])
         (tmp_path / "source/requirements.txt").write_text(asked, "utf-16")
         assert_succeeds(job.start(env=OFFLINE))
-    assert "versions 1.0 1.5.0" in job.log()
+    assert "versions 1.0 1.9.0" in job.log()
     assert "weight 0.5" in job.log()
     assert not re.search("error|incompatible|uninstall", job.log(), re.IGNORECASE), job.log()
     assert not importlib.util.find_spec("kitten")
@@ -75,8 +75,10 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
 
 def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
     wheels = tmp_path / "source/wheels"
-    needs = ["numpy<1.20", "scipy~=1.4.1; extra == 'all'", "h5py<3; python_version < '3'"]
+    needs = ["pydantic<1.7", "numpy<1.20"]
+    needs += ["scipy~=1.4.1; extra == 'all'", "h5py<3; python_version < '3'"]
     write_wheel(wheels, "old", requires=needs, extra="all")
+    write_wheel(wheels, "pydantic", "1.10")
     write_wheel(wheels, "PyYAML", "5.3.1")
     pins = [
         "pandas==1.1.5",
@@ -86,14 +88,14 @@ def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
         "sklearn",
     ]
     files = {
-        "train.py": "import old, PyYAML",
+        "train.py": "import old, PyYAML, pydantic; assert pydantic.VERSION == '1.10'",
         "requirements.txt": "old[all]\nPyYAML<5.4\nopencv-python\n-r more.txt",
         "more.txt": "\n".join([*pins, "onnx==1.2; python_version < '3'"]),
     }
     with script_job(tmp_path, files) as job:
         assert_succeeds(job.start(env=OFFLINE))
     warned = re.findall(r"WARNING: .* too old .* Using ([\w-]+)", job.log())
-    assert sorted(warned) == ["mxnet", "numpy", "pandas", "pillow", "scikit-learn", "scipy"]
+    assert " ".join(sorted(warned)) == "mxnet numpy pandas pillow pydantic scikit-learn scipy"
     assert "numpy<1.20, which old asks for, is too old" in job.log()
     assert "opencv-python is taken to mean opencv-python-headless" in job.log()
 
@@ -122,6 +124,17 @@ def test_what_cannot_be_installed_is_explained(tmp_path, asked, words):
         # The variable's value is that of the isolation, which would need an index.
         variables = OFFLINE | {"PIP_NO_BUILD_ISOLATION": "false"}
         assert_fails(job.start(env=variables), "requirements.txt", *words)
+
+
+@pytest.mark.slow
+def test_a_package_with_modules_from_an_old_protoc_gets_protobuf_3(tmp_path):
+    wheels = tmp_path / "source/wheels"
+    write_wheel(wheels, "board", files={"event_pb2.py": "_descriptor.FieldDescriptor(name='a')"})
+    write_wheel(wheels, "protobuf", "3.20.3", files={"google/protobuf/__init__.py": "OLD = 1"})
+    # onnx cannot be imported beside it, and MXNet tries.
+    script = "import mxnet; from google.protobuf import OLD"
+    with script_job(tmp_path, {"train.py": script, "requirements.txt": "board"}) as job:
+        assert_succeeds(job.start(env=OFFLINE))
 
 
 @pytest.mark.slow
@@ -176,7 +189,7 @@ def test_a_package_is_installed_and_run_as_a_module(tmp_path):
 def test_a_shell_scripts_own_pip_is_constrained_too(tmp_path):
     write_wheel(tmp_path / "source/wheels", "kitten")
     write_wheel(tmp_path / "source/wheels", "numpy", "9.0")
-    script = "pip install kitten && python -c 'import kitten' && ! pip install numpy==9.0"
+    script = "pip install --user kitten && python -c 'import kitten' && ! pip install numpy==9.0"
     with script_job(tmp_path, {"run.sh": script}) as job:
         assert_succeeds(job.start(env=OFFLINE))
     assert not importlib.util.find_spec("kitten")

@@ -22,10 +22,12 @@ def old_packages_for(code: Path) -> Path | None:
     return Path(folder)
 
 
-def has_old_protobuf_modules(*folders: Path) -> bool:
-    """Those from a protoc before 3.19, such as mxboard's, need protobuf's slow implementation."""
-    sources = (source for folder in folders for source in _sources(folder, "*_pb2.py"))
-    return any(b"FieldDescriptor(" in each and b"_USE_C_DESC" not in each for each in sources)
+def needs_old_protobuf(packages: Path) -> bool:
+    """Later versions refuse modules from a protoc before 3.19, such as mxboard's."""
+    return not (packages / "google/protobuf").exists() and any(
+        b"FieldDescriptor(" in each and b"_USE_C_DESC" not in each
+        for each in _sources(packages, "*_pb2.py")
+    )
 
 
 def _sources(folder: Path, pattern: str) -> Iterator[bytes]:

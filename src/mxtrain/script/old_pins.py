@@ -22,7 +22,6 @@ _OTHER_NAMES = {
 # Earlier versions have no wheel for Python 3.11, and their source fails or takes long to compile.
 _OLDEST = {
     "dgl": "1.0.0",
-    "gluonnlp": "0.10.0",
     "grpcio": "1.49.1",
     "h5py": "3.8.0",
     "horovod": "0.28.1",
@@ -48,11 +47,26 @@ _OLDEST = {
     "statsmodels": "0.13.3",
 }
 _STILL_BUILDS = {"pyyaml": "5.3.1"}
+# Earlier versions install, but pandas 1.5 refuses them. AWS's images pinned the first.
+_OLDEST |= {"python-dateutil": "2.8.1", "pytz": "2020.1"}
+# Earlier versions misread today's `typing`, and GluonTS before 0.7 asks for one.
+_OLDEST_FOR_PACKAGES = _OLDEST | {"pydantic": "1.7,<2"}
 
 
 @functools.cache
 def install() -> None:
     after_import("pip._internal.req.req_install", _adapt_demands)
+    after_import("pip._internal.commands.install", _ignore_user_option)
+
+
+def lower_limits() -> list[str]:
+    """As constraints, they keep pip from trying the source of ever older versions in a conflict."""
+    return [f"{name}>={version}" for name, version in (_OLDEST | _STILL_BUILDS).items()]
+
+
+def _ignore_user_option(module: Any) -> None:
+    """pip refuses --user in a virtual environment, which is the script's own already."""
+    module.decide_user_install = lambda *args, **kwargs: False
 
 
 def _adapt_demands(module: Any) -> None:
@@ -74,15 +88,16 @@ def _attainable(demand: Any, parent: str | None) -> Any:
 
     asked = re.sub(r"[-_.]+", "-", demand.name).lower()
     name = next((new for old, new in _OTHER_NAMES.items() if re.fullmatch(old, asked)), asked)
-    oldest = metadata.version(name) if name == "numpy" else _OLDEST.get(name)
+    table = _OLDEST_FOR_PACKAGES if parent else _OLDEST
+    oldest = metadata.version(name) if name == "numpy" else table.get(name)
     described = f"{demand.name}{demand.specifier}" + (
         f", which {parent} asks for," if parent else ""
     )
     adapted = copy.copy(demand)  # pip caches them
     adapted.name = name
-    if oldest and _ends_before(demand.specifier, oldest, _STILL_BUILDS.get(name)):
+    if oldest and _ends_before(demand.specifier, oldest.split(",")[0], _STILL_BUILDS.get(name)):
         adapted.specifier = type(demand.specifier)(f">={oldest}")
-        _say(f"WARNING: {described} is too old to be installed here. Using {name}>={oldest}.")
+        _say(f"WARNING: {described} is too old to work here. Using {name}>={oldest}.")
     elif name != asked:
         _say(f"{described} is taken to mean {name}{demand.specifier}.")
     else:

@@ -19,13 +19,16 @@ from pathlib import Path
 
 from mxtrain.job.errors import UserError, excerpt
 from mxtrain.job.logs import log
-from mxtrain.script.old_packages import has_old_protobuf_modules, old_packages_for
-from mxtrain.script.old_pins import MXNET_VERSION
+from mxtrain.script.old_packages import needs_old_protobuf, old_packages_for
+from mxtrain.script.old_pins import MXNET_VERSION, lower_limits
 from mxtrain.script.pip_errors import explain_failure
 from mxtrain.script.spec import ScriptSpec
 
 _HOOKS = ("mxtrain.script.inside.old_names", "mxtrain.script.old_pins")
 _BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
+# pip would report, as an ERROR, each package of ours that wants another version. In a file, the
+# value of that option is the warning's own.
+_PIP_SETTINGS = "[global]\ndisable-pip-version-check = true\nno-warn-conflicts = false\n"
 # pip's words for a package of ours that stays where it is, hidden by the script's version.
 _NOT_UNINSTALLED = re.compile(
     r"\s*(Attempting uninstall|Found existing installation|Not uninstalling|Can't uninstall)\b"
@@ -54,9 +57,7 @@ class ScriptVenv:
                 f"#!{self.python}\nimport runpy\nrunpy.run_module('pip', None, '__main__')\n"
             )
             pip.chmod(0o755)
-        # pip would report, as an ERROR, each package of ours that wants another version.
-        # In a file, this option's value is that of the warning itself.
-        (self.folder / "pip.conf").write_text("[install]\nno-warn-conflicts = false\n")
+        (self.folder / "pip.conf").write_text(_PIP_SETTINGS)
 
     def add_guards(self) -> None:
         self.at_startup("2-guards", "import mxtrain.script.inside.guards as m; m.install()")
@@ -86,9 +87,8 @@ def install_for(
         _install(script_venv, file.name, ["--requirement", str(file)], code)
     if package:
         _install_package(spec, script_venv)
-    if has_old_protobuf_modules(code, script_venv.packages):
-        choice = "'PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION', 'python'"
-        script_venv.at_startup("0-protobuf", f"import os; os.environ.setdefault({choice})")
+    if needs_old_protobuf(script_venv.packages):
+        _install(script_venv, "protobuf 3, which those packages need", ["protobuf<3.21"], code)
 
 
 def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
@@ -97,8 +97,8 @@ def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
     record.mkdir()
     text = f"Metadata-Version: 2.1\nName: mxnet\nVersion: {MXNET_VERSION}\n"
     (record / "METADATA").write_text(text)
-    pins = f"numpy=={metadata.version('numpy')}\nmxnet=={MXNET_VERSION}\n"
-    script_venv.constraints.write_text(pins)
+    pins = [f"numpy=={metadata.version('numpy')}", f"mxnet=={MXNET_VERSION}", *lower_limits()]
+    script_venv.constraints.write_text("\n".join(pins) + "\n")
 
 
 def _install_package(spec: ScriptSpec, script_venv: ScriptVenv) -> None:
@@ -131,7 +131,6 @@ def _needs_build_environment(code: Path) -> bool:
 def _install(script_venv: ScriptVenv, what: str, arguments: list[str], folder: Path) -> None:
     log.info("Installing %s", what)
     command = [str(script_venv.python), "-P", "-m", "pip", "install", "--no-input"]
-    command += ["--disable-pip-version-check", "--no-compile"]  # imports compile what they use
     output: collections.deque[str] = collections.deque(maxlen=2000)
     with subprocess.Popen(
         [*command, *arguments],

@@ -5,7 +5,8 @@ from typing import Any
 
 def mend_converters(exporter: Any) -> None:
     """`exporter` is the package mxnet.onnx.mx2onnx."""
-    converters = exporter._export_onnx.MXNetGraph.registry_[13]
+    if not (converters := exporter._export_onnx.MXNetGraph.registry_.get(13)):
+        return  # onnx cannot be imported, as beside an old protobuf, or is itself older
     flattening = converters["SoftmaxOutput"]
 
     def softmax_output(node: dict[str, Any], **context: Any) -> list[Any]:

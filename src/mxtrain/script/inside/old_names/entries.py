@@ -34,6 +34,8 @@ class Value(Entry):
     def _restore(self, owner: Any, name: str, module: ModuleType) -> None:
         if not hasattr(owner, name):
             _set(owner, name, self._find(module))
+        elif owner is module:  # it may be served by a __getattr__ that warns of every use
+            setattr(owner, name, getattr(owner, name))
 
     def _find(self, module: ModuleType) -> Any:
         return self._value

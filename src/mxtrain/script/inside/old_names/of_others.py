@@ -40,11 +40,23 @@ def attribute_as_written(function: Callable[..., Any], /, attributes: Any, name:
     kind = h5py.check_string_dtype(attributes.get_id(name).dtype)
     if not kind or kind.encoding != "ascii" or kind.length or isinstance(value, h5py.Empty):
         return value
-    return np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object))
+    if isinstance(value, np.ndarray):
+        return np.array([_as_bytes(each) for each in value.flat], bytes).reshape(value.shape)
+    return _as_bytes(value)
 
 
 def _as_bytes(text: str | bytes) -> bytes:
     return text.encode(errors="surrogateescape") if isinstance(text, str) else text
+
+
+def legend_handles(legend: Any) -> Any:
+    return legend.legend_handles
+
+
+def tostring_rgb(canvas: Any) -> bytes:
+    import numpy as np
+
+    return np.asarray(canvas.buffer_rgba())[..., :3].tobytes()
 
 
 def use_style(function: Callable[..., None], /, style: Any) -> None:

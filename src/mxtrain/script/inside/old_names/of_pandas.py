@@ -38,6 +38,10 @@ def append_values(
     return pd.concat([series, *parts], ignore_index=ignore_index, verify_integrity=verify_integrity)
 
 
+def as_matrix(table: Any, columns: Any = None) -> Any:
+    return (table if columns is None else table[list(columns)]).to_numpy()
+
+
 def drop(function: Callable[..., Any], /, frame: Any, *args: Any, **kwargs: Any) -> Any:
     names = ("labels", "axis", "index", "columns", "level", "inplace", "errors")
     return function(frame, **dict(zip(names[: len(args)], args, strict=True)), **kwargs)

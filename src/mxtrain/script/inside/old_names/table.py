@@ -64,12 +64,14 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "read_csv": OldCall(of_pandas.read_text, "error_bad_lines"),
         "read_table": OldCall(of_pandas.read_text, "error_bad_lines"),
         "DataFrame.append": Value(of_pandas.append_rows),
+        "DataFrame.as_matrix": Value(of_pandas.as_matrix),
         "DataFrame.drop": OldCall(of_pandas.drop),
         "DataFrame.iteritems": Alias("DataFrame.items"),
         "DataFrame.lookup": Value(of_pandas.lookup),
         "DataFrame.mad": Value(of_pandas.mad),
         "DataFrame.to_csv": renamed_keyword("line_terminator", "lineterminator"),
         "Series.append": Value(of_pandas.append_values),
+        "Series.as_matrix": Value(of_pandas.as_matrix),
         "Series.is_monotonic": Alias("Series.is_monotonic_increasing"),
         "Series.iteritems": Alias("Series.items"),
         "Series.mad": Value(of_pandas.mad),
@@ -83,6 +85,7 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "DatetimeProperties.week": Value(property(of_pandas.weeks_of_series)),
         "DatetimeProperties.weekofyear": Value(property(of_pandas.weeks_of_series)),
     },
+    "pandas.tseries.offsets": _moved("pandas._libs.tslibs.offsets", "MonthOffset YearOffset"),
     "scipy": {
         **_moved(
             "numpy",
@@ -98,6 +101,7 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
     ),
     "scipy.linalg": {**_moved("numpy", "tri tril triu"), "pinv2": Alias("pinv")},
     "scipy.misc": {"derivative": Value(of_scipy.derivative)},
+    "scipy.ndimage.interpolation": _moved("scipy.ndimage", "affine_transform rotate shift zoom"),
     "scipy.signal": {
         **_moved(
             "scipy.signal.windows",
@@ -107,6 +111,7 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "hanning": Alias("windows.hann"),
     },
     "scipy.sparse": {"spmatrix.A": Value(property(of_scipy.dense))},
+    "scipy.sparse.csr": _moved("scipy.sparse", "csr_matrix"),  # MXNet asks at every nd.array
     "scipy.stats": {
         "binom_test": Value(of_scipy.binom_test),
         "itemfreq": Value(of_scipy.itemfreq),
@@ -133,6 +138,10 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "Dataset.value": Value(property(of_others.whole_dataset)),
         "AttributeManager.__getitem__": OldCall(of_others.attribute_as_written),
     },
+    "matplotlib.backends.backend_agg": {
+        "FigureCanvasAgg.tostring_rgb": Value(of_others.tostring_rgb)
+    },
+    "matplotlib.legend": {"Legend.legendHandles": Value(property(of_others.legend_handles))},
     "matplotlib.style": {"use": OldCall(of_others.use_style)},
     "sklearn.feature_extraction.text": {
         "CountVectorizer.get_feature_names": Value(of_others.get_feature_names)
