@@ -63,6 +63,7 @@ def main():
         "--torch-python", default=sys.executable, help="with timm, transformers and scikit-learn"
     )
     parser.add_argument("--torch-epochs", type=int, default=4)
+    parser.add_argument("--frozen-only", action="store_true", help="leave out the ResNet-18 jobs")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     for repository in ("timm/resnet18.a1_in1k", "facebook/dinov2-small"):
@@ -77,6 +78,8 @@ def main():
         ),
         "PyTorch and transformers, DINOv2-small": functools.partial(with_torch, options, "dinov2"),
     }
+    if options.frozen_only:
+        contenders = {name: job for name, job in contenders.items() if "ResNet" not in name}
     figures = medians(contenders, options.rounds)
     ours = next(iter(figures.values()))[0]
     print(f"| Job | Seconds | Accuracy | {GOAL} first logged | `auto`'s share |\n{'|---' * 5}|")

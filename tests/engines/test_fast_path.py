@@ -88,8 +88,9 @@ def test_large_samples_run_a_few_at_a_time(load, monkeypatch):
     assert_matches(model, stock)
 
 
-def test_engine_mxnet_means_mxnet_with_its_layers_fused(load, monkeypatch):
-    model, stock = load(convolutional().softmax(), engine="mxnet")
+@pytest.mark.parametrize("last", ["softrelu", "sigmoid"])
+def test_engine_mxnet_means_mxnet_with_its_layers_fused(load, monkeypatch, last):
+    model, stock = load(mx.sym.Activation(convolutional(), last), engine="mxnet")
     bound, bind = [], mx.sym.Symbol.bind
     monkeypatch.setattr(
         mx.sym.Symbol, "bind", lambda s, *a, **k: bound.append(s.tojson()) or bind(s, *a, **k)

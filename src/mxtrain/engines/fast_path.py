@@ -124,7 +124,8 @@ class _Trial:
             raise _Unsuitable("there is too little memory to try it")
         self._engine, self._weights, self._in_bulk = engine, weights, in_bulk
         own = mx.sym.load_json(symbol)
-        self._symbol, self._count = _with_logits(own), len(own)
+        self._parts = [own, *_logits(own)]
+        self._symbol, self._count = mx.sym.Group(self._parts), len(own)
         card = card.model_copy(update={"outputs": ()})
         self._graph = graph = ModelGraph(self._symbol.tojson(), weights, card)
         layers = (s for (at, _), s in graph.sample_shapes.items() if graph.sources(at))
@@ -166,19 +167,22 @@ class _Trial:
 
     def _fused(self) -> tuple[Callable[[int], Predictor], list[NDArray[Any]]]:
         """An executor fuses layers by itself only on cpu(0), which the engine leaves alone."""
-        engine, weights, count = self._engine, self._weights, self._count
-        symbol = self._symbol.get_backend_symbol("MKLDNN").tojson()
+        engine, weights = self._engine, self._weights
         inputs = {n: Input(each.shape[1:], each.dtype.name) for n, each in self._probe.items()}
+        # The logits run apart: MXNet fuses an activation into a layer that is also an output.
+        symbols = [each.get_backend_symbol("MKLDNN").tojson() for each in self._parts]
 
-        def predictor(rows: int) -> Predictor:
-            predict = engine.predictor(Graph(symbol, inputs, rows), weights)
-            return lambda batch: functools.partial(_first, count, predict(batch))
+        def predictor(rows: int, symbol: str = symbols[0]) -> Predictor:
+            return engine.predictor(Graph(symbol, inputs, rows), weights)
 
-        predict = engine.predictor(Graph(symbol, inputs, self._rows), weights)
-        return predictor, [each.copy() for each in predict(self._probe)()]
+        found: list[NDArray[Any]] = []
+        for symbol in symbols:
+            predict = predictor(self._rows, symbol)
+            found += [each.copy() for each in predict(self._probe)()]
+        return predictor, found
 
 
-def _with_logits(symbol: Any) -> Any:
+def _logits(symbol: Any) -> list[Any]:
     """They are compared too, as a softmax that is sure of its class would hide an error."""
     inner = symbol.get_internals()
     parsed = json.loads(inner.tojson())
@@ -188,9 +192,5 @@ def _with_logits(symbol: Any) -> Any:
             break
         if _SQUASHING.search(node.get("attrs", {}).get("act_type", node["op"])):
             logits = inner[entries.index(node["inputs"][0][:2])]
-            return mx.sym.Group([symbol, mx.sym.identity(logits, name="checked_logits")])
-    return symbol
-
-
-def _first(count: int, wait: OutputFuture) -> list[NDArray[Any]]:
-    return wait()[:count]
+            return [mx.sym.identity(logits, name="checked_logits")]
+    return []

@@ -24,7 +24,9 @@ _WITH_PEERS = Condition("with several hosts", lambda config: config.facts.hosts 
 
 class ClusterSettings(Group):
     engine: Literal["auto", "mxnet", "torch"] = setting(
-        "auto", "What runs the graph. `auto` takes `torch` only where MXNet cannot drive the GPU."
+        "auto",
+        "What runs the graph. `auto` takes `torch` only where MXNet cannot drive the GPU, and on a "
+        "CPU it may run a model whose weights are fixed on ONNX Runtime.",
     )
     gpus: tuple[NonNegativeInt, ...] | None = setting(
         None, "The indices of the GPUs to use, such as `0,2`. Default: all.", "gpu_ids"

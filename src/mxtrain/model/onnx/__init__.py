@@ -1,1 +1,4 @@
-"""The parts of ONNX export. They import onnx, which is optional: see `model/onnx_export.py`."""
+"""The parts of ONNX export, and a forward pass on it.
+
+onnx may be missing, so only `graph`, `probes` and `difference` can be imported without asking.
+"""
