@@ -88,7 +88,9 @@ calls("inspect", {
     "ArgSpec": (lambda m: m.ArgSpec(1, 2, 3, 4).keywords, 3),
     "getargspec": (lambda m: m.getargspec(lambda a, b=1, **c: 0), [["a", "b"], None, "c", [1]]),
 })  # fmt: skip
-calls("json", {"loads": (lambda m: m.loads("[1]", encoding="utf-8", parse_int=str), ["1"])})
+calls(
+    "json", {"JSONDecoder.__init__": (lambda m: m.loads("1", encoding="utf-8", parse_int=str), "1")}
+)
 calls("random", {
     "sample": (lambda m: sorted(m.sample({1: 0, 2: 0}.keys(), k=2)), [1, 2]),
     "shuffle": (shuffled, [4, 3, 1, 2]),

@@ -39,12 +39,12 @@ print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdli
 
 def test_a_name_that_is_there_stays_and_a_second_call_changes_nothing():
     program = """
-import collections, json
+import collections, random
 collections.Mapping = "mine"
 install()
-loads = json.loads
+sample = random.sample
 install()
-print(collections.Mapping, json.loads is loads, collections.Sized.__name__)
+print(collections.Mapping, random.sample is sample, collections.Sized.__name__)
 """
     assert run(program) == "mine True Sized\n"
 

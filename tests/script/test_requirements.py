@@ -189,7 +189,13 @@ def test_a_package_is_installed_and_run_as_a_module(tmp_path):
 def test_a_shell_scripts_own_pip_is_constrained_too(tmp_path):
     write_wheel(tmp_path / "source/wheels", "kitten")
     write_wheel(tmp_path / "source/wheels", "numpy", "9.0")
-    script = "pip install --user kitten && python -c 'import kitten' && ! pip install numpy==9.0"
+    script = """
+        set -e
+        pip uninstall --yes mxnet-mkl
+        pip install --user kitten mxnet==1.6.0
+        python -c 'import kitten'
+        ! pip install numpy==9.0
+    """
     with script_job(tmp_path, {"run.sh": script}) as job:
         assert_succeeds(job.start(env=OFFLINE))
     assert not importlib.util.find_spec("kitten")

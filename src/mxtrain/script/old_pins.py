@@ -90,9 +90,8 @@ def _attainable(demand: Any, parent: str | None) -> Any:
     name = next((new for old, new in _OTHER_NAMES.items() if re.fullmatch(old, asked)), asked)
     table = _OLDEST_FOR_PACKAGES if parent else _OLDEST
     oldest = metadata.version(name) if name == "numpy" else table.get(name)
-    described = f"{demand.name}{demand.specifier}" + (
-        f", which {parent} asks for," if parent else ""
-    )
+    source = f", which {parent} asks for," if parent else ""
+    described = f"{demand.name}{demand.specifier}{source}"
     adapted = copy.copy(demand)  # pip caches them
     adapted.name = name
     if oldest and _ends_before(demand.specifier, oldest.split(",")[0], _STILL_BUILDS.get(name)):

@@ -97,6 +97,7 @@ def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
     record.mkdir()
     text = f"Metadata-Version: 2.1\nName: mxnet\nVersion: {MXNET_VERSION}\n"
     (record / "METADATA").write_text(text)
+    (record / "RECORD").touch()  # so that a script's `pip uninstall mxnet` passes, and does nothing
     pins = [f"numpy=={metadata.version('numpy')}", f"mxnet=={MXNET_VERSION}", *lower_limits()]
     script_venv.constraints.write_text("\n".join(pins) + "\n")
 

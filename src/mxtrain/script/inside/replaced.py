@@ -15,7 +15,7 @@ def replaced_packages_note() -> str:
     """Empty if all is well."""
     unmet = _unmet_demands()
     return unmet and (
-        f"mxtrain.fit and mxtrain.load need {unmet}. Allow those versions in the script's "
+        f"mxtrain.fit and mxtrain.load need {unmet}. Ask for those versions in the script's "
         "requirements, or train without them."
     )
 

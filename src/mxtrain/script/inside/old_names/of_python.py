@@ -28,7 +28,10 @@ def unescape(parser: Any, s: str) -> str:
     return html.unescape(s)
 
 
-def loads(function: Callable[..., Any], /, *args: Any, encoding: Any = None, **kwargs: Any) -> Any:
+def without_encoding(
+    function: Callable[..., Any], /, *args: Any, encoding: Any = None, **kwargs: Any
+) -> Any:
+    """For json.loads(encoding=...), which passes on the keywords that it does not know."""
     return function(*args, **kwargs)
 
 

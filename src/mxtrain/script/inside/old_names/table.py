@@ -30,7 +30,7 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
     "fractions": {"gcd": Value(of_python.gcd)},
     "html.parser": {"HTMLParser.unescape": Value(of_python.unescape)},
     "inspect": {"ArgSpec": Value(of_python.ArgSpec), "getargspec": Value(of_python.getargspec)},
-    "json": {"loads": OldCall(of_python.loads, "encoding")},
+    "json": {"JSONDecoder.__init__": OldCall(of_python.without_encoding, "encoding")},
     "random": {
         "sample": OldCall(of_python.sample),
         "shuffle": OldCall(of_python.shuffle, "random"),
