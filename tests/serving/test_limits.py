@@ -6,11 +6,13 @@ import re
 import resource
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from mxtrain.serving.connections import MAX_HEADER_BYTES, MAX_UPLOAD_BYTES
+from mxtrain.serving.connections import MAX_HEADER_BYTES
+from mxtrain.serving.uploads import MAX_UPLOAD_BYTES
 from tests.serving.helpers import Server, write_script
 from tests.support.jobs import TIMEOUT, wait_for
 
@@ -156,12 +158,34 @@ def test_a_request_has_a_deadline_even_if_it_trickles_in(model, send):
         assert reply_to(head)[0] == reply_to(body)[0] == 408
 
 
-@pytest.mark.slow
-def test_a_reply_that_is_not_read_is_given_up(server, send):
-    wait_for(lambda: open_files(server) < 30)
-    usual, client = open_files(server), send(server, request(b"much"))
-    assert client.recv(4) == b"HTTP"
-    wait_for(lambda: open_files(server) <= usual)
+def test_a_reply_may_be_read_slowly_but_not_left_unread(model, send):
+    with Server(model, SAGEMAKER_MODEL_SERVER_TIMEOUT=1) as server:
+        usual, slow = open_files(server), send(server, request(b"much"))
+        assert send(server, request(b"much")).recv(4) == b"HTTP"
+        response, length = http.client.HTTPResponse(slow), 0
+        response.begin()
+        for _ in range(25):
+            length += len(response.read(40_000))
+            time.sleep(0.1)
+        wait_for(lambda: open_files(server) == usual + 1)
+        assert length + len(response.read()) == 30 * MIB
+
+
+def test_many_large_uploads_at_once_take_turns(server, send):
+    def upload(client):
+        client.sendall(request(b"", length=6 * MIB))
+        for _ in range(24):
+            client.sendall(bytes(MIB // 4))
+            time.sleep(0.02)
+        return reply_to(client)[0]
+
+    with ThreadPoolExecutor(64) as threads:
+        assert set(threads.map(upload, [send(server) for _ in range(64)])) == {200}
+
+
+def test_a_body_that_is_refused_before_it_is_sent_ends_the_connection(server, send):
+    client = send(server, request(b"", b"Expect: 100-continue\r\n", length=1 << 30))
+    assert client.makefile("rb").read().startswith(b"HTTP/1.1 413")
 
 
 @pytest.mark.parametrize("body", [b"quick", b"slow"])
@@ -178,6 +202,9 @@ def test_an_offer_of_http_2_loses_no_body(server, send):
     for body in (b"short", b"long" * MIB):
         client.sendall(request(body, offer))
         assert reply_to(client) == (200, body)
+    client.sendall(request(b"<1>", offer) + request(b"<2>", offer))
+    client.shutdown(socket.SHUT_WR)
+    assert re.findall(rb"<(\d)>", client.makefile("rb").read()) == [b"1", b"2"]
     assert reply_to(send(server, b"CONNECT a:1 HTTP/1.1\r\n\r\n"))[0] == 405
 
 

@@ -59,6 +59,7 @@ def find(tmp_path, scratch):
         ("m.params", "inference.py", "."),
         ("mine/m.params", "mine/inference.py", "mine"),
         ("mine/m.params", "mine/src/inference.py", "mine"),
+        ("a/b/m.params", "a/inference.py", "a/b"),
         ("mine/m.params", "mine/Code/inference.py", "mine"),
     ],
 )
@@ -67,8 +68,18 @@ def test_the_script_is_found_wherever_it_was_packed(find, weights, script, folde
     assert find(weights, script, *litter) == [folder, script]
 
 
+def test_the_script_is_found_through_a_link_and_beside_one_file_of_a_pair(tmp_path, scratch):
+    write_code(tmp_path, {"src/inference.py": "\ufefftransform_fn = 1", "top/mine/m.params": ""})
+    (tmp_path / "top/mine/code").symlink_to(tmp_path / "src")
+    (tmp_path / "top/mine/loop").symlink_to(tmp_path / "top")
+    for name in ("top", "top/mine/m.params"):
+        _, script = asyncio.run(find_script(tmp_path / name, read_server_config({}), scratch))
+        assert script.folder == str(tmp_path / "top/mine/code")
+
+
 def test_handlers_are_never_left_out_silently(find):
-    assert find("m.params", "code/plain.py", "plain/inference.py") == ["."]
+    assert find("m.params", "code/plain.py", "plain/inference.py", "lib/other.py") == ["."]
+    assert find("venv/pyvenv.cfg", "venv/x/inference.py") == ["."]
     with pytest.raises(UserError, match=r"handlers in code/serve\.py.*SAGEMAKER_PROGRAM"):
         find("code/serve.py")
     assert find(SAGEMAKER_PROGRAM="serve.py") == [".", "code/serve.py"]
@@ -106,12 +117,13 @@ def test_a_new_worker_serves_the_model_of_the_start(tmp_path):
         assert_near(server.invoke(rows(2)).json, first(rows(2)))
 
 
-@pytest.mark.parametrize("name", ["model-0000.params", "model-0001.params", "model-shapes.json"])
+@pytest.mark.parametrize("name", ["model-0000.params", "model-0001.params", "model.json"])
 def test_with_no_copy_a_changed_model_is_not_loaded_again(tmp_path, scratch, name):
     write_dense_model(tmp_path)
+    (tmp_path / "requests.log").touch()
     spec = WorkerSpec("", str(tmp_path), None, None, 1, HandlerConfig())
     version = FirstVersion(tmp_path, scratch, may_copy=False)
-    (tmp_path / "requests.log").touch()
+    (tmp_path / "requests.log").write_text("one more")
     assert version.spec_for_replacement(spec) == spec
     (tmp_path / name).write_text("other")
     with pytest.raises(HttpError, match="has changed"):

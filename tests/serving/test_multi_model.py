@@ -110,7 +110,13 @@ def test_only_json_loads_a_model_and_only_from_the_root(server, base, tmp_path):
     script = f"open({str(base / 'ran')!r}, 'w')\ndef model_fn(_): pass\ndef transform_fn(*_): pass"
     outside = write_script(base / "models-too", script)
     (tmp_path / "link").symlink_to(outside)
-    for folder in (outside, tmp_path / "../../models-too", tmp_path / "link", "/nowhere", "."):
+    for folder in (
+        outside,
+        tmp_path / "../../models-too",
+        tmp_path / "link",
+        "/nowhere",
+        base / "models",
+    ):
         assert str(base / "models") in load(server, "a", folder).refusal(403)
     inside = write_script(tmp_path / "inside", script)
     for content_type in ("text/plain", None):

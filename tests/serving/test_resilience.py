@@ -154,8 +154,12 @@ def test_sigterm_lets_accepted_requests_finish(model, clients):
 def test_a_drain_ends_before_sagemakers_sigkill(model, clients):
     with Server(model) as server:
         stuck = clients.submit(server.invoke, "wait")
-        server.wait_for_log("waiting").process.terminate()
+        stalled = server.wait_for_log("waiting").connect()
+        stalled.request("POST", "/invocations", "[1", {"Content-Length": "9"})
+        server.ping()
+        server.process.terminate()
         assert server.process.wait(30) == 0
+        assert stalled.getresponse().status == 503 and "Traceback" not in server.log
         stuck.result().refusal(503)
 
 

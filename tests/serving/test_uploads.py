@@ -11,7 +11,16 @@ from PIL import Image
 
 from mxtrain.data.images.decoding import decode
 from tests.data.helpers import encoded, pixels
-from tests.serving.helpers import JSON, as_npy, ask, handler_of, rows, write_dense_model
+from tests.serving.helpers import (
+    CSV,
+    JSON,
+    as_csv,
+    as_npy,
+    ask,
+    handler_of,
+    rows,
+    write_dense_model,
+)
 
 PHOTO = encoded(pixels(0, 8, 8))
 
@@ -52,6 +61,8 @@ def test_an_image_is_taken_however_it_is_posted(handler, upload):
 def test_a_form_may_hold_other_data(handler):
     body = as_npy(rows(2, (3, 8, 8)))
     assert ask(handler, *form({"data": ("x.npy", body)})).json == ask(handler, body, "").json
+    text = as_csv(rows(2, (3, 8, 8)))
+    assert ask(handler, *form({"data": ("x.CSV", text)})).json == ask(handler, text, CSV).json
 
 
 def test_a_refusal_says_what_to_send(handler):

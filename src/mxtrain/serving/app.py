@@ -142,7 +142,7 @@ async def _read_body(headers: dict[str, str], receive: Receive, limit: int) -> b
 
 def _check_within(root: Path, url: str) -> None:
     """Loading a model runs its script, so a client may not name just any folder."""
-    if not Path(os.path.realpath(url)).is_relative_to(root.resolve()):
+    if root.resolve() not in Path(os.path.realpath(url)).parents:
         raise HttpError(
             403,
             f"Models are loaded only from {root}. Put the model there, or set SAGEMAKER_BASE_DIR "

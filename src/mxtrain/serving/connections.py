@@ -1,31 +1,32 @@
-"""Limits on what a client may hold: connections, header bytes, unfinished uploads and time.
+"""Limits on what a client may hold: connections, header bytes and time.
 
 uvicorn's fast parser has none of these, and its `limit_concurrency` would refuse `/ping` too.
-Where something runs out, the client that has been silent longest loses it, never the newest.
+When connections run out, the client that has been silent longest loses its own.
 """
 
 import asyncio
 import collections
 import contextlib
+import fcntl
 import http
 import resource
 import socket
+import sys
+import termios
 from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from mxtrain.serving.config import MEGABYTE, ServerConfig
+from mxtrain.serving.config import ServerConfig
 from mxtrain.serving.messages import JSON, HttpError, Reply
+from mxtrain.serving.uploads import Upload, Uploads
 
 MAX_CONNECTIONS = 4096
 MAX_HEADER_BYTES = 16 << 10
 MAX_HEADERS = 100
 MAX_PIPELINED = 16
-MAX_UPLOAD_BYTES = 256 * MEGABYTE
-"""For all unfinished uploads together, unless two bodies of the largest size need more."""
-STALL_SECONDS = 10
-"""For a request's headers to arrive, and for a client to take more of its reply."""
+HEADER_SECONDS = 10
 # Longer than proxies keep an idle connection, so that we never close one as they reuse it.
 IDLE_SECONDS = 650
 _WATCH_SECONDS = 0.25
@@ -36,10 +37,8 @@ class Connections:
 
     def __init__(self, config: ServerConfig) -> None:
         self.open: collections.OrderedDict[Connection, None] = collections.OrderedDict()
-        self.upload_seconds = config.timeout
-        self.header_seconds = min(STALL_SECONDS, config.timeout)
-        self.upload_bytes = 0
-        self.max_upload_bytes = max(MAX_UPLOAD_BYTES, 2 * config.max_body_bytes)
+        self.timeout, self.header_seconds = config.timeout, min(HEADER_SECONDS, config.timeout)
+        self.uploads = Uploads(config.max_body_bytes)
         # The other half is for workers and models' files.
         self._max_connections = min(MAX_CONNECTIONS, _allow_files(4 * MAX_CONNECTIONS) // 2)
 
@@ -51,10 +50,9 @@ class Connections:
                     break
         self.open[connection] = None
 
-    def shed_uploads(self) -> None:
-        full = HttpError(503, "Too many uploads are unfinished, and this one was the slowest.")
-        while self.upload_bytes > self.max_upload_bytes:
-            next(each for each in self.open if each.upload_bytes).drop(full)
+    def drop_all(self, error: HttpError) -> None:
+        for connection in [each for each in self.open if not each.awaits_reply]:
+            connection.drop(error)
 
     async def enforce_deadlines(self) -> None:
         loop = asyncio.get_running_loop()
@@ -62,6 +60,7 @@ class Connections:
             await asyncio.sleep(_WATCH_SECONDS)
             for connection in list(self.open):
                 connection.check(loop.time())
+            self.uploads.make_room()
 
 
 class Connection(HttpToolsProtocol):
@@ -70,7 +69,6 @@ class Connection(HttpToolsProtocol):
     def __init__(self, all_connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._all = all_connections
-        self.upload_bytes = 0
         self._framing_bytes = 0
         """Bytes since the last piece of a body: headers, or a chunk's own header or trailers."""
         self._received = self._answered = self._unsent_bytes = 0
@@ -85,6 +83,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = self._upload = Upload(transport, self._all.uploads, self.drop)
         self._all.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -99,8 +98,8 @@ class Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def check(self, now: float) -> None:
-        if (unsent := self.transport.get_write_buffer_size()) != self._unsent_bytes:
-            self._unsent_bytes, self._read_deadline = unsent, now + STALL_SECONDS
+        if (unsent := self._count_unsent()) != self._unsent_bytes:
+            self._unsent_bytes, self._read_deadline = unsent, now + self._all.timeout
         elif (unsent and now > self._read_deadline) or (self._is_half_closed and self._was_reset()):
             self.drop()
         elif now > self._deadline and not self.awaits_reply:
@@ -115,22 +114,17 @@ class Connection(HttpToolsProtocol):
         except (HttpError, httptools.HttpParserError) as error:
             own = (each for each in (error, error.__context__) if isinstance(each, HttpError))
             self.drop(next(own, HttpError(400, "The request is not valid HTTP/1.1.")))
-        if self._all.upload_bytes > self._all.max_upload_bytes:
-            self._all.shed_uploads()
 
     def _parse(self, data: bytes) -> None:
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            # Java's client and curl offer HTTP/2, and the parser then skips the body. So a new
-            # parser gets the request without the offer.
-            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-            if method == b"CONNECT":
-                raise HttpError(405, "This server is not a proxy.") from None
-            headers = [b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade"]
-            head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
-            self.parser = httptools.HttpRequestParser(self)
-            self.parser.feed_data(head + data[upgrade.args[0] :])
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                # Java's client and curl offer HTTP/2, and the parser then skips the body. So a
+                # new parser gets the request without the offer.
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
         if self._framing_bytes > MAX_HEADER_BYTES or len(self.headers or ()) > MAX_HEADERS:
             raise _too_many_headers()
 
@@ -146,7 +140,7 @@ class Connection(HttpToolsProtocol):
             and len(self.url) + sum(len(n) + len(v) for n, v in self.headers) > MAX_HEADER_BYTES
         ):
             raise _too_many_headers()
-        self._framing_bytes, self._deadline = 0, self.loop.time() + self._all.upload_seconds
+        self._framing_bytes, self._deadline = 0, self.loop.time() + self._all.timeout
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._unanswered.append(self.cycle)
@@ -154,8 +148,7 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
         if self._received >= self._answered:  # the body of a refused request is not kept
-            self.upload_bytes += len(body)
-            self._all.upload_bytes += len(body)
+            self._upload.add(len(body))
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -163,16 +156,18 @@ class Connection(HttpToolsProtocol):
             self._received += 1
             self._framing_bytes, self._is_in_request = 0, False
             self._deadline = self.loop.time() + IDLE_SECONDS
-            self._release_upload()
+            self._upload.end()
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._answered += 1
         del self._unanswered[:1]
         if self._answered > self._received:
-            self._release_upload()
+            self._upload.end()
+            if self.expect_100_continue:
+                self.transport.close()  # the client may or may not send the body now
         else:
-            seconds = self._all.upload_seconds if self._is_in_request else IDLE_SECONDS
+            seconds = self._all.timeout if self._is_in_request else IDLE_SECONDS
             self._deadline = self.loop.time() + seconds
         if self._is_half_closed and self._answered >= self._received:
             self.transport.close()
@@ -193,12 +188,22 @@ class Connection(HttpToolsProtocol):
         own_socket = self.transport.get_extra_info("socket")
         return bool(own_socket and own_socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
-    def _release_upload(self) -> None:
-        self._all.upload_bytes -= self.upload_bytes
-        self.upload_bytes = 0
+    def _head_without_upgrade(self) -> bytes:
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            raise HttpError(405, "This server is not a proxy.")
+        headers = [b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade"]
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
+
+    def _count_unsent(self) -> int:
+        """With the kernel's queue, since a slow reader takes long to make room in that."""
+        if not (own := self.transport.get_write_buffer_size()):
+            return 0
+        queued = fcntl.ioctl(self.transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
+        return own + int.from_bytes(queued, sys.byteorder)
 
     def _forget(self) -> None:
-        self._release_upload()
+        self._upload.end()
         self._all.open.pop(self, None)
         while self._unanswered:  # uvicorn tells only the last of several pipelined requests
             cycle = self._unanswered.pop()

@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mxtrain.serving.config import HandlerConfig
@@ -15,6 +16,8 @@ JSON = "application/json"
 FRAME_START = struct.Struct("<IQ")
 """The lengths of a frame's two parts: a JSON value, and raw bodies."""
 _MAX_ERROR_LENGTH = 2000
+STEPS = ("input_fn", "predict_fn", "output_fn")
+HANDLER_FUNCTIONS = ("pre_model_fn", "model_fn", "model_warmup_fn", "transform_fn", *STEPS)
 NO_HANDLERS = 204
 """A worker's status for a script that leaves the model to a worker with only our packages."""
 _SHORTAGES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
@@ -81,6 +84,11 @@ class HttpError(Exception):
     @property
     def reply(self) -> Reply:
         return Reply.of_error(self.status, str(self))
+
+
+def folder_of(model: Path) -> Path:
+    """A model may be named by one file of a pair."""
+    return model if model.is_dir() else model.parent
 
 
 def status_of_failed_load(message: str, usual: int) -> int:

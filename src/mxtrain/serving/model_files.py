@@ -10,13 +10,14 @@ from pathlib import Path
 
 from mxtrain.job.archives import is_tar, unpack_archive
 from mxtrain.job.errors import UserError
-from mxtrain.job.files import visible_files
-from mxtrain.serving.messages import HttpError, WorkerSpec
+from mxtrain.serving.messages import HttpError, WorkerSpec, folder_of
 
 MAX_ARCHIVE_DEPTH = 2
 MAX_KEPT_BYTES = 1 << 30
 MAX_KEPT_FILES = 10_000
 _WEIGHTS = (".params", ".safetensors")
+_DESCRIPTIONS = ("model.json", "model-shapes.json")
+_LITTER = (".", "__MACOSX", "__pycache__")
 
 
 class Scratch:
@@ -38,7 +39,26 @@ class Scratch:
 
 
 def is_archive(path: Path) -> bool:
-    return path.is_file() and (is_tar(path) or path.suffix.lower() == ".zip")
+    return path.is_file() and (is_tar(path) or path.suffix.lower() in (".zip", ".gz"))
+
+
+def is_weights(file: Path) -> bool:
+    return file.suffix.lower() in _WEIGHTS
+
+
+def files_of(model: Path) -> list[Path]:
+    """Through links, less hidden files and environments. Beside one file of a pair, only code/."""
+    files, seen = [], set()
+    for name, folders, names in os.walk(folder_of(model), followlinks=True):
+        if (real := os.path.realpath(name)) in seen or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(each for each in folders if not each.startswith(_LITTER))
+        if Path(name) == model.parent:
+            folders[:] = {"code"}.intersection(folders)
+        files += [Path(name, each) for each in sorted(names) if not each.startswith(".")]
+    return [file for file in files if file.is_file()]
 
 
 async def unpacked(archive: Path, scratch: Scratch) -> Path:
@@ -53,16 +73,19 @@ async def unpacked(archive: Path, scratch: Scratch) -> Path:
 
 def only_archive(files: list[Path]) -> Path | None:
     """The archive in a folder that has no weights, as when a model was packed twice."""
-    archives = list(filter(is_archive, files))
-    has_weights = any(file.suffix.lower() in _WEIGHTS for file in files)
-    return archives[0] if len(archives) == 1 and not has_weights else None
+    archives = list(filter(is_tar, files))
+    return archives[0] if len(archives) == 1 and not any(map(is_weights, files)) else None
+
+
+def _defines_model(file: Path) -> bool:
+    return is_weights(file) or file.suffix in (".json", ".py")
 
 
 class FirstVersion:
     """Gives a new worker the model that the first ones loaded, though its folder has changed."""
 
     def __init__(self, model: Path, scratch: Scratch, *, may_copy: bool) -> None:
-        self._model, self._folder = model, model if model.is_dir() else model.parent
+        self._model, self._folder = model, folder_of(model)
         self._files, self._copy = self._list(), None
         is_small = (
             len(self._files) <= MAX_KEPT_FILES
@@ -76,9 +99,10 @@ class FirstVersion:
     def spec_for_replacement(self, spec: WorkerSpec) -> WorkerSpec:
         """Raises HttpError if the model has changed and there is no copy."""
         now = self._list()
-        # A script may write beside its model. Only new weights can take the place of others.
-        added = (file for file in now if file.suffix.lower() in _WEIGHTS)
-        if all(now.get(file) == self._files.get(file) for file in (*self._files, *added)):
+        # A script may write beside its model, which must not keep a new worker from starting.
+        watched = [file for file in self._files if self._copy or _defines_model(file)]
+        watched += [file for file in now if is_weights(file) or file.name in _DESCRIPTIONS]
+        if all(now.get(file) == self._files.get(file) for file in watched):
             return spec
         if not self._copy:
             raise HttpError(
@@ -94,12 +118,8 @@ class FirstVersion:
 
     def _list(self) -> dict[Path, tuple[int, int]]:
         """The size of each file, and the time of its last change, which no copy can imitate."""
-        if self._folder == self._model:
-            files = [f for f in visible_files(self._model) if "__pycache__" not in f.parts]
-        else:  # one file of a pair
-            files = [f for f in self._folder.glob("*") if f.suffix in (".json", *_WEIGHTS)]
         found = {}
-        for file in files:
+        for file in files_of(self._model):
             with contextlib.suppress(FileNotFoundError):
                 status = file.stat()
                 found[file] = status.st_size, status.st_ctime_ns

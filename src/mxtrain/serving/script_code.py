@@ -15,17 +15,16 @@ import sys
 from pathlib import Path
 
 from mxtrain.job.errors import JobError, UserError, excerpt, some_of
-from mxtrain.job.files import visible_files
 from mxtrain.job.logs import start_logging
 from mxtrain.runtime.parent import die_with_parent
 from mxtrain.script.requirements import ScriptVenv, install_for
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.serving.config import ServerConfig
-from mxtrain.serving.messages import Script
-from mxtrain.serving.model_files import Scratch, only_archive, unpacked
+from mxtrain.serving.messages import HANDLER_FUNCTIONS, Script, folder_of
+from mxtrain.serving.model_files import Scratch, files_of, is_weights, only_archive, unpacked
 
 _DEFAULT_PROGRAM = "inference.py"
-_HANDLER = re.compile(rb"^(def|from|import)\b.*\b(model|transform|input|predict|output)_fn\b", re.M)
+_HANDLER = re.compile(rf"\b({'|'.join(HANDLER_FUNCTIONS)})\b".encode())
 
 
 async def find_script(
@@ -36,23 +35,24 @@ async def find_script(
     # In local mode the SDK gives the script's path on the user's machine.
     names = (program, Path(program).name, program[:-3].replace(".", "/") + ".py")
     source = config.submit_directory or ""
-    for folder in [model / "code", *([Path(source)] if Path(source).is_absolute() else [])]:
+    code = folder_of(model) / "code"
+    for folder in [code, *([Path(source)] if Path(source).is_absolute() else [])]:
         for name in names:
             if not Path(name).is_absolute() and (folder / name).is_file():
                 return model, Script(str(folder), name)
     if config.program and (source.startswith("s3://") or Path(source).is_file()):
         await _run_apart(_spec(program, scratch() / "code", source), scratch())
         return model, Script(str(scratch() / "code"), program)
-    files = await asyncio.to_thread(visible_files, model) if model.is_dir() else []
+    files = await asyncio.to_thread(files_of, model)
     if found := _packed_by_hand(model, files, Path(program).name, is_named=bool(config.program)):
         return found
     if archive := only_archive(files):
         return await find_script(await unpacked(archive, scratch), config, scratch)
     if config.program is None:
         return model, None
-    held = sorted(entry.name for entry in (model / "code").glob("[!_]*"))
+    held = sorted(entry.name for entry in code.glob("[!_]*"))
     raise UserError(
-        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {model / 'code'} holds "
+        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {code} holds "
         f"{some_of(held) or 'nothing'}. Pack the script as code/{Path(program).name} in "
         "model.tar.gz, or unset the variable to serve the model without it."
     )
@@ -62,22 +62,29 @@ def _packed_by_hand(
     model: Path, files: list[Path], name: str, *, is_named: bool
 ) -> tuple[Path, Script] | None:
     """A script that is out of its place. Serving the model without it would give wrong answers."""
-    scripts = [file for file in files if file.suffix == ".py"]
-    if not is_named:
-        scripts = [file for file in scripts if _HANDLER.search(file.read_bytes())]
+    weights = {file.parent for file in files if is_weights(file)}
+    near = {folder_of(model), *weights}
+    scripts = [
+        file
+        for file in files
+        if file.suffix == ".py"
+        and (file.name == name or file.parent in near or file.parent.name == "code")
+        and (is_named or _HANDLER.search(file.read_bytes()))
+    ]
     found = [file for file in scripts if file.name == name]
     if len(found) == 1:
         code = found[0].parent
         others = [file.parent for file in files if not file.is_relative_to(code)]
-        # The folder that was packed whole, or else the innermost one that holds everything.
-        is_whole = code.name == "code" and any(each.is_relative_to(code.parent) for each in others)
-        folder = code.parent if is_whole else Path(os.path.commonpath([code, *others]))
-        return folder, Script(str(code), name)
+        if code.name == "code" and any(each.is_relative_to(code.parent) for each in others):
+            folder = code.parent  # a model's folder that was packed whole
+        else:
+            folder = Path(os.path.commonpath([*weights] or [code, *others]))
+        return folder if model.is_dir() else model, Script(str(code), name)
     if found or (scripts and not is_named):
-        shown = some_of([str(file.relative_to(model)) for file in found or scripts])
+        shown = some_of([str(file.relative_to(folder_of(model))) for file in found or scripts])
         raise UserError(
             f"The model has handlers in {shown}, but no code/{name}. Pack the one to use under "
-            "that name, or name it in SAGEMAKER_PROGRAM."
+            f"that name, or name it in SAGEMAKER_PROGRAM. To use none, add an empty code/{name}."
         )
     return None
 

@@ -81,7 +81,7 @@ class _Server(uvicorn.Server):
                 timeout_graceful_shutdown=DRAIN_SECONDS + 2,
             )
         )
-        self._models = models
+        self._models, self._connections = models, connections
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's own, this does not raise the signal again, so a drain exits with 0."""
@@ -92,6 +92,7 @@ class _Server(uvicorn.Server):
             log.info("Stopping; requests under way have %d s to finish", DRAIN_SECONDS)
         draining = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([draining], timeout=DRAIN_SECONDS)
+        self._connections.drop_all(HttpError(503, "The server is stopping. Try again."))
         await self._models.unload_all()  # what is still unanswered gets a 503
         await draining
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import io
 import json
 import os
@@ -22,6 +23,7 @@ from mxtrain.serving.messages import (
     Reply,
     Request,
     WorkerSpec,
+    folder_of,
     frame,
     frame_all,
     status_of_failed_load,
@@ -71,8 +73,9 @@ def _open_handler(spec: WorkerSpec) -> Handler:
 
         if spec.gpu is not None:
             enable_gpus()
-        if functions := script.import_handlers(spec.script, spec.model):
-            return script.ScriptHandler(functions, spec)
+        folder = str(folder_of(Path(spec.model)))
+        if functions := script.import_handlers(spec.script, folder):
+            return script.ScriptHandler(functions, dataclasses.replace(spec, model=folder))
         # The requirements may have replaced a package that the built-in handler needs.
         if spec.script.has_requirements and not script.has_custom_operators():
             raise HttpError(NO_HANDLERS, f"{spec.script.program} defines no handler functions.")

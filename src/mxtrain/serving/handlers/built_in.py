@@ -140,6 +140,8 @@ class BuiltInHandler:
         media_type, first = parse_media_type(content_type)[0], self._model.input_names[0]
         if media_type == OCTET_STREAM and body.startswith((NPY_MAGIC, NPZ_MAGIC)):
             media_type = content_type = NPY if body.startswith(NPY_MAGIC) else NPZ
+        if media_type == OCTET_STREAM and not self._model.takes_images:
+            raise BadInput(f"Set the Content-Type to one of {', '.join(_TYPES)}.")
         if media_type in (IMAGE, OCTET_STREAM):
             return _Body([{first: self._read_image(body, media_type)[np.newaxis]}], is_image=True)
         if media_type not in _TYPES:

@@ -2,12 +2,13 @@
 
 import email
 
-from mxtrain.serving.handlers.media_types import OCTET_STREAM
-from mxtrain.serving.messages import HttpError
+from mxtrain.serving.handlers.media_types import CSV, JSON_LINES, OCTET_STREAM
+from mxtrain.serving.messages import JSON, HttpError
 
 FORM = "multipart/form-data"
 MAX_FIELDS = 16
 _MAX_FIELD_HEADER_BYTES = 4096
+_BY_EXTENSION = {"csv": CSV, "json": JSON, "jsonl": JSON_LINES}
 
 
 def file_in_form(body: bytes) -> tuple[bytes, str]:
@@ -27,4 +28,9 @@ def file_in_form(body: bytes) -> tuple[bytes, str]:
     if len(files) != 1:
         raise HttpError(400, f"The form has {len(files)} files. Send one in each request.")
     headers, content = files[0]
-    return content, str(headers.get("content-type", OCTET_STREAM))
+    content_type = str(headers.get("content-type", OCTET_STREAM))
+    if "charset" in content_type:
+        return content, content_type
+    # Clients give a text file no type, or a spreadsheet's.
+    extension = str(headers["content-disposition"]).rstrip('"').rpartition(".")[2].lower()
+    return content, _BY_EXTENSION.get(extension, content_type)

@@ -19,11 +19,18 @@ from mxtrain.serving.handlers.context import Context
 from mxtrain.serving.handlers.decoding import decode_text
 from mxtrain.serving.handlers.failures import describe_exception
 from mxtrain.serving.handlers.script_defaults import Defaults, default_model_fn
-from mxtrain.serving.messages import JSON, HttpError, Reply, Request, Script, WorkerSpec
+from mxtrain.serving.messages import (
+    HANDLER_FUNCTIONS,
+    JSON,
+    STEPS,
+    HttpError,
+    Reply,
+    Request,
+    Script,
+    WorkerSpec,
+)
 from sagemaker_inference import content_types, errors
 
-_STEPS = ("input_fn", "predict_fn", "output_fn")
-_FUNCTIONS = ("pre_model_fn", "model_fn", "model_warmup_fn", "transform_fn", *_STEPS)
 _OWN_OPERATORS = mx.operator._registry.counter
 
 Functions = dict[str, Callable[..., Any]]
@@ -33,7 +40,7 @@ def import_handlers(script: Script, model: str) -> Functions:
     """The functions that the script defines. A training script may define none."""
     file = Path(script.folder, script.program)
     # As AWS's model server leaves a worker: in the model's folder, and with a log that is on.
-    os.chdir(model := model if Path(model).is_dir() else str(Path(model).parent))
+    os.chdir(model)
     logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
     sys.path[:0] = folders = [script.folder, model]
     sys.argv = [str(file)]
@@ -45,8 +52,10 @@ def import_handlers(script: Script, model: str) -> Functions:
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(name, module)
     spec.loader.exec_module(module)
-    functions = {key: getattr(module, key) for key in _FUNCTIONS if getattr(module, key, None)}
-    if "transform_fn" in functions and (steps := [key for key in _STEPS if key in functions]):
+    functions = {
+        key: getattr(module, key) for key in HANDLER_FUNCTIONS if getattr(module, key, None)
+    }
+    if "transform_fn" in functions and (steps := [key for key in STEPS if key in functions]):
         raise UserError(
             f"{script.program} defines both transform_fn and {some_of(steps)}. transform_fn does "
             "the work of all three steps, so keep either it or them."
