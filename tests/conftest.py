@@ -28,6 +28,7 @@ os.environ.update(
     HF_ENDPOINT=f"http://127.0.0.1:{_CLOSED_PORT.getsockname()[1]}",
     MXTRAIN_WEIGHTS_DIR="",
     HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
 )
 settings.register_profile(
     "seeded",
