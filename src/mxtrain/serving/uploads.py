@@ -14,6 +14,8 @@ from mxtrain.serving.messages import HttpError
 
 MAX_UPLOAD_BYTES = 256 * MEGABYTE
 MIN_BYTES_A_SECOND = 64 << 10
+_USUAL_BYTES = 6 * MEGABYTE
+"""The largest body that an endpoint is sent."""
 
 
 class Uploads:
@@ -24,12 +26,17 @@ class Uploads:
         self.favoured: Upload | None = None
 
     def make_room(self) -> None:
+        if self.room >= 0 and not self.waiting:
+            return
         second_ago = time.monotonic() - 1
         for each in list(self.under_way):
-            if self.room < 0 and each not in self.waiting and each.brisk_at < second_ago:
+            if each not in self.waiting and each.brisk_at < second_ago:
                 each.drop(HttpError(503, "The server is busy, and this upload was too slow."))
         if self.room >= 0:
-            for each in list(self.waiting):
+            # Only as many as can finish. The newest go first, or they would queue behind any
+            # number that are about to stall.
+            newest = (each for each in reversed(self.under_way) if each in self.waiting)
+            for each in list(newest)[: 1 + self.room // _USUAL_BYTES]:
                 each.go_on()
         elif self.waiting and not self.favoured:
             self.favoured = max(self.waiting, key=lambda each: each.size)
