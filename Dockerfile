@@ -93,6 +93,7 @@ ENV PATH=/opt/mxtrain/bin:$PATH \
     PIP_FIND_LINKS=/opt/mxtrain/wheels \
     MPLCONFIGDIR=/var/cache/matplotlib \
     DGLBACKEND=mxnet \
+    ORT_DISABLE_TELEMETRY=1 \
     MXTRAIN_OLD_PACKAGES=/opt/mxtrain/lib/old-packages \
     MXTRAIN_WEIGHTS_DIR=/opt/mxtrain/weights \
     MXTRAIN_SERVE_HOST=0.0.0.0 \

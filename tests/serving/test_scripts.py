@@ -238,6 +238,16 @@ def test_requirements_may_replace_what_the_server_uses(tmp_path, reference):
         assert server.invoke(rows(2)).json == ["1.0", [2, 3]]
 
 
+def test_handlers_see_the_pandas_that_training_saw(tmp_path, reference):
+    old = write_code(tmp_path / ".old", {"pandas.py": "__version__ = 'old'"})
+    write_script(tmp_path, "import pandas\ndef output_fn(*_): return [pandas.__version__]")
+    with Server(tmp_path, MXTRAIN_OLD_PACKAGES=old) as server:
+        assert server.invoke(rows(1)).json == ["old"]
+    write_script(tmp_path, "import pandas")
+    with Server(tmp_path, MXTRAIN_OLD_PACKAGES=old) as server:
+        assert_near(server.invoke(rows(2)).json, reference(rows(2)))
+
+
 def test_a_training_script_without_handlers_leaves_the_model_to_us(tmp_path, reference):
     write_script(tmp_path, "import mxnet\ndef train(): pass", "job.py")
     for prepare in (lambda _: None, replace_our_packages):

@@ -34,7 +34,7 @@ class Script(NamedTuple):
     folder: str
     program: str
     """A Python file, relative to the folder."""
-    has_requirements: bool = False
+    has_own_packages: bool = False
 
 
 @dataclass(frozen=True)

@@ -96,18 +96,18 @@ class Models:
         version = await asyncio.to_thread(
             FirstVersion, path, scratch, may_copy=self._config.model is not None
         )
-        if script and (venv := await install_requirements(Path(script.folder), scratch)):
+        if script:
+            venv = await install_requirements(Path(script.folder), scratch)
+            script = script._replace(has_own_packages=venv is not None)
             try:
                 async with contextlib.AsyncExitStack() as own:
-                    script = script._replace(has_requirements=True)
                     pool = await self._start_workers(path, script, venv, version, own)
                     resources.push_async_exit(own.pop_all())
                     return pool
             except HttpError as error:
                 if error.status != NO_HANDLERS:
                     raise
-                script = None
-        return await self._start_workers(path, script, None, version, resources)
+        return await self._start_workers(path, None, None, version, resources)
 
     async def _start_workers(
         self,

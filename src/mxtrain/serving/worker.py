@@ -7,6 +7,7 @@ import io
 import json
 import os
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
@@ -15,6 +16,7 @@ from mxtrain.gpu.startup import enable_gpus
 from mxtrain.job.errors import JobError
 from mxtrain.job.logs import log, start_logging
 from mxtrain.script.inside import old_names
+from mxtrain.script.old_packages import old_packages_for
 from mxtrain.serving.handlers.failures import describe_exception
 from mxtrain.serving.messages import (
     FRAME_START,
@@ -73,11 +75,16 @@ def _open_handler(spec: WorkerSpec) -> Handler:
 
         if spec.gpu is not None:
             enable_gpus()
+        old_packages = not spec.script.has_own_packages and old_packages_for(
+            Path(spec.script.folder)
+        )
+        if old_packages:  # with requirements, the script's environment has seen to that
+            sys.path.insert(0, str(old_packages))
         folder = str(folder_of(Path(spec.model)))
         if functions := script.import_handlers(spec.script, folder):
             return script.ScriptHandler(functions, dataclasses.replace(spec, model=folder))
-        # The requirements may have replaced a package that the built-in handler needs.
-        if spec.script.has_requirements and not script.has_custom_operators():
+        # The built-in handler needs our own versions of the packages.
+        if (spec.script.has_own_packages or old_packages) and not script.has_custom_operators():
             raise HttpError(NO_HANDLERS, f"{spec.script.program} defines no handler functions.")
     from mxtrain.serving.handlers.built_in import BuiltInHandler
 
