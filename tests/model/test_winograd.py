@@ -63,3 +63,13 @@ def test_a_layer_and_its_batch_norm_equal_the_direct_sum(tiles, shape, pad, tile
 def test_other_layers_are_left_as_they_are(tiles, options):
     run(layer(**options), values(1, 128, 24, 24))
     assert not tiles
+
+
+def test_a_sample_with_values_that_dwarf_the_rest_is_left_to_mxnet():
+    x, symbol = values(2, 64, 24, 24), layer()
+    graph = Graph(symbol.tojson(), weights_for(symbol, {"data": x}), card_for({"data": x}))
+    forward = ForwardPass(graph, 2)
+    for ordinary in (x, x * 1e4, x * 0, np.maximum(x, 0)):
+        assert forward.if_ordinary({"data": ordinary})
+    x[1, :, :10] = -9999  # a raster's mark for no data
+    assert forward.if_ordinary({"data": x}) is None

@@ -325,6 +325,49 @@ def encoder(preprocessing):
     return clone(preprocessing.OneHotEncoder(sparse=False)).fit([["a"], ["b"]])
 
 
+def column_names(compose):
+    from sklearn.preprocessing import OneHotEncoder
+
+    return (
+        compose.ColumnTransformer([("one", OneHotEncoder(), [0])]).fit([["a"]]).get_feature_names()
+    )
+
+
+def seeded(random):
+    import datetime
+
+    import numpy
+
+    seeds = [3, numpy.int64(3), datetime.date(2020, 1, 1), datetime.date(2020, 1, 1)]
+    first, second, third, fourth = (random.seed(seed) or random.random() for seed in seeds)
+    return [first, second, third == fourth]
+
+
+def created_with_no_mode(h5py):
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(f"{folder}/new.h5") as file:
+            file["numbers"] = [1, 2]
+        with h5py.File(f"{folder}/new.h5") as file:
+            return file["numbers"][()]
+
+
+def has_grid(_):
+    from matplotlib.figure import Figure
+
+    axes = Figure().add_subplot()
+    axes.grid(b=True)
+    return axes.get_xgridlines()[0].get_visible()
+
+
+def styled_for_a_while(style):
+    import matplotlib
+
+    with style.context("seaborn-darkgrid"):
+        return matplotlib.rcParams["axes.facecolor"]
+
+
 calls("dgl.function", {
     "copy_src": (lambda m: gathered(m.copy_src(src="h", out="m")), [3, 2]),
     "copy_edge": (lambda m: gathered(m.copy_edge(edge="w", out="m")), [7, 5]),
@@ -352,12 +395,34 @@ each("sklearn.metrics", lambda error: [error([0], [3]), error([0], [3], squared=
 })  # fmt: skip
 calls("sklearn.preprocessing", {
     "OneHotEncoder.__init__": (lambda m: encoder(m).transform([["b"]]), [[0, 1]]),
-    "OneHotEncoder.get_feature_names": (lambda m: encoder(m).get_feature_names(), ["x0_a", "x0_b"]),
+    "OneHotEncoder.get_feature_names": (
+        lambda m: encoder(m).get_feature_names().tolist(), ["x0_a", "x0_b"]
+    ),
+    "PolynomialFeatures.get_feature_names": (
+        lambda m: m.PolynomialFeatures().fit([[1]]).get_feature_names(["a"]), ["1", "a", "a^2"]
+    ),
 })  # fmt: skip
 calls("urllib3.util.retry", {
     "Retry.__init__": (lambda m: m.Retry(method_whitelist=["PUT"]).new().allowed_methods, ["PUT"])
 })  # fmt: skip
-calls("yaml", {"load": (lambda m: m.load("!!python/tuple [1, a]"), [1, "a"])})
+calls("yaml", {
+    "load": (lambda m: m.load("!!python/tuple [1, a]"), [1, "a"]),
+    "load_all": (lambda m: list(m.load_all("1\n---\na")), [1, "a"]),
+})  # fmt: skip
+applied("math", [5.0], {"factorial": 120})
+calls("random", {"seed": (seeded, [0.23796462709189137, 0.23796462709189137, True])})
+calls("h5py", {"File.__init__": (created_with_no_mode, [1, 2])})
+calls("matplotlib.axes", {"Axes.grid": (has_grid, True)})
+calls("matplotlib.style", {"context": (styled_for_a_while, "#EAEAF2")})
+calls("sklearn.compose", {"ColumnTransformer.get_feature_names": (column_names, ["one__x0_a"])})
+each("sklearn.utils.class_weight", lambda weigh: weigh("balanced", [0, 1], [0, 0, 0, 1]), {
+    "compute_class_weight": [2 / 3, 2]
+})  # fmt: skip
+calls("sklearn.feature_extraction", {
+    "DictVectorizer.get_feature_names": (
+        lambda m: m.DictVectorizer().fit([{"a": "x"}]).get_feature_names(), ["a=x"]
+    )
+})  # fmt: skip
 
 
 def is_near(found, expected):

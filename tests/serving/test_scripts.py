@@ -1,5 +1,6 @@
 """Users' handlers, as they were written for AWS's image."""
 
+import importlib.util
 import io
 import json
 import shutil
@@ -236,6 +237,21 @@ def test_requirements_may_replace_what_the_server_uses(tmp_path, reference):
     replace_our_packages(write_script(tmp_path, script) / "code")
     with Server(tmp_path) as server:
         assert server.invoke(rows(2)).json == ["1.0", [2, 3]]
+
+
+def test_a_handlers_own_pip_runs_once_at_a_time_and_leaves_our_packages_alone(tmp_path):
+    script = """
+        import subprocess, sys
+        subprocess.check_call([sys.executable, "-m", "pip", "install", "kitten", "numpy==1.19.5"])
+        import kitten
+        def model_fn(_): pass
+        def transform_fn(*_): return [kitten.VERSION]
+    """
+    write_wheel(write_script(tmp_path, script) / "wheels", "kitten")
+    with Server(tmp_path, workers=3, PIP_NO_INDEX=1, PIP_FIND_LINKS="wheels") as server:
+        assert server.invoke("1").json == ["1.0"]
+        assert server.log.count("Successfully installed kitten") == 1
+    assert not importlib.util.find_spec("kitten")
 
 
 def test_handlers_see_the_pandas_that_training_saw(tmp_path, reference):

@@ -24,7 +24,7 @@ from mxtrain.runtime.mxnet_import import mx
 Predictor = Callable[[Arrays], OutputFuture]
 
 TOLERANCE = 1e-4
-_LEAST_SCALE = 1e-6
+_NEGLIGIBLE = 1e-6
 # What a shortcut costs to make and check, as the work on which it saves as much. They count work
 # and not seconds, so that a job takes the same path every time.
 _LEAST_SAMPLES = 32
@@ -144,7 +144,7 @@ class _Trial:
         make = self._on_onnx_runtime if shortcut is Shortcut.ONNX_RUNTIME else self._fused
         predictor, found = make()
         pairs = zip(found, self._expected, strict=True)
-        gap = max(difference(*pair, _LEAST_SCALE) for pair in pairs)
+        gap = max(difference(*pair, _NEGLIGIBLE) for pair in pairs)
         if gap > TOLERANCE:
             raise _Unsuitable(f"its outputs are off by {gap:.2g}")
         return predictor, gap

@@ -22,6 +22,10 @@ def old_packages_for(code: Path) -> Path | None:
     return Path(folder)
 
 
+def may_call_pip(code: Path) -> bool:
+    return any(re.search(rb"\bpip3?\b", each) for each in _sources(code, "*.py"))
+
+
 def needs_old_protobuf(packages: Path) -> bool:
     """Later versions refuse modules from a protoc before 3.19, such as mxboard's."""
     return not (packages / "google/protobuf").exists() and any(

@@ -4,14 +4,18 @@ It works inside pip, because they also come from packages' metadata and from a s
 """
 
 import copy
+import fcntl
 import functools
+import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from mxtrain.runtime.import_hooks import after_import
 
 MXNET_VERSION = "1.9.1"
+_TURN_VARIABLE = "MXTRAIN_PIP_TURN"
 # These would hide the job's MXNet, need a display's libraries, or refuse to be installed.
 _OTHER_NAMES = {
     r"(aws-mx|aws-mxnet|mxnet)(-(cu\d+(mkl)?|mkl|native))?": "mxnet",
@@ -47,8 +51,17 @@ _OLDEST = {
     "statsmodels": "0.13.3",
 }
 _STILL_BUILDS = {"pyyaml": "5.3.1"}
-# Earlier versions install, but pandas 1.5 refuses them. AWS's images pinned the first.
-_OLDEST |= {"python-dateutil": "2.8.1", "pytz": "2020.1"}
+# Earlier versions install, but the images' pandas, Matplotlib and scikit-learn refuse them. Left in
+# an old `pip freeze`, they would have pip try every version of those three.
+_OLDEST |= {
+    "cycler": "0.10",
+    "joblib": "1.2.0",
+    "kiwisolver": "1.3.1",
+    "pyparsing": "3.0.0",
+    "python-dateutil": "2.8.1",
+    "pytz": "2020.1",
+    "threadpoolctl": "3.1.0",
+}
 # Earlier versions misread today's `typing`, and GluonTS before 0.7 asks for one.
 _OLDEST_FOR_PACKAGES = _OLDEST | {"pydantic": "1.7,<2"}
 
@@ -57,6 +70,7 @@ _OLDEST_FOR_PACKAGES = _OLDEST | {"pydantic": "1.7,<2"}
 def install() -> None:
     after_import("pip._internal.req.req_install", _adapt_demands)
     after_import("pip._internal.commands.install", _ignore_user_option)
+    after_import("pip._internal.commands.install", _take_turns)
 
 
 def lower_limits() -> list[str]:
@@ -67,6 +81,25 @@ def lower_limits() -> list[str]:
 def _ignore_user_option(module: Any) -> None:
     """pip refuses --user in a virtual environment, which is the script's own already."""
     module.decide_user_install = lambda *args, **kwargs: False
+
+
+def _take_turns(module: Any) -> None:
+    """A server's workers and a host's ranks share the environment, and all run the script's pip."""
+    run = module.InstallCommand.run
+
+    @functools.wraps(run)
+    def in_turn(*args: Any) -> Any:
+        if _TURN_VARIABLE in os.environ:  # a build's own pip, whose parent has the turn
+            return run(*args)
+        with Path(sys.prefix, "pyvenv.cfg").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.environ[_TURN_VARIABLE] = "1"
+            try:
+                return run(*args)
+            finally:
+                del os.environ[_TURN_VARIABLE]
+
+    module.InstallCommand.run = in_turn
 
 
 def _adapt_demands(module: Any) -> None:

@@ -24,7 +24,9 @@ def explain_failure(what: str, output: str) -> str:
 def _diagnose(output: str) -> tuple[str, str]:
     if conflict := _CONFLICT.search(output):
         demands = [line.strip() for line in conflict[1].splitlines() if "(constraint)" not in line]
-        if re.search(r"\(constraint\) (numpy|mxnet)", conflict[1]):
+        # While pip searches, it also meets our constraints with versions that nobody asked for.
+        named = set(re.findall(r"depends on ([\w.-]+)", conflict[1].lower()))
+        if re.search(r"\(constraint\) (numpy|mxnet)", conflict[1]) and named <= {"numpy", "mxnet"}:
             return (
                 f"It conflicts with MXNet {MXNET_VERSION} and numpy {metadata.version('numpy')}, "
                 "which a script cannot replace. Remove or loosen that demand, or choose a version "

@@ -25,6 +25,7 @@ from mxtrain.script.pip_errors import explain_failure
 from mxtrain.script.spec import ScriptSpec
 
 _HOOKS = ("mxtrain.script.inside.old_names", "mxtrain.script.old_pins")
+_REFUSES_OLD_METADATA = (24, 1)
 _BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
 # pip would report, as an ERROR, each package of ours that wants another version. In a file, the
 # value of that option is the warning's own.
@@ -99,6 +100,8 @@ def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
     (record / "METADATA").write_text(text)
     (record / "RECORD").touch()  # so that a script's `pip uninstall mxnet` passes, and does nothing
     pins = [f"numpy=={metadata.version('numpy')}", f"mxnet=={MXNET_VERSION}", *lower_limits()]
+    if _version_of("pip") < _REFUSES_OLD_METADATA:  # scripts often begin by upgrading it
+        pins.append("pip<{}.{}".format(*_REFUSES_OLD_METADATA))
     script_venv.constraints.write_text("\n".join(pins) + "\n")
 
 
@@ -122,11 +125,14 @@ def _requirements_file(spec: ScriptSpec) -> Path | None:
 
 def _needs_build_environment(code: Path) -> bool:
     """One of its own has to be downloaded, and the job may have no network."""
+    return _version_of("setuptools") < _BUILDS_WHEELS or (code / "pyproject.toml").exists()
+
+
+def _version_of(package: str) -> tuple[int, ...]:
     try:
-        version = tuple(map(int, metadata.version("setuptools").split(".")[:2]))
+        return tuple(map(int, metadata.version(package).split(".")[:2]))
     except metadata.PackageNotFoundError:
-        return True
-    return version < _BUILDS_WHEELS or (code / "pyproject.toml").exists()
+        return ()
 
 
 def _install(script_venv: ScriptVenv, what: str, arguments: list[str], folder: Path) -> None:

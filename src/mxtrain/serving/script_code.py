@@ -17,6 +17,7 @@ from pathlib import Path
 from mxtrain.job.errors import JobError, UserError, excerpt, some_of
 from mxtrain.job.logs import start_logging
 from mxtrain.runtime.parent import die_with_parent
+from mxtrain.script.old_packages import may_call_pip
 from mxtrain.script.requirements import ScriptVenv, install_for
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.serving.config import ServerConfig
@@ -90,7 +91,8 @@ def _packed_by_hand(
 
 
 async def install_requirements(code: Path, scratch: Scratch) -> ScriptVenv | None:
-    if not (code / "requirements.txt").is_file():
+    """A script that may install something gets an environment for that. Others share ours."""
+    if not ((code / "requirements.txt").is_file() or await asyncio.to_thread(may_call_pip, code)):
         return None
     await _run_apart(_spec("", code, None), scratch())
     return _venv_in(scratch())

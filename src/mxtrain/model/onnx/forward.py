@@ -19,6 +19,8 @@ from mxtrain.runtime.cpus import available_threads
 _ORDERING = re.compile(r"argm|sort|topk|box_nms|Detection")
 _LARGEST_INPUT = 1e12
 """Its square is still far from overflowing."""
+_WIDEST_RANGE = 2000
+"""Winograd's algorithm spreads a value's rounding error over its tile, and so onto small values."""
 
 
 class ForwardPass:
@@ -31,11 +33,13 @@ class ForwardPass:
         for node in graph.nodes:
             if _ORDERING.search(node["op"]):
                 raise Fault(node, "could break a tie otherwise than in MXNet")
+        tiled: set[str] = set()
         rows = "batch" if most_rows > 1 else 1
-        model, weights = Translation(graph, winograd.converters()).model_and_weights(
+        model, weights = Translation(graph, winograd.converters(tiled)).model_and_weights(
             {name: (rows, *shape[1:]) for name, shape in graph.sizes.items()},
             {f"[output]{n}": (entry, None) for n, entry in enumerate(graph.outputs.values())},
         )
+        self._has_tiles = bool(tiled)
         self._session = Session(model.SerializeToString(), weights, threads=1 if in_bulk else 0)
         self._most_rows, self._lanes = most_rows, available_threads() if in_bulk else 1
         self._map = ThreadPoolExecutor(self._lanes).map if self._lanes > 1 else map
@@ -57,9 +61,20 @@ class ForwardPass:
     def if_ordinary(self, batch: Arrays) -> list[NDArray[Any]] | None:
         """None if the pass fails or meets NaN or infinity, which MXNet treats in its own ways."""
         floats = (array for array in batch.values() if array.dtype.kind == "f")
-        if all(np.abs(array).max() < _LARGEST_INPUT for array in floats):
+        if all(map(self._is_ordinary, floats)):
             with contextlib.suppress(RuntimeFailure):
                 outputs = self(batch)
                 if all(np.isfinite(each).all() for each in outputs):
                     return outputs
         return None
+
+    def _is_ordinary(self, values: NDArray[Any]) -> bool:
+        sizes = np.abs(values).reshape(len(values), -1)
+        largest = sizes.max(axis=1)
+        if not self._has_tiles or not largest.max() < _LARGEST_INPUT:
+            return bool(largest.max() < _LARGEST_INPUT)
+        some = (row[row > 0] for row in sizes[:, :: 1 + sizes.shape[1] // 997])
+        return all(
+            not len(row) or most < _WIDEST_RANGE * np.quantile(row, 0.2)
+            for row, most in zip(some, largest, strict=True)
+        )

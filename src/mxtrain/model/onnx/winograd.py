@@ -21,9 +21,8 @@ _LEAST_CHANNELS, _LEAST_TILES = 64, 36
 _MANY_CHANNELS = 256
 
 
-def converters() -> dict[str, Converter]:
-    """Those for one graph."""
-    channels_last: set[str] = set()
+def converters(channels_last: set[str]) -> dict[str, Converter]:
+    """Those for one graph. The outputs of the layers that they convert go into the empty set."""
 
     def convolution(n: Node) -> str | list[str]:
         if not (tile := _tile(n)):

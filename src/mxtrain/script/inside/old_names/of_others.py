@@ -1,7 +1,9 @@
 """Stand-ins for what numpy, DGL, h5py, Matplotlib, scikit-learn and PyYAML have lost."""
 
+import os
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
@@ -29,6 +31,20 @@ def src_mul_edge(src: str, edge: str, out: str) -> Any:
 
 def whole_dataset(dataset: Any) -> Any:
     return dataset[()]
+
+
+def open_or_create(
+    function: Callable[..., None],
+    /,
+    file: Any,
+    name: Any,
+    mode: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """With no mode, h5py 2 made a file that was not there."""
+    is_new = isinstance(name, str | os.PathLike) and not kwargs and not Path(name).exists()
+    function(file, name, mode or ("a" if is_new else "r"), *args, **kwargs)
 
 
 def attribute_as_written(function: Callable[..., Any], /, attributes: Any, name: str) -> Any:
@@ -59,18 +75,28 @@ def tostring_rgb(canvas: Any) -> bytes:
     return np.asarray(canvas.buffer_rgba())[..., :3].tobytes()
 
 
-def use_style(function: Callable[..., None], /, style: Any) -> None:
+def use_style(function: Callable[..., Any], /, style: Any, *args: Any, **kwargs: Any) -> Any:
     from matplotlib.style import library
 
     def renamed(name: Any) -> Any:
         new = name.replace("seaborn", "seaborn-v0_8", 1) if isinstance(name, str) else None
         return new if new in library else name
 
-    function([renamed(each) for each in (style if isinstance(style, list | tuple) else [style])])
+    styles = style if isinstance(style, list | tuple) else [style]
+    return function([renamed(each) for each in styles], *args, **kwargs)
 
 
 def get_feature_names(estimator: Any, input_features: Any = None) -> list[str]:
     return list(estimator.get_feature_names_out(input_features))
+
+
+def compute_class_weight(
+    function: Callable[..., Any], /, class_weight: Any, *args: Any, **kwargs: Any
+) -> Any:
+    import numpy as np
+
+    given = dict(zip(("classes", "y"), args, strict=False)) | kwargs
+    return function(class_weight, **given | {"classes": np.asarray(given["classes"])})
 
 
 def mean_squared_error(

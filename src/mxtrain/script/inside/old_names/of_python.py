@@ -35,6 +35,16 @@ def without_encoding(
     return function(*args, **kwargs)
 
 
+def factorial(function: Callable[..., int], /, x: Any) -> int:
+    return function(int(x) if isinstance(x, float) and x.is_integer() else x)
+
+
+def seed(function: Callable[..., None], /, a: Any = None, version: int = 2) -> None:
+    """Any other object, such as numpy's integer or a date, was taken by its hash."""
+    is_plain = a is None or isinstance(a, int | float | str | bytes | bytearray)
+    function(a if is_plain else hash(a) % 2**64, version)
+
+
 def sample(function: Callable[..., Any], /, population: Any, *args: Any, **kwargs: Any) -> Any:
     sequence = tuple(population) if isinstance(population, Set) else population
     return function(sequence, *args, **kwargs)

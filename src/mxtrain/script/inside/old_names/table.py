@@ -31,7 +31,9 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
     "html.parser": {"HTMLParser.unescape": Value(of_python.unescape)},
     "inspect": {"ArgSpec": Value(of_python.ArgSpec), "getargspec": Value(of_python.getargspec)},
     "json": {"JSONDecoder.__init__": OldCall(of_python.without_encoding, "encoding")},
+    "math": {"factorial": OldCall(of_python.factorial)},
     "random": {
+        "seed": OldCall(of_python.seed),
         "sample": OldCall(of_python.sample),
         "shuffle": OldCall(of_python.shuffle, "random"),
     },
@@ -135,24 +137,32 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "src_mul_edge": Value(of_others.src_mul_edge),
     },
     "h5py": {
+        "File.__init__": OldCall(of_others.open_or_create),
         "Dataset.value": Value(property(of_others.whole_dataset)),
         "AttributeManager.__getitem__": OldCall(of_others.attribute_as_written),
     },
+    "matplotlib.axes": {"Axes.grid": renamed_keyword("b", "visible")},
     "matplotlib.backends.backend_agg": {
         "FigureCanvasAgg.tostring_rgb": Value(of_others.tostring_rgb)
     },
     "matplotlib.legend": {"Legend.legendHandles": Value(property(of_others.legend_handles))},
-    "matplotlib.style": {"use": OldCall(of_others.use_style)},
+    "matplotlib.style": dict.fromkeys(("use", "context"), OldCall(of_others.use_style)),
+    "sklearn.compose": {"ColumnTransformer.get_feature_names": Value(of_others.get_feature_names)},
+    "sklearn.feature_extraction": {
+        "DictVectorizer.get_feature_names": Value(of_others.get_feature_names)
+    },
     "sklearn.feature_extraction.text": {
         "CountVectorizer.get_feature_names": Value(of_others.get_feature_names)
     },
     "sklearn.metrics": {"mean_squared_error": OldCall(of_others.mean_squared_error, "squared")},
     "sklearn.preprocessing": {
         "OneHotEncoder.__init__": renamed_keyword("sparse", "sparse_output"),
-        "OneHotEncoder.get_feature_names": Value(of_others.get_feature_names),
+        "OneHotEncoder.get_feature_names": Alias("OneHotEncoder.get_feature_names_out"),
+        "PolynomialFeatures.get_feature_names": Value(of_others.get_feature_names),
     },
+    "sklearn.utils.class_weight": {"compute_class_weight": OldCall(of_others.compute_class_weight)},
     "urllib3.util.retry": {
         "Retry.__init__": renamed_keyword("method_whitelist", "allowed_methods")
     },
-    "yaml": {"load": OldCall(of_others.load_yaml)},
+    "yaml": dict.fromkeys(("load", "load_all"), OldCall(of_others.load_yaml)),
 }
