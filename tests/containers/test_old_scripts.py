@@ -15,6 +15,7 @@ from tests.support.containers import Containers, docker, image
 pytestmark = pytest.mark.container
 
 SCRIPTS = Path(__file__).with_name("scripts")
+NO_INDEX = "--env=PIP_NO_INDEX=1"
 ALARMS = re.compile(r"error|traceback|incompatible|uninstall|deprecated and", re.IGNORECASE)
 # What GluonTS needs beyond the image's packages. The containers can reach no index.
 GLUONTS = {
@@ -53,7 +54,7 @@ def test_gluonts(tmp_path, blobs, gluonts):
     docker("run", "--rm", f"--volume={pip}:/out", image(), "cp", "-r", f"{packages}/pip", "/out")
     download = [sys.executable, pip / "pip", "download", "--quiet", "--no-deps", "--dest", wheels]
     subprocess.run([*download, gluonts, *GLUONTS[gluonts].split()], check=True)
-    offline = [f"--volume={wheels}:/wheels", "--env=PIP_FIND_LINKS=/wheels", "--env=PIP_NO_INDEX=1"]
+    offline = [f"--volume={wheels}:/wheels", "--env=PIP_FIND_LINKS=/wheels", NO_INDEX]
 
     requirements = f"{gluonts}\nmxnet==1.8.0\nnumpy==1.19.5\n"
     request = {"start": "2021-02-01 00:00", "values": [50] * 30}
@@ -67,7 +68,12 @@ def test_keras(tmp_path, blobs):
 
 
 def test_gluoncv(tmp_path, blobs):
-    assert train_and_ask(tmp_path, blobs, "gluoncv_resnet.py", [220, 30]) == [1, 0]
+    freeze = "cffi==1.14.3 joblib==0.17.0 kiwisolver==1.2.0 matplotlib==3.3.2 pandas==1.1.3 "
+    freeze += "Pillow==8.0.0 pyparsing==2.4.7 scikit-learn==0.23.2 threadpoolctl==2.1.0"
+    answer = train_and_ask(
+        tmp_path, blobs, "gluoncv_resnet.py", [220, 30], freeze.replace(" ", "\n"), [NO_INDEX]
+    )
+    assert answer == [1, 0]
 
 
 def test_gluonnlp(tmp_path, blobs):

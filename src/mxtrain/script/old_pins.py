@@ -25,7 +25,10 @@ _OTHER_NAMES = {
 }
 # Earlier versions have no wheel for Python 3.11, and their source fails or takes long to compile.
 _OLDEST = {
+    "aiohttp": "3.8.3",
+    "cffi": "1.15.1",
     "dgl": "1.0.0",
+    "greenlet": "1.1.3",
     "grpcio": "1.49.1",
     "h5py": "3.8.0",
     "horovod": "0.28.1",
@@ -43,6 +46,7 @@ _OLDEST = {
     "pillow": "9.2.0",
     "pyarrow": "10.0.1",
     "pyyaml": "6.0",
+    "pyzmq": "24.0.1",
     "scikit-image": "0.20.0",
     "scikit-learn": "1.1.3",
     "scipy": "1.9.2",
