@@ -52,5 +52,6 @@ def test_the_boxes_are_gluoncvs_in_the_photos_own_pixels(tmp_path):
     stock = mx.gluon.SymbolBlock.imports(next(files), ["data"], next(files))
     ids, scores, boxes = (each.asnumpy()[0] for each in stock(mx.nd.array(scaled[None])))
     assert len(found) == np.count_nonzero(scores >= 0) > 0
-    assert found[0]["class"] == ids[0, 0] and found[0]["score"] == pytest.approx(scores[0, 0])
+    assert found[0]["class"] == ids[0, 0]
+    assert found[0]["score"] == pytest.approx(scores[0, 0], rel=1e-5)  # the server fuses layers
     np.testing.assert_allclose(found[0]["box"], boxes[0] * (2, 1, 2, 1), atol=0.51)
