@@ -77,11 +77,11 @@ def test_the_script_is_found_through_a_link_and_beside_one_file_of_a_pair(tmp_pa
         assert script.folder == str(tmp_path / "top/mine/code")
 
 
-def test_handlers_are_never_left_out_silently(find):
+def test_handlers_are_never_left_out_silently(find, caplog):
     assert find("m.params", "code/plain.py", "plain/inference.py", "lib/other.py") == ["."]
     assert find("venv/pyvenv.cfg", "venv/x/inference.py") == ["."]
-    with pytest.raises(UserError, match=r"handlers in code/serve\.py.*SAGEMAKER_PROGRAM"):
-        find("code/serve.py")
+    assert find("code/serve.py") == ["."]
+    assert "handlers in code/serve.py are not used" in caplog.text
     assert find(SAGEMAKER_PROGRAM="serve.py") == [".", "code/serve.py"]
     with pytest.raises(UserError, match=r"a/inference\.py, b/inference\.py"):
         find("a/inference.py", "b/inference.py")

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from mxtrain.job.errors import JobError, UserError, excerpt, some_of
-from mxtrain.job.logs import start_logging
+from mxtrain.job.logs import log, start_logging
 from mxtrain.runtime.parent import die_with_parent
 from mxtrain.script.old_packages import may_call_pip
 from mxtrain.script.requirements import ScriptVenv, install_for
@@ -81,12 +81,11 @@ def _packed_by_hand(
         else:
             folder = Path(os.path.commonpath([*weights] or [code, *others]))
         return folder if model.is_dir() else model, Script(str(code), name)
-    if found or (scripts and not is_named):
-        shown = some_of([str(file.relative_to(folder_of(model))) for file in found or scripts])
-        raise UserError(
-            f"The model has handlers in {shown}, but no code/{name}. Pack the one to use under "
-            f"that name, or name it in SAGEMAKER_PROGRAM. To use none, add an empty code/{name}."
-        )
+    shown = some_of([str(file.relative_to(folder_of(model))) for file in found or scripts])
+    if found:
+        raise UserError(f"The model has {shown}. Pack the one to use as code/{name}.")
+    if scripts and not is_named:  # which script runs is the user's choice, as on AWS
+        log.warning("The handlers in %s are not used unless SAGEMAKER_PROGRAM names them.", shown)
     return None
 
 
