@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, unquote
 from mxtrain.job.errors import excerpt
 from mxtrain.job.logs import log
 from mxtrain.serving.config import MEGABYTE, ServerConfig
+from mxtrain.serving.handlers.media_types import parse_media_type
 from mxtrain.serving.messages import JSON, HttpError, Reply, Request
 from mxtrain.serving.models import ONLY_MODEL, Models
 
@@ -96,7 +97,7 @@ class App:
     async def _load(self, scope: Scope, receive: Receive) -> Reply:
         headers = _headers(scope)
         # A web page can make a browser post any other type to this machine.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
+        if parse_media_type(headers.get("content-type", ""))[0] != JSON:
             raise HttpError(415, f"Send the request to load a model as {JSON}.")
         body = await _read_body(headers, receive, _MAX_LOAD_REQUEST_BYTES)
         try:

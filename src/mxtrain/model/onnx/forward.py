@@ -71,8 +71,10 @@ class ForwardPass:
     def _is_ordinary(self, values: NDArray[Any]) -> bool:
         sizes = np.abs(values).reshape(len(values), -1)
         largest = sizes.max(axis=1)
-        if not self._has_tiles or not largest.max() < _LARGEST_INPUT:
-            return bool(largest.max() < _LARGEST_INPUT)
+        if not largest.max() < _LARGEST_INPUT:  # or it is NaN
+            return False
+        if not self._has_tiles:
+            return True
         some = (row[row > 0] for row in sizes[:, :: 1 + sizes.shape[1] // 997])
         return all(
             not len(row) or most < _WIDEST_RANGE * np.quantile(row, 0.2)
