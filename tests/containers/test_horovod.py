@@ -51,8 +51,8 @@ def test_horovod_and_mpi4py_span_all_ranks_and_every_ranks_file_is_kept(tmp_path
         assert seen == [rank % 2, 2, 4, 6, f"algo-{rank // 2 + 1}", [0, 1, 2, 3]]
 
 
-@pytest.mark.parametrize("ending", ["pass", "hvd.shutdown()"])
-def test_a_rank_that_ends_first_finishes_its_queued_operations(tmp_path, ending):
+@pytest.mark.parametrize("last_line", ["pass", "hvd.shutdown()"])
+def test_a_rank_that_ends_first_finishes_its_queued_operations(tmp_path, last_line):
     script = f"""
         import horovod.mxnet as hvd, mxnet as mx
         hvd.init()
@@ -60,7 +60,7 @@ def test_a_rank_that_ends_first_finishes_its_queued_operations(tmp_path, ending)
         total = hvd.allreduce(mx.nd.array([hvd.rank() + 1]), average=False, name="last")
         if hvd.rank() == 0:
             json.dump(int(total.asscalar()), open("/opt/ml/model/total.json", "w"))
-        {ending}
+        {last_line}
     """
     run(tmp_path / "out", "train.py", 1, 2, write_code(tmp_path / "source", {"train.py": script}))
     assert (tmp_path / "out/model/total.json").read_text() == "3"
@@ -78,7 +78,7 @@ def test_a_queued_operation_that_no_other_rank_calls_does_not_hang_the_job(tmp_p
     """
     code = write_code(tmp_path / "source", {"train.py": script})
     log = run(tmp_path / "out", "train.py", 1, 2, code, expect=1)
-    assert "(rank 1): the script ended while algo-1 (rank 0) waits for it" in log
+    assert "(rank 1): the script ended while algo-1 (rank 0) was waiting for it" in log
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Scripts that rely on what AWS's images held. No container here can reach a package index."""
+"""Scripts that rely on what AWS's images contained. No container here can reach a package index."""
 
 import json
 import shutil

@@ -24,7 +24,7 @@ def script_job(folder, files, hosts=1, channels=(), **hyperparameters):
 
 
 def mpi_job(folder, script, hosts=2, ranks=2, files=(), channels=(), **hyperparameters):
-    """`ranks` is for each host."""
+    """An MPI job with `ranks` ranks on each host."""
     given = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": ranks}
     return script_job(
         folder, {"train.py": script, **dict(files)}, hosts, channels, **given | hyperparameters

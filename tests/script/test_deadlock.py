@@ -8,7 +8,7 @@ STOPPED = Outcome("interrupted", "stopped")
 
 
 def findings(ours, theirs, ended=None):
-    """At once, and when the counts have long been still."""
+    """The detector's result immediately, and after the counts have been unchanged for long."""
     now = [0.0]
     detector = DeadlockDetector(timeout=30, clock=lambda: now[0])
     detector.record(RankStatus(0, "a", ours, ended))

@@ -1,4 +1,4 @@
-"""The function interface: telling it from script mode, calling it, and saving its result."""
+"""The function interface: detecting it, calling it, and saving its result."""
 
 import json
 

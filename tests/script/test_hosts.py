@@ -1,4 +1,4 @@
-"""A script on two hosts gives what it gives on one."""
+"""A script gives the same results on two hosts as on one."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Scripts on real servers, where AWS's image hangs or spoils the weights."""
+"""Scripts on real servers, where AWS's image hangs or corrupts the weights."""
 
 import json
 import socket
@@ -35,7 +35,7 @@ def on_a_store(rest, kind="dist_sync"):
 def test_uneven_batch_counts_end_the_job(tmp_path):
     script = on_a_store("step(3 if host == 'algo-1' else 4)")
     with script_job(tmp_path, {"train.py": script}, 2).start() as job:
-        assert_fails(job, "algo-1: uneven batch counts", "after 3 steps", "algo-2 waits")
+        assert_fails(job, "algo-1: uneven batch counts", "after 3 steps", "algo-2 was waiting")
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What is turned away, and with which words."""
+"""Invalid script jobs, and their error messages."""
 
 import collections
 import json
@@ -41,7 +41,7 @@ def launcher_for(root, **hyperparameters):
         ({"sagemaker_mxtrain_interface": "legacy"}, "'script' or 'function'"),
         ({"sagemaker_mxtrain_max_restart": "1"}, "did you mean sagemaker_mxtrain_max_restarts"),
         ({"sagemaker_mxtrain_startup_timeout": "0"}, "sagemaker_mxtrain_startup_timeout='0'"),
-        ({"sagemaker_program": "../train.py"}, "from within its source folder"),
+        ({"sagemaker_program": "../train.py"}, "relative to the source folder and inside it"),
     ],
 )
 def test_bad_hyperparameters(tmp_path, given, message):
@@ -59,7 +59,7 @@ def test_false_in_any_encoding_and_a_scripts_own_names_mean_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"src/train.py": ""}, ["There is no 'train.py'", "holds src/"]),
+        ({"src/train.py": ""}, ["There is no 'train.py'", "contains src/"]),
         ({"sourcedir.tar.gz": "<html>"}, ["sourcedir.tar.gz is not a whole .tar.gz"]),
     ],
 )

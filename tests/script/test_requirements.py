@@ -73,7 +73,7 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
     assert importlib.util.find_spec("pydantic.aliases")
 
 
-def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
+def test_pins_that_predate_this_python_are_relaxed_with_a_warning(tmp_path):
     wheels = tmp_path / "source/wheels"
     needs = ["pydantic<1.7", "numpy<1.20"]
     needs += ["scipy~=1.4.1; extra == 'all'", "h5py<3; python_version < '3'"]
@@ -96,8 +96,8 @@ def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
         assert_succeeds(job.start(env=OFFLINE))
     warned = re.findall(r"WARNING: .* too old .* Using ([\w-]+)", job.log())
     assert " ".join(sorted(warned)) == "mxnet numpy pandas pillow pydantic scikit-learn scipy"
-    assert "numpy<1.20, which old asks for, is too old" in job.log()
-    assert "opencv-python is taken to mean opencv-python-headless" in job.log()
+    assert "numpy<1.20, required by old, is too old" in job.log()
+    assert "opencv-python is treated as opencv-python-headless" in job.log()
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_pins_that_predate_this_python_are_passed_over_with_a_warning(tmp_path):
         slow("mxnet-cu112==2.0", ["requested mxnet==2.0"]),
         slow("wrapper", ["would replace the job's"]),
         slow("absent", ["name and version exist", "found for absent"]),
-        slow("fork==1.0\nfussy", ["demands conflict", "fussy 1.0 depends on fork>1"]),
+        slow("fork==1.0\nfussy", ["requirements conflict", "fussy 1.0 depends on fork>1"]),
         slow("no such thing", ["Invalid requirement: 'no such thing'"]),
     ],
 )

@@ -110,7 +110,7 @@ def test_outside_the_mpi_group_a_script_runs_once_and_stops_short_of_training(tm
     assert 'rank 1: group dnn ["algo-2","algo-3"]' in job.log("algo-3")
     assert "rank 0: ranks 2" in job.log("algo-2")
     assert "\ngroup data" in job.log()
-    assert "this host's group does not train" in job.log()
+    assert "this host's instance group does not train" in job.log()
     assert "trained alone" not in job.log()
 
 
@@ -193,7 +193,7 @@ def test_zoo_weights_come_from_a_channel_and_their_absence_says_how(tmp_path):
         offline = {"MXNET_GLUON_REPO": f"http://127.0.0.1:{closed.getsockname()[1]}"}
         offline |= {"no_proxy": "127.0.0.1", "MXNET_HOME": str(tmp_path / "empty")}
         with script_job(tmp_path, {"train.py": script}).start(env=offline) as job:
-            assert_fails(job, "ConnectionError", "set the variable MXNET_HOME")
+            assert_fails(job, "ConnectionError", "set the environment variable MXNET_HOME")
         with script_job(tmp_path, {"train.py": script}, 1, {"zoo": tmp_path / "zoo"}) as job:
             home = {"MXNET_HOME": str(job.trees["algo-1"].channels / "zoo")}
             assert_succeeds(job.start(env=offline | home))

@@ -1,1 +1,1 @@
-"""Users' own programs: script mode and the function interface."""
+"""Runs users' own training code: script mode and the function interface."""

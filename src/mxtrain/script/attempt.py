@@ -30,7 +30,7 @@ _SERVER = (sys.executable, "-P", "-m", "mxtrain.script.inside.server")
 
 
 class ScriptJob(Protocol):
-    """What all attempts of a script's job share."""
+    """The state shared by all attempts of a script job."""
 
     paths: Paths
     spec: ScriptSpec
@@ -42,11 +42,11 @@ class ScriptJob(Protocol):
 
 
 class ScriptAttempt(Attempt):
-    """The script runs once on each host."""
+    """An attempt that runs the script once on each host."""
 
     _NOT_JOINED = (
-        "The script never joined a distributed kvstore, so its {} hosts shared no gradients. "
-        "Use kvstore='dist_sync', or one host."
+        "The script never joined a distributed kvstore, so its {} hosts did not share gradients. "
+        "Use kvstore='dist_sync', or train on one host."
     )
 
     def __init__(self, job: ScriptJob, context: AttemptContext) -> None:
@@ -64,7 +64,7 @@ class ScriptAttempt(Attempt):
         self._deadlocks = DeadlockDetector(job.settings.heartbeat_timeout)
         self._has_model = False
         self._model_files: dict[str, dict[str, str]] = {}
-        self._started_at = time.time() - 0.1  # a file's times come from a coarser clock
+        self._started_at = time.time() - 0.1  # file timestamps come from a coarser clock
         self._begin()
 
     def _begin(self) -> None:
@@ -135,13 +135,13 @@ class ScriptAttempt(Attempt):
             not_joined = self._NOT_JOINED.format(len(counts))
             if clash:
                 return Outcome(
-                    "failed", f"{clash} {not_joined} Or give each host's file a name of its own."
+                    "failed", f"{clash} {not_joined} Or use a different file name on each host."
                 )
             log.warning("%s", not_joined)
-        elif clash:  # copies of one model, which differ in BatchNorm's statistics for example
+        elif clash:  # copies of one model, which may differ in BatchNorm statistics, for example
             log.warning("%s Save on the first host only.", clash)
         if not self._has_model:
-            log.warning("The script saved no model. Write it to the folder in SM_MODEL_DIR.")
+            log.warning("The script saved no model. Save it in the folder given by SM_MODEL_DIR.")
         return COMPLETED
 
     def _has_joined(self, counts: SyncCounts) -> bool:
@@ -149,11 +149,11 @@ class ScriptAttempt(Attempt):
 
 
 class MpiAttempt(ScriptAttempt):
-    """The script is prepared once on each host, and then runs once for each rank."""
+    """An attempt that prepares the script once on each host, then runs it once for each rank."""
 
     _NOT_JOINED = (
-        "The script never started Horovod or mpi4py, so its {} ranks shared nothing through them. "
-        "Call hvd.init(), or remove sagemaker_mpi_enabled."
+        "The script never initialized Horovod or mpi4py, so its {} ranks did not communicate over "
+        "MPI. Call hvd.init(), or remove sagemaker_mpi_enabled."
     )
 
     def _begin(self) -> None:
@@ -169,11 +169,11 @@ class MpiAttempt(ScriptAttempt):
         super().stop()
 
     def poll(self) -> Outcome | None:
-        if not self._ranks:  # sagemaker_mpi_num_processes left none for this host
+        if not self._ranks:  # sagemaker_mpi_num_processes left no ranks for this host
             return COMPLETED
         if not self._processes and (outcome := self._start_ranks()):
             return outcome
-        # Once the ranks have had SIGTERM, Open MPI takes the first that dies for a failure.
+        # After SIGTERM, Open MPI treats the first rank that exits as a failure.
         if not self._stopping and (failure := self._mpi.failure()):
             if not failure.is_effect:
                 return failure
@@ -181,7 +181,7 @@ class MpiAttempt(ScriptAttempt):
         return super().poll()
 
     def _start_ranks(self) -> Outcome | None:
-        """Start them when the script and Open MPI are both ready, or say why that cannot be."""
+        """Start the ranks once the script and Open MPI are ready. Return an outcome on failure."""
         if self._stopping:
             return STOPPED_EARLY
         for request in self._mpi.daemon_requests():

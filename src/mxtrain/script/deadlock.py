@@ -1,4 +1,4 @@
-"""Finds, from counts of kvstore and MPI calls, ranks that will wait for each other for ever."""
+"""Detects deadlocks between ranks by comparing their counts of kvstore and MPI calls."""
 
 import itertools
 import time
@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from mxtrain.script.status_dir import SyncCounts
 from mxtrain.supervisor.outcome import COMPLETED, Outcome
 
-# For a message that a rank sent before it left to arrive.
+# Time allowed for delivery of a message that a rank sent just before it exited.
 _IN_FLIGHT_SECONDS = 1.5
 _EVEN_BATCHES = (
-    "A synchronous kvstore needs the same number of batches on every host. Cut the shards to one "
-    "length, or use dist_async."
+    "A synchronous kvstore needs the same number of batches on every host. Trim the shards to the "
+    "same length, or use dist_async."
 )
-_SAME_CALLS = "Every host must make the same kvstores, and call init and mxtrain.fit as often."
+_SAME_CALLS = (
+    "Every host must create the same kvstores, and call init and mxtrain.fit the same number of "
+    "times."
+)
 _SAME_COLLECTIVES = (
-    "Every rank must make the same collective calls. If the ranks' batch counts differ, cut their "
-    "shards to one length."
+    "Every rank must make the same collective calls. If the ranks have different batch counts, "
+    "trim their shards to the same length."
 )
 
 
@@ -30,7 +33,7 @@ class RankStatus:
 
     @property
     def has_left(self) -> bool:
-        """It will make no more calls, and not because it has failed."""
+        """Whether the rank has stopped making calls, for a reason other than failure."""
         return self.outcome.status != "failed" if self.outcome else bool(self.counts.left_mpi)
 
 
@@ -46,7 +49,7 @@ class DeadlockDetector:
         self._changed_at[status.rank] = self._clock()
 
     def find_in_kvstore(self) -> Outcome | None:
-        """The job's outcome, if one rank waits for something that another will never do."""
+        """Return the job's outcome if a rank is waiting for a call that another will never make."""
         settled = self._clock() - max(self._changed_at.values(), default=0) > self._timeout
         behind = [each for each in self.ranks.values() if each.outcome or each.counts.waiting]
         for one, other in itertools.product(behind, self.ranks.values()):
@@ -55,33 +58,35 @@ class DeadlockDetector:
                 if reason := _kvstore_wait(ours, theirs, other.label):
                     return Outcome.failure(one.label, reason)
             elif not settled:
-                continue  # the other may yet save a checkpoint, or arrive at the barrier
+                continue  # the other rank may still save a checkpoint or reach the barrier
             elif one.outcome:
                 if _kvstore_wait(ours, theirs, other.label):
                     return one.outcome
             elif theirs.steps > ours.steps and theirs.barriers < ours.barriers:
                 return Outcome.failure(
                     one.label,
-                    f"uneven batch counts: the script waits at a barrier after {ours.steps} steps, "
-                    f"while {other.label} waits for it in step {ours.steps + 1}. {_EVEN_BATCHES}",
+                    f"uneven batch counts: the script is waiting at a barrier after {ours.steps} "
+                    f"steps, while {other.label} is waiting for it in step {ours.steps + 1}. "
+                    f"{_EVEN_BATCHES}",
                 )
         return None
 
     def find_in_mpi(self) -> dict[int, Outcome]:
-        """The ranks that wait for one that has left, each with the failure that this is."""
+        """Map each rank that is waiting for an exited rank to the failure to report."""
         left = [each for each in self.ranks.values() if each.has_left]
         rest = [each for each in self.ranks.values() if not each.has_left]
         return {
             other.rank: Outcome.failure(
                 one.label,
-                f"the script ended while {other.label} waits for it {where}. {_SAME_COLLECTIVES}",
+                f"the script ended while {other.label} was waiting for it {where}. "
+                f"{_SAME_COLLECTIVES}",
             )
             for one, other in itertools.product(reversed(left), rest)
             if (where := self._mpi_wait(one, other))
         }
 
     def find_horovod_stall(self) -> Outcome | None:
-        """Horovod has given up although no rank has left: those that have not noticed are stuck."""
+        """Detect a Horovod timeout with no exited rank. Ranks that have not noticed are stuck."""
         ranks = self.ranks.values()
         gave_up = [each.rank for each in ranks if each.outcome and each.outcome.is_effect]
         running = [each for each in ranks if not each.outcome and not each.has_left]
@@ -105,18 +110,18 @@ class DeadlockDetector:
         if self._clock() - self._changed_at[other.rank] < _IN_FLIGHT_SECONDS:
             return None
         if theirs.in_collective and theirs.collectives > ours.collectives:
-            return f"in MPI's collective call number {theirs.collectives}"
+            return f"in MPI collective call number {theirs.collectives}"
         return "to send a message" if theirs.awaited == left.rank + 1 else None
 
 
 def _kvstore_wait(ended: SyncCounts, other: SyncCounts, name: str) -> str | None:
     if other.joins > ended.joins:
-        return f"the script ended while {name} waits for it to join the training. {_SAME_CALLS}"
+        return f"the script ended while {name} was waiting for it to join training. {_SAME_CALLS}"
     if other.steps > ended.steps:
         return (
             f"uneven batch counts: the script ended after {ended.steps} steps, while {name} "
-            f"waits for it in step {ended.steps + 1}. {_EVEN_BATCHES}"
+            f"was waiting for it in step {ended.steps + 1}. {_EVEN_BATCHES}"
         )
     if other.barriers > ended.barriers:
-        return f"the script ended while {name} waits for it at a barrier. {_SAME_CALLS}"
+        return f"the script ended while {name} was waiting for it at a barrier. {_SAME_CALLS}"
     return None

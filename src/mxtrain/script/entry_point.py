@@ -1,4 +1,4 @@
-"""Tells a script's kind of entry point without running it, and gives the command for each."""
+"""Detects a script's kind of entry point without running it, and builds its command line."""
 
 import ast
 import os
@@ -27,20 +27,20 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def entry_kind(spec: ScriptSpec) -> Kind:
-    """In the order of AWS's toolkit, but for the function interface."""
+    """Classify the entry point as AWS's toolkit does, checking for the function interface first."""
     is_python = spec.program.endswith(".py")
     interface, reason = spec.interface, "set by sagemaker_mxtrain_interface"
     if interface == "auto" and is_python and spec.file.is_file():
         interface, reason = detect_interface(spec.file)
     elif interface == "auto":
-        reason = "it is no Python file"
+        reason = "it is not a Python file"
     if interface == "function" and not is_python:
         raise UserError(
             f"sagemaker_mxtrain_interface=function needs a .py file, not {spec.program}. "
             "Remove that hyperparameter."
         )
     if interface == "function":
-        log.info("Calling train() of %s (%s)", spec.program, reason)
+        log.info("Calling train() in %s (%s)", spec.program, reason)
         return "function"
     log.info("Running %s as a program (%s)", spec.program, reason)
     if is_package(spec):
@@ -63,9 +63,9 @@ def command_for(kind: Kind, spec: ScriptSpec, python: Path, arguments: list[str]
 
 
 def _interpreter(file: Path) -> list[str]:
-    """Read here, because the file may lack its executable bit and be on a read-only mount."""
+    """Parse the #! line ourselves: the file may be non-executable and on a read-only mount."""
     if not file.is_file():
-        raise UserError(f"There is no {file}. Name the script from the root of its source folder.")
+        raise UserError(f"{file} does not exist. Use a path relative to the source folder.")
     with file.open("rb") as stream:
         first = stream.readline(4096)
     if first.startswith(b"\x7fELF"):
@@ -75,15 +75,15 @@ def _interpreter(file: Path) -> list[str]:
     marked = first.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"))
     if marked or b"\r" in first:
         raise UserError(
-            f"{file.name} has Windows line endings or a byte order mark, which a shell misreads. "
-            "Save it as plain UTF-8 with LF endings."
+            f"{file.name} has Windows line endings or a byte order mark, which break shell "
+            "scripts. Save it as plain UTF-8 with LF endings."
         )
     named = os.fsdecode(first[2:]).strip().split(None, 1) if first.startswith(b"#!") else []
     return named or ["/bin/sh"]
 
 
 def detect_interface(file: Path) -> tuple[str, str]:
-    """`script` or `function`, and the reason."""
+    """Return `script` or `function`, and the reason for the choice."""
     statements = list(_top_level(_parse(file).body))
     bindings = [each for each in statements if "train" in _bound_by(each)]
     functions = [each for each in bindings if isinstance(each, ast.FunctionDef)]
@@ -91,14 +91,15 @@ def detect_interface(file: Path) -> tuple[str, str]:
     if not functions and not imported:
         return "script", "it has no train function"
     if any(_is_main_guard(each) for each in statements):
-        return "script", "it has a main guard"
+        return "script", "it has a __main__ guard"
     if _runs_train(statements):
-        return "script", "it uses train itself"
+        return "script", "it calls train() itself"
     if functions and (unknown := _unknown_parameters(functions[-1].args)):
         raise UserError(
             f"{file.name} has no main program, and its train() needs {', '.join(unknown)}, which "
-            f"no job can give. Call it yourself, or take any of: {', '.join(KEYWORDS)}. To run "
-            "the file as it is, set sagemaker_mxtrain_interface=script."
+            "the job cannot supply. Call train() yourself, or use only these parameters: "
+            f"{', '.join(KEYWORDS)}. To run the file as it is, set "
+            "sagemaker_mxtrain_interface=script."
         )
     return "function", "it has a train function and no main program"
 
@@ -106,7 +107,7 @@ def detect_interface(file: Path) -> tuple[str, str]:
 def _parse(file: Path) -> ast.Module:
     content = file.read_bytes()
     if b"\0" in content:
-        raise UserError(f"{file.name} is not text that Python reads. Save it as UTF-8.")
+        raise UserError(f"Python cannot read {file.name}: it has null bytes. Save it as UTF-8.")
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content, file.name)
@@ -118,7 +119,7 @@ def _parse(file: Path) -> ast.Module:
 
 
 def _top_level(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """What an import would run: statements, with those in an `if` or a `try` one by one."""
+    """Yield the statements that an import would run, flattening `if` and `try` blocks."""
     for node in nodes:
         if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
             yield from _top_level(ast.iter_child_nodes(node))
@@ -142,7 +143,7 @@ def _bound_by(node: ast.AST) -> set[str]:
 
 
 def _read_by(node: ast.AST) -> set[str]:
-    """The module's names that it reads; a function's own variable `train` is not one."""
+    """The module-level names that a node reads, excluding a function's local variables."""
     names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
     read = {each.id for each in names if isinstance(each.ctx, ast.Load)}
     if not isinstance(node, ast.FunctionDef):
@@ -152,7 +153,7 @@ def _read_by(node: ast.AST) -> set[str]:
 
 
 def _runs_train(statements: list[ast.AST]) -> bool:
-    """Whether `train` can be reached, through any other function, from a call at the top level."""
+    """Whether a top-level call reaches `train`, directly or through other functions."""
     reached: set[str] = set()
     for statement in statements:
         calls = any(isinstance(each, ast.Call) for each in ast.walk(statement))

@@ -1,4 +1,4 @@
-"""Turns this process into the script, once `prepare` has made it ready. Each MPI rank runs this."""
+"""Replaces this process with the script that `prepare` has set up. Each MPI rank runs this."""
 
 import json
 import os
@@ -42,7 +42,7 @@ def execute(status_dir: StatusDir) -> NoReturn:
         WORKER_VARIABLE: str(os.getpid()),
     }
     os.chdir(spec.code)
-    # Python ignores these, and a shell would inherit that.
+    # Python ignores these signals, and a shell script would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -53,8 +53,8 @@ def execute(status_dir: StatusDir) -> NoReturn:
         ) from None
     except ValueError as error:
         raise UserError(
-            f"A hyperparameter cannot become an environment variable ({error}). Remove any = from "
-            "its name, and any zero byte from its value."
+            f"Cannot pass a hyperparameter as an environment variable ({error}). Remove any = from "
+            "its name and any null byte from its value."
         ) from None
 
 

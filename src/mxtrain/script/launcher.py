@@ -1,4 +1,4 @@
-"""The launcher of a user's script, which knows nothing of its supervisor."""
+"""The launcher for a user's script. The script needs no knowledge of the supervisor."""
 
 import contextlib
 import hashlib
@@ -28,21 +28,24 @@ from mxtrain.supervisor.addresses import reserve_port
 from mxtrain.supervisor.launcher import Attempt, AttemptContext, Launcher
 
 _LOST_SCRIPT = (
-    "This trial of a tuning job has no script, so it is a job for the built-in algorithm. SDK v3's "
-    "tuner ignores SourceCode(command=...): to tune a script, give entry_script= too. If the "
-    "built-in algorithm is meant, set algorithm, and this message goes."
+    "This tuning trial has no script, so it is treated as a job for the built-in algorithm. SDK "
+    "v3's tuner ignores SourceCode(command=...): to tune a script, pass entry_script= too. If you "
+    "meant to use the built-in algorithm, set the algorithm hyperparameter to silence this message."
 )
 
 
 def script_launcher(paths: Paths, hosts: Hosts, script: Sequence[str] = ()) -> Launcher | None:
-    """None if the job has no script. `script` is one in this folder, with its arguments."""
+    """Return None if the job has no script.
+
+    `script` is a script in the working directory, followed by its arguments.
+    """
     raw = read_config(paths, "hyperparameters")
     named = os.environ.get("SAGEMAKER_PROGRAM") or unquote(str(raw.get("sagemaker_program")))
     if not script and named.lower() in ("", "none", "null"):
         return None
     log_version(hosts)
     if script and "sm_drivers" in read_channels(paths).by_name:
-        log.info("SDK v3's tuner ignores command=; to tune this script, give entry_script= too")
+        log.info("SDK v3's tuner ignores command=; to tune this script, pass entry_script= too")
     return ScriptLauncher(
         paths, hosts, raw, script or [named], Path.cwd() if script else paths.code
     )
@@ -50,22 +53,22 @@ def script_launcher(paths: Paths, hosts: Hosts, script: Sequence[str] = ()) -> L
 
 @contextlib.contextmanager
 def expecting_no_script(paths: Paths) -> Iterator[None]:
-    """Around the start of a built-in job, which may be a script's that a tuner has dropped."""
+    """Wrap the start of a built-in job, and warn if a tuner may have dropped the job's script."""
     keys = {key.lower() for key in read_config(paths, "hyperparameters")}
     if "_tuning_objective_metric" not in keys or "algorithm" in keys:
         yield
         return
     if channel := read_channels(paths).get("code", "sm_drivers"):
-        raise UserError(f"{_LOST_SCRIPT} The channel {channel.name} suggests that it is not.")
+        raise UserError(f"{_LOST_SCRIPT} The {channel.name} channel suggests you meant a script.")
     try:
         yield
-    except UserError as error:  # most often about the script's own hyperparameters
+    except UserError as error:  # usually caused by the script's own hyperparameters
         raise UserError(f"{_LOST_SCRIPT}\n{error}") from None
     log.warning("%s", _LOST_SCRIPT)
 
 
 class ScriptLauncher(Launcher):
-    stop_notice = "the script gets SIGTERM"
+    stop_notice = "sending SIGTERM to the script"
 
     def __init__(
         self, paths: Paths, hosts: Hosts, raw: Mapping[str, Any], command: Sequence[str], code: Path
@@ -96,14 +99,14 @@ class ScriptLauncher(Launcher):
             mpi.check_installed()
             self.mpi_options = mpi.parse_options(self.options.mpi_options)
             self.ranks = self.options.ranks_per_host or len(survey_gpus().gpus) or 1
-            # Not by default: one rank may rightly validate for an hour while the others wait.
+            # Off by default: one rank may legitimately validate for an hour while the others wait.
             if "stall_timeout" in self.settings.model_fields_set:
                 seconds = math.ceil(self.settings.stall_timeout)
                 self.default_variables = {
                     "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": str(seconds),
                     "HOROVOD_STALL_CHECK_TIME_SECONDS": str(min(60, seconds or 60)),
                 }
-        # Any of them may be a secret, and a disagreement is logged.
+        # Compare a digest, because mismatches are logged and any hyperparameter may be a secret.
         digest = hashlib.sha256(json.dumps(raw, sort_keys=True).encode()).hexdigest()[:8]
         self.shared_config = {"the script": program, "the hyperparameters' digest": digest}
 
@@ -129,7 +132,7 @@ class ScriptLauncher(Launcher):
         except OSError as error:
             raise UserError(
                 f"cannot listen on _ps_port={self.options.port}: {error.strerror}. Remove that "
-                "hyperparameter, and a free port is chosen."
+                "hyperparameter to use any free port."
             ) from None
 
 
@@ -137,7 +140,7 @@ def _relative_program(program: str) -> str:
     path = PurePosixPath(program)
     if path.is_absolute() or ".." in path.parts or "\0" in program:
         raise UserError(
-            f"The script {excerpt(program, 200)} must be named from within its source folder, "
-            "such as train.py or bin/train.sh. Correct sagemaker_program or entry_point."
+            f"The script path {excerpt(program, 200)} must be relative to the source folder and "
+            "inside it, such as train.py or bin/train.sh. Correct sagemaker_program or entry_point."
         )
     return str(path)

@@ -1,4 +1,4 @@
-"""The files that each host leaves in its model folder. SageMaker merges them into one archive."""
+"""Detects clashes between the hosts' model files, which SageMaker merges into one archive."""
 
 import contextlib
 import hashlib
@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
-_MOST_FILES = 20_000
+_MAX_FILES = 20_000
 
 
 def digests(folder: Path, since: float) -> dict[str, str]:
-    """By name, for the files that have changed since that time."""
+    """The SHA-256 of each file changed after `since`, by relative path."""
     found = {}
-    for path in itertools.islice(folder.rglob("*"), _MOST_FILES):
+    for path in itertools.islice(folder.rglob("*"), _MAX_FILES):
         with contextlib.suppress(OSError):
             if path.is_file() and path.stat().st_ctime >= since:
                 with path.open("rb") as file:
@@ -22,7 +22,7 @@ def digests(folder: Path, since: float) -> dict[str, str]:
 
 
 def clash(by_host: Mapping[str, Mapping[str, str]]) -> str | None:
-    """Which hosts wrote different files of one name, if any did."""
+    """Describe the first case of two hosts writing different content under one file name."""
     for (host, ours), (other, theirs) in itertools.combinations(sorted(by_host.items()), 2):
         if names := sorted(name for name in ours if theirs.get(name, ours[name]) != ours[name]):
             return (

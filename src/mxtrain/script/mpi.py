@@ -1,9 +1,9 @@
 """Open MPI without ssh: its daemons and its ranks are all children of the supervisors.
 
-The leader runs mpirun. Where that would call ssh it calls a stub, and the other host's supervisor
-starts the daemon. Where a daemon would start a rank it starts a stub too, and the supervisor starts
-the real rank with the stub's environment. So Open MPI connects the ranks, while their signals,
-output and exit codes stay with the supervisor.
+The leader runs mpirun. Instead of ssh, mpirun calls a stub, and the other host's supervisor starts
+the daemon. Instead of a rank, each daemon starts a stub too, and the supervisor starts the real
+rank with the stub's environment. So Open MPI connects the ranks, while the supervisor handles their
+signals, output and exit codes.
 """
 
 import contextlib
@@ -30,14 +30,14 @@ from mxtrain.supervisor.launcher import AttemptContext
 from mxtrain.supervisor.outcome import Outcome
 
 OPTIONS_KEY = "sagemaker_mpi_custom_mpi_options"
-# As variables, so that an option of the user's overrules them.
+# Set as environment variables, so that the user's mpirun options override them.
 _DEFAULTS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader,tcp",
     "OMPI_MCA_osc": "^ucx",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_rmaps_base_mapping_policy": "slot",
-    # A waiting rank spins, and would take the CPU from the one that it waits for.
+    # A waiting rank spins, and would take CPU time from the rank it is waiting for.
     "OMPI_MCA_mpi_yield_when_idle": "1",
     # Containers may not read each other's memory.
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
@@ -59,8 +59,8 @@ _PLACEMENT = re.compile(r"--?(np?|c|N|H|host|hostfile|machinefile|npernode|perno
 def check_installed() -> None:
     if missing := [name for name in ("mpirun", "orted", "cc") if not shutil.which(name)]:
         raise UserError(
-            "sagemaker_mpi_enabled needs Open MPI 4 and a C compiler, but there is no "
-            f"{missing[0]} here. Install them, or use an image (--image for a local job)."
+            f"sagemaker_mpi_enabled needs Open MPI 4 and a C compiler, but {missing[0]} was not "
+            "found. Install them, or use an image (--image for a local job)."
         )
 
 
@@ -70,8 +70,8 @@ def parse_options(text: str) -> list[str]:
     for word in words:
         if _PLACEMENT.fullmatch(word):
             raise UserError(
-                f"{OPTIONS_KEY} has {excerpt(word)}, but the job places its ranks itself. Remove "
-                "it, and set processes_per_host or sagemaker_mpi_num_processes."
+                f"{OPTIONS_KEY} contains {excerpt(word)}, but the job assigns ranks to hosts "
+                "itself. Remove it, and set processes_per_host or sagemaker_mpi_num_processes."
             )
         if word.partition("=")[0] == "--NCCL_DEBUG":
             options += ["-x", f"NCCL_DEBUG={word.partition('=')[2] or next(words, 'INFO')}"]
@@ -91,7 +91,7 @@ def parse_options(text: str) -> list[str]:
 
 
 class OpenMpi:
-    """This host's daemon, which on the leader is mpirun, and the stubs that it starts."""
+    """This host's Open MPI daemon (mpirun on the leader), and the stubs that it starts."""
 
     def __init__(
         self, context: AttemptContext, variables: dict[str, str], options: list[str]
@@ -101,11 +101,12 @@ class OpenMpi:
         self._folder.mkdir()
         self._preload = _compile_preload(self._folder)
         self._stubs: dict[int, int] = {}
-        """The process id of each rank's."""
+        """The process id of each rank's stub."""
         self._ranks = len(context.rendezvous.ranks_on(context.hosts.current))
         if not (interface := interface_of(context.address)):
             raise JobError(
-                f"MPI needs an interface whose first address is {context.address}, and has none."
+                f"MPI needs a network interface whose first address is {context.address}, but this "
+                "host has none."
             )
         self._per_host = {
             mpi_stub.FOLDER_VARIABLE: str(self._folder),
@@ -115,7 +116,7 @@ class OpenMpi:
             "OMPI_MCA_btl_tcp_if_include": interface,
             "OMPI_MCA_btl_tcp_disable_family": "6",
             "OMPI_MCA_oob_tcp_disable_ipv6_family": "1",
-            # In /dev/shm, a killed rank's would be left behind.
+            # In /dev/shm, a killed rank's shared memory files would be left behind.
             "OMPI_MCA_btl_vader_backing_directory": str(self._folder),
         }
         defaults = _DEFAULTS | {"NCCL_SOCKET_IFNAME": f"={interface}"}
@@ -125,7 +126,7 @@ class OpenMpi:
             self._start_mpirun(options)
 
     def daemon_requests(self) -> Iterator[dict[str, Any]]:
-        """What mpirun would have run over ssh: a `host`, and a `line` for its `start_daemon`."""
+        """Yield mpirun's would-be ssh calls: a `host`, and a `line` for its `start_daemon`."""
         return self._take("daemon")
 
     def start_daemon(self, line: str) -> None:
@@ -134,16 +135,16 @@ class OpenMpi:
         self._start(["orted", *words[first + 1 :]])
 
     def new_ranks(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each rank that the daemon has asked for since the last call, and its environment."""
+        """Yield each rank that the daemon has requested since the last call, with its variables."""
         for request in self._take("rank"):
             variables = self._for_this_host(request["variables"])
             variables[AFFINITY_VARIABLE] = json.dumps(request["cpus"])
             if os.environ.get(LOOPBACK_VARIABLE) == "1":
-                del variables["MXTRAIN_MPI_HOST"]  # a script could not look that name up
+                del variables["MXTRAIN_MPI_HOST"]  # a script could not resolve that name
             rank = int(variables["OMPI_COMM_WORLD_RANK"])
             if rank not in self._context.rendezvous.ranks_on(self._context.hosts.current):
                 raise UserError(
-                    f"mpirun put rank {rank} on this host, but the job fills its hosts in turn. "
+                    f"mpirun put rank {rank} on this host, but the job fills its hosts in order. "
                     f"Remove -map-by and -rank-by from {OPTIONS_KEY}."
                 )
             self._stubs[rank] = request["pid"]
@@ -162,19 +163,19 @@ class OpenMpi:
             message = daemon.describe_exit()
             if not has_started and not crashed:
                 message = f"MPI did not start; check {OPTIONS_KEY}. {message}"
-            # It also exits when a rank has failed, or when another host's daemon has.
+            # The daemon also exits when a rank or another host's daemon has failed.
             is_effect = not crashed and (has_started or self._context.hosts.rank > 0)
             return Outcome.failure(host, message, retryable=crashed, is_effect=is_effect)
         return None
 
     def _for_this_host(self, variables: dict[str, str]) -> dict[str, str]:
-        """mpirun sends its own host's values to all."""
+        """Restore this host's variables, since mpirun sends the leader's values to every host."""
         others = [each for each in variables.get("LD_PRELOAD", "").split(":") if each]
         preloads = dict.fromkeys([self._preload, *others])
         return variables | self._per_host | {"LD_PRELOAD": ":".join(preloads)}
 
     def _start_mpirun(self, options: list[str]) -> None:
-        # mpirun splits its ssh command at spaces, which the real paths may hold.
+        # mpirun splits its ssh command at spaces, which the real paths may contain.
         (self._folder / "python").symlink_to(sys.executable)
         (self._folder / "stub.py").symlink_to(mpi_stub.__file__)
         ssh = f"{self._folder}/python -I -S {self._folder}/stub.py ssh"
@@ -196,7 +197,7 @@ class OpenMpi:
 
 
 def _compile_preload(folder: Path) -> str:
-    """Compiled for each job, because mxtrain's wheel is pure Python. It takes a moment."""
+    """Compile the preload library. Each job does this, because mxtrain's wheel is pure Python."""
     library, source = folder / "preload.so", Path(__file__).with_name("mpi_preload.c")
     command = ["cc", "-shared", "-fPIC", "-o", str(library), str(source), "-ldl"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -1,4 +1,4 @@
-/* Preloaded into Open MPI's processes, for what it has no setting for. */
+/* Preloaded into Open MPI's processes, to change behaviour that it has no settings for. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -28,7 +28,7 @@ int bind(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t length) {
     return real(descriptor, &narrowed, sizeof narrowed);
 }
 
-/* It also listens on IPv6, unless the kernel seems to have none. */
+/* Open MPI also listens on IPv6, unless the kernel appears not to support it. */
 int socket(int family, int type, int protocol) {
     int (*real)(int, int, int) = dlsym(RTLD_NEXT, "socket");
     if (family != AF_INET6 || !is_open_mpi(__builtin_return_address(0)))
@@ -37,7 +37,7 @@ int socket(int family, int type, int protocol) {
     return -1;
 }
 
-/* Open MPI and NCCL tell hosts apart by this name, and a container's need not be the job's. */
+/* Open MPI and NCCL identify hosts by this name, and a container's may differ from the job's. */
 int gethostname(char *name, size_t length) {
     int (*real)(char *, size_t) = dlsym(RTLD_NEXT, "gethostname");
     const char *own = getenv("MXTRAIN_MPI_HOST");

@@ -1,6 +1,6 @@
-"""What Open MPI runs in place of ssh and of a rank. It leaves a request for the supervisor.
+"""The stub that Open MPI runs instead of ssh or a rank. It writes a request for the supervisor.
 
-It is run as a file, without site packages, so it imports nothing of ours.
+It runs as a plain file, without site packages, so it cannot import mxtrain.
 """
 
 import json
@@ -19,8 +19,11 @@ def _request(name: str, content: object) -> None:
 
 
 def _has_daemon() -> bool:
-    """The daemon may die before this program starts, so the first parent that it sees proves
-    nothing. But whoever adopts it is outside the daemon's session."""
+    """Whether the daemon that started this stub is still alive.
+
+    The daemon may die before this program starts, so watching for a new parent is not enough.
+    But any process that adopts the stub is outside the daemon's session.
+    """
     try:
         return os.getsid(os.getppid()) == os.getsid(0)
     except ProcessLookupError:
@@ -34,7 +37,7 @@ def main(role: str, *arguments: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     cpus = sorted(os.sched_getaffinity(0))
     _request(f"rank-{os.getpid()}", {"pid": os.getpid(), "variables": {**os.environ}, "cpus": cpus})
-    # Open MPI takes this process's exit for the rank's. The signal says that it has succeeded.
+    # Open MPI treats this process's exit as the rank's. SIGUSR1 means that the rank succeeded.
     while _has_daemon() and not signal.sigtimedwait([signal.SIGUSR1], 0.2):
         pass
 

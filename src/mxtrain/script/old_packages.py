@@ -1,4 +1,4 @@
-"""Decides where code from the time of AWS's images needs more than old names."""
+"""Decides when code written for AWS's images needs old package versions, not just old names."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _IMPORTS_MXTRAIN = re.compile(
 
 
 def old_packages_for(code: Path) -> Path | None:
-    """The folder with pandas 1, to go ahead of our packages on the path of the scripts in `code`.
+    """The folder containing pandas 1, which goes first on the import path of scripts in `code`.
 
     Code that imports mxtrain was not written for AWS's images, and `mxtrain.fit` needs pandas 2.
     """
@@ -27,7 +27,7 @@ def may_call_pip(code: Path) -> bool:
 
 
 def needs_old_protobuf(packages: Path) -> bool:
-    """Later versions refuse modules from a protoc before 3.19, such as mxboard's."""
+    """Whether a package has modules from protoc before 3.19 (mxboard does), needing protobuf 3."""
     return not (packages / "google/protobuf").exists() and any(
         b"FieldDescriptor(" in each and b"_USE_C_DESC" not in each
         for each in _sources(packages, "*_pb2.py")

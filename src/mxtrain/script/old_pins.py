@@ -1,6 +1,6 @@
-"""Has pip pass over demands that held on AWS's images and cannot be met here, with a warning.
+"""Makes pip relax, with a warning, version pins that worked on AWS's images but cannot work here.
 
-It works inside pip, because they also come from packages' metadata and from a script's own calls.
+This patches pip itself, because pins also come from package metadata and a script's own pip calls.
 """
 
 import copy
@@ -15,8 +15,8 @@ from typing import Any
 from mxtrain.runtime.import_hooks import after_import
 
 MXNET_VERSION = "1.9.1"
-_TURN_VARIABLE = "MXTRAIN_PIP_TURN"
-# These would hide the job's MXNet, need a display's libraries, or refuse to be installed.
+_LOCK_VARIABLE = "MXTRAIN_PIP_TURN"
+# These packages would shadow the job's MXNet, need GUI libraries, or refuse to install.
 _OTHER_NAMES = {
     r"(aws-mx|aws-mxnet|mxnet)(-(cu\d+(mkl)?|mkl|native))?": "mxnet",
     "opencv-python": "opencv-python-headless",
@@ -55,8 +55,8 @@ _OLDEST = {
     "statsmodels": "0.13.3",
 }
 _STILL_BUILDS = {"pyyaml": "5.3.1"}
-# Earlier versions install, but the images' pandas, Matplotlib and scikit-learn refuse them. Left in
-# an old `pip freeze`, they would have pip try every version of those three.
+# Earlier versions install, but the images' pandas, Matplotlib and scikit-learn reject them. Pinned
+# in an old `pip freeze`, they would make pip try every version of those three.
 _OLDEST |= {
     "cycler": "0.10",
     "joblib": "1.2.0",
@@ -66,82 +66,84 @@ _OLDEST |= {
     "pytz": "2020.1",
     "threadpoolctl": "3.1.0",
 }
-# Earlier versions misread today's `typing`, and GluonTS before 0.7 asks for one.
+# Earlier pydantic versions break on current `typing`, and GluonTS before 0.7 requires one.
 _OLDEST_FOR_PACKAGES = _OLDEST | {"pydantic": "1.7,<2"}
 
 
 @functools.cache
 def install() -> None:
-    after_import("pip._internal.req.req_install", _adapt_demands)
+    after_import("pip._internal.req.req_install", _relax_requirements)
     after_import("pip._internal.commands.install", _ignore_user_option)
-    after_import("pip._internal.commands.install", _take_turns)
+    after_import("pip._internal.commands.install", _lock_installs)
 
 
 def lower_limits() -> list[str]:
-    """As constraints, they keep pip from trying the source of ever older versions in a conflict."""
+    """Minimum versions as pip constraints, so a conflict does not build ever older releases."""
     return [f"{name}>={version}" for name, version in (_OLDEST | _STILL_BUILDS).items()]
 
 
 def _ignore_user_option(module: Any) -> None:
-    """pip refuses --user in a virtual environment, which is the script's own already."""
+    """Ignore --user: pip rejects it in a virtual environment, and this one is already private."""
     module.decide_user_install = lambda *args, **kwargs: False
 
 
-def _take_turns(module: Any) -> None:
-    """A server's workers and a host's ranks share the environment, and all run the script's pip."""
+def _lock_installs(module: Any) -> None:
+    """Serialize installs: serving workers and MPI ranks all run pip in one shared environment."""
     run = module.InstallCommand.run
 
     @functools.wraps(run)
-    def in_turn(*args: Any) -> Any:
-        if _TURN_VARIABLE in os.environ:  # a build's own pip, whose parent has the turn
+    def locked(*args: Any) -> Any:
+        if _LOCK_VARIABLE in os.environ:  # a build's nested pip, whose parent holds the lock
             return run(*args)
         with Path(sys.prefix, "pyvenv.cfg").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            os.environ[_TURN_VARIABLE] = "1"
+            os.environ[_LOCK_VARIABLE] = "1"
             try:
                 return run(*args)
             finally:
-                del os.environ[_TURN_VARIABLE]
+                del os.environ[_LOCK_VARIABLE]
 
-    module.InstallCommand.run = in_turn
+    module.InstallCommand.run = locked
 
 
-def _adapt_demands(module: Any) -> None:
-    """pip makes an InstallRequirement of each demand, whatever its source."""
+def _relax_requirements(module: Any) -> None:
+    """Patch InstallRequirement, which pip creates for every requirement, whatever its source."""
     initialize = module.InstallRequirement.__init__
 
     @functools.wraps(initialize)
     def adapting(self: Any, req: Any, comes_from: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, req, comes_from, *args, **kwargs)
-        # pip has already dropped those of extras that nobody asked for.
+        # pip has already dropped the requirements of extras that were not requested.
         if req and not self.link and ("extra" in str(self.markers) or self.match_markers()):
-            self.req = _attainable(req, getattr(comes_from, "name", None))
+            self.req = _relaxed(req, getattr(comes_from, "name", None))
 
     module.InstallRequirement.__init__ = adapting
 
 
-def _attainable(demand: Any, parent: str | None) -> Any:
+def _relaxed(requirement: Any, parent: str | None) -> Any:
     from importlib import metadata
 
-    asked = re.sub(r"[-_.]+", "-", demand.name).lower()
+    asked = re.sub(r"[-_.]+", "-", requirement.name).lower()
     name = next((new for old, new in _OTHER_NAMES.items() if re.fullmatch(old, asked)), asked)
     table = _OLDEST_FOR_PACKAGES if parent else _OLDEST
     oldest = metadata.version(name) if name == "numpy" else table.get(name)
-    source = f", which {parent} asks for," if parent else ""
-    described = f"{demand.name}{demand.specifier}{source}"
-    adapted = copy.copy(demand)  # pip caches them
+    source = f", required by {parent}," if parent else ""
+    described = f"{requirement.name}{requirement.specifier}{source}"
+    adapted = copy.copy(requirement)  # pip caches them
     adapted.name = name
-    if oldest and _ends_before(demand.specifier, oldest.split(",")[0], _STILL_BUILDS.get(name)):
-        adapted.specifier = type(demand.specifier)(f">={oldest}")
+    if oldest and _requires_older_than(
+        requirement.specifier, oldest.split(",")[0], _STILL_BUILDS.get(name)
+    ):
+        adapted.specifier = type(requirement.specifier)(f">={oldest}")
         _say(f"WARNING: {described} is too old to work here. Using {name}>={oldest}.")
     elif name != asked:
-        _say(f"{described} is taken to mean {name}{demand.specifier}.")
+        _say(f"{described} is treated as {name}{requirement.specifier}.")
     else:
-        return demand
+        return requirement
     return adapted
 
 
-def _ends_before(specifier: Any, oldest: str, exception: str | None) -> bool:
+def _requires_older_than(specifier: Any, oldest: str, exception: str | None) -> bool:
     if exception and specifier.contains(exception):
         return False
     limits = (each for each in specifier if each.operator in ("==", "===", "~=", "<", "<="))
@@ -155,6 +157,6 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-@functools.cache  # pip comes back to a demand many times
+@functools.cache  # pip revisits each requirement many times
 def _say(message: str) -> None:
     print(message, file=sys.stderr)

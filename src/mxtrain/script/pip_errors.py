@@ -13,27 +13,29 @@ _BUILD_OUTPUT = re.compile(
 _PACKAGE = re.compile(r"^ *(?:Collecting|Processing|Building wheel for) (\S+)", re.MULTILINE)
 _NO_CONNECTION = re.compile(r"connection broken by '(.*)': ")
 _BAD_METADATA = re.compile(r"Ignoring version .* since it has invalid metadata:\n.*")
-_ROOM = 700  # SageMaker shows the first 1024 characters of a failure
+_MAX_CAUSE_LENGTH = 700  # SageMaker shows the first 1024 characters of a failure
 
 
 def explain_failure(what: str, output: str) -> str:
     remedy, cause = _diagnose(output)
-    return f"pip cannot install {what}. {remedy}pip says:\n{cause.strip()}"
+    return f"pip cannot install {what}. {remedy}pip reported:\n{cause.strip()}"
 
 
 def _diagnose(output: str) -> tuple[str, str]:
     if conflict := _CONFLICT.search(output):
-        demands = [line.strip() for line in conflict[1].splitlines() if "(constraint)" not in line]
-        # While pip searches, it also meets our constraints with versions that nobody asked for.
+        requirements = [
+            line.strip() for line in conflict[1].splitlines() if "(constraint)" not in line
+        ]
+        # While backtracking, pip also reports conflicts with versions that nobody asked for.
         named = set(re.findall(r"depends on ([\w.-]+)", conflict[1].lower()))
         if re.search(r"\(constraint\) (numpy|mxnet)", conflict[1]) and named <= {"numpy", "mxnet"}:
             return (
                 f"It conflicts with MXNet {MXNET_VERSION} and numpy {metadata.version('numpy')}, "
-                "which a script cannot replace. Remove or loosen that demand, or choose a version "
-                "of the package that allows them. ",
-                "\n".join(demands),
+                "which a script cannot replace. Remove or loosen that requirement, or choose a "
+                "version of the package that supports them. ",
+                "\n".join(requirements),
             )
-        return "Its demands conflict: loosen one. ", conflict[1]
+        return "Its requirements conflict; loosen one of them. ", conflict[1]
     if build := _BUILD_OUTPUT.search(output):
         package = ["A package", *_PACKAGE.findall(output, 0, build.start())][-1].rpartition("/")[2]
         return (
@@ -42,12 +44,12 @@ def _diagnose(output: str) -> tuple[str, str]:
             _errors_in(build[1], r"(?i:error)\b|Exception\b"),
         )
     if rejected := _BAD_METADATA.search(output):
-        return 'This pip refuses old metadata: install "pip<24.1" beside mxtrain. ', rejected[0]
+        return 'This pip rejects old metadata; install "pip<24.1" alongside mxtrain. ', rejected[0]
     errors = _errors_in(output, r"^(?i:error)\b(?!: Ignored)")
     if broken := _NO_CONNECTION.search(output):
         return (
-            "It cannot reach the package index. With no network, put the wheels beside the script "
-            "and add --no-index and --find-links lines. ",
+            "It cannot reach the package index. Without network access, put the wheels next to the "
+            "script and add --no-index and --find-links lines to the requirements. ",
             f"{broken[1][-200:]}\n{errors}",
         )
     if "No matching distribution" in output:
@@ -56,8 +58,8 @@ def _diagnose(output: str) -> tuple[str, str]:
 
 
 def _errors_in(output: str, pattern: str) -> str:
-    """The last lines that match, or else the last of all. A long one loses its middle."""
+    """The last lines that match `pattern`, or the last lines if none do, with long ones cut."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     chosen = [line for line in lines if re.search(pattern, line)] or lines
     short = (line if len(line) < 300 else f"{line[:150]} ... {line[-140:]}" for line in chosen[-4:])
-    return "\n".join(short)[-_ROOM:]
+    return "\n".join(short)[-_MAX_CAUSE_LENGTH:]

@@ -1,7 +1,7 @@
 """A script job's first process: it fetches the code and installs its requirements.
 
-Under the supervisor, a slow download or installation can be stopped, and one that fails on any
-host ends the job on all.
+It runs under the supervisor, so a slow download or installation can be stopped, and a failure on
+any host ends the whole job.
 """
 
 import logging
@@ -56,14 +56,14 @@ def _prepare(spec: ScriptSpec, paths: Paths, hosts: Hosts, status_dir: StatusDir
     if survey.problem:
         log.warning("This host has a GPU that cannot be used: %s", survey.problem)
     names = [key for key in read_config(paths, "hyperparameters") if "sagemaker_" not in key]
-    log.info("Hyperparameters, whose values are not logged: %s", some_of(names, 100) or "none")
+    log.info("Hyperparameters (values are not logged): %s", some_of(names, 100) or "none")
 
     fetch_code(spec)
     kind = entry_kind(spec)
     script_venv = ScriptVenv(status_dir.folder)
     command = command_for(kind, spec, script_venv.python, [*toolkit.to_cmd_args(), *spec.arguments])
     script_venv.create()
-    # As on AWS's image, a shell script sees to its own requirements.
+    # As on AWS's image, a shell script installs its own requirements.
     install_for(spec, script_venv, requirements=kind != "executable", package=is_package(spec))
     script_venv.add_guards()
 
@@ -76,21 +76,21 @@ def _prepare(spec: ScriptSpec, paths: Paths, hosts: Hosts, status_dir: StatusDir
 
 
 class _TruthyDict(dict[str, Any]):
-    """The toolkit takes an empty dict for a missing one, and demands the file in its place."""
+    """Always true, because the toolkit treats an empty dict as missing and then needs the file."""
 
     def __bool__(self) -> bool:
         return True
 
 
 def _toolkit_environment(spec: ScriptSpec, paths: Paths, hosts: Hosts, gpus: int) -> Any:
-    """The source of the SM_ variables and the arguments, from AWS's sagemaker-training."""
-    # The import fixes the toolkit's folders for good. At INFO, it logs hyperparameters' values.
+    """AWS's sagemaker-training Environment, which supplies the SM_ variables and the arguments."""
+    # The toolkit reads its folders once, on import. At INFO, it logs hyperparameter values.
     os.environ["SAGEMAKER_BASE_DIR"] = str(paths.root)
     logging.getLogger("sagemaker-training-toolkit").setLevel(logging.ERROR)
     from sagemaker_training.environment import Environment
 
     class UsableDevices(Environment):  # type: ignore[misc]
-        """The toolkit counts the machine's devices, whether or not the job may use them."""
+        """Reports only the job's devices, where the toolkit would count all of the machine's."""
 
         num_cpus = property(lambda _: usable_cpus())
         num_gpus = property(lambda _: gpus)
@@ -108,7 +108,7 @@ def _toolkit_environment(spec: ScriptSpec, paths: Paths, hosts: Hosts, gpus: int
     }
     hyperparameters = decode_for_script(read_config(paths, "hyperparameters"))
     for key in hyperparameters.keys() & {"sagemaker_job_name", "sagemaker_region"}:
-        hyperparameters[key] = str(hyperparameters[key])  # they become variables: 2024 is no text
+        hyperparameters[key] = str(hyperparameters[key])  # a name like 2024 decodes to an int
     return UsableDevices(resources, _TruthyDict(channels), _TruthyDict(hyperparameters))
 
 

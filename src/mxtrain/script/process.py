@@ -16,8 +16,8 @@ from mxtrain.supervisor.launcher import STOP_SECONDS, AttemptContext
 from mxtrain.supervisor.link import WorkerHandle
 from mxtrain.supervisor.outcome import COMPLETED, EXIT_INTERRUPTED, Outcome
 
-# For a script that has failed to run its exit handlers. MXNet's own may never return, and MPI's
-# waits for the other ranks.
+# Time that a failed script gets to run its exit handlers. MXNet's handler may never return, and
+# MPI's waits for the other ranks.
 _EXIT_SECONDS = 3.0
 _MPI_EXIT_SECONDS = 0.5
 _MAX_REASON_BYTES = 20_000
@@ -35,14 +35,14 @@ class ScriptProcess:
         command: Sequence[str],
         variables: dict[str, str],
     ) -> None:
-        """Without a rank it only prepares the script, or runs it on a host that does not train."""
+        """With no `rank`, the process prepares the script or runs it on a non-training host."""
         self.rank = rank
         self.outcome: Outcome | None = None
         self._name = spec.program
         self._secrets, self._failure_file = secrets, failure_file
         self._is_mpi_rank = spec.mpi and rank is not None
         self.label = context.hosts.current + (f" (rank {rank})" if self._is_mpi_rank else "")
-        # Python's data loaders must outlive the signal. A shell would pass it on to nobody.
+        # Python's data loaders must survive the signal, but a shell would not forward it at all.
         self._signals_group = not self._name.endswith(".py")
         self._stop_deadline: float | None = None
         self._exit_deadline: float | None = None
@@ -72,7 +72,7 @@ class ScriptProcess:
 
     def counts(self) -> SyncCounts:
         counts = self.status_dir.counts()
-        # One that leaves because it has failed is about to report its own cause.
+        # A rank that leaves MPI because it failed is about to report the real cause.
         has_failed = not self._stop_deadline and (counts.exit_code or self.status_dir.error())
         return replace(counts, left_mpi=0) if has_failed else counts
 
@@ -98,21 +98,21 @@ class ScriptProcess:
                 return None
             is_effect = HOROVOD_SHUT_DOWN in error
             return stopped if is_effect and stopping else self._failure(error, is_effect=is_effect)
-        # A shell dies of SIGTERM at once, while the program that it ran is still saving.
+        # A shell dies immediately on SIGTERM, while the program that it ran may still be saving.
         if code is None or (stopping and self._signals_group and child.signal_group(0)):
             if self._stop_deadline and time.monotonic() > self._stop_deadline:
                 return self._failure(
                     f"{self._name} did not stop within {STOP_SECONDS:g} s of SIGTERM."
                 )
             return self._worker.find_stall(settings) if self._worker else None
-        # Even with code 0: a half-trained model must not pass for a finished one. And MPI may
-        # abort a rank whose peer has died of the signal.
+        # Even with code 0, since a half-trained model must not look finished. MPI may also abort
+        # a rank whose peer has died of the signal.
         if (code in _STOPPED_CODES and (reported or stopping)) or (stopping and counts.in_mpi):
             return stopped
         if code == 0 and counts.in_mpi and not counts.left_mpi and self._is_mpi_rank:
             return self._failure(
-                f"{self._name} exited without shutting MPI down, for which the other ranks would "
-                "wait for ever. End it with sys.exit, not os._exit."
+                f"{self._name} exited without shutting MPI down, so the other ranks would wait for "
+                "it forever. Use sys.exit instead of os._exit."
             )
         if code == 0:
             return COMPLETED

@@ -1,7 +1,7 @@
 """A script's own virtual environment, and its requirements, which never replace MXNet or numpy.
 
-The environment sees every package of ours and changes none. So requirements need no root, a local
-job leaves the user's packages alone, and every Python process of the script gets our guards.
+The environment sees all of mxtrain's packages and changes none. So requirements need no root, a
+local job leaves the user's packages alone, and every Python process of the script gets our guards.
 """
 
 import collections
@@ -26,11 +26,11 @@ from mxtrain.script.spec import ScriptSpec
 
 _HOOKS = ("mxtrain.script.inside.old_names", "mxtrain.script.old_pins")
 _REFUSES_OLD_METADATA = (24, 1)
-_BUILDS_WHEELS = (70, 1)  # the setuptools that needs no other package for it
-# pip would report, as an ERROR, each package of ours that wants another version. In a file, the
-# value of that option is the warning's own.
+_BUILDS_WHEELS = (70, 1)  # the first setuptools that builds wheels without the wheel package
+# pip would report an ERROR for each of mxtrain's packages that needs another version. In a config
+# file, the value of no-warn-conflicts is inverted: false turns the warning off.
 _PIP_SETTINGS = "[global]\ndisable-pip-version-check = true\nno-warn-conflicts = false\n"
-# pip's words for a package of ours that stays where it is, hidden by the script's version.
+# pip's noise about one of mxtrain's packages, which the script's version only shadows.
 _NOT_UNINSTALLED = re.compile(
     r"\s*(Attempting uninstall|Found existing installation|Not uninstalling|Can't uninstall)\b"
 )
@@ -49,7 +49,7 @@ class ScriptVenv:
         if site.ENABLE_USER_SITE:
             ours.insert(0, site.getusersitepackages())
         lines = [f"import site; site.addsitedir({folder!r})" for folder in ours]
-        # Before anything is installed, since pip and an old setup.py need them too.
+        # Added before anything is installed, since pip and old setup.py files need the hooks too.
         lines += [f"import {name} as m; m.install()" for name in _HOOKS]
         self.at_startup("1-packages", *lines)
         for name in ("pip", "pip3"):
@@ -93,12 +93,12 @@ def install_for(
 
 
 def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
-    """Tell pip that `mxnet` is installed, whichever build is, and that neither may change."""
+    """Tell pip that `mxnet` is installed, whatever the build, and pin both it and numpy."""
     record = script_venv.packages / f"mxnet-{MXNET_VERSION}.dist-info"
     record.mkdir()
     text = f"Metadata-Version: 2.1\nName: mxnet\nVersion: {MXNET_VERSION}\n"
     (record / "METADATA").write_text(text)
-    (record / "RECORD").touch()  # so that a script's `pip uninstall mxnet` passes, and does nothing
+    (record / "RECORD").touch()  # makes a script's `pip uninstall mxnet` a successful no-op
     pins = [f"numpy=={metadata.version('numpy')}", f"mxnet=={MXNET_VERSION}", *lower_limits()]
     if _version_of("pip") < _REFUSES_OLD_METADATA:  # scripts often begin by upgrading it
         pins.append("pip<{}.{}".format(*_REFUSES_OLD_METADATA))
@@ -107,7 +107,7 @@ def _pin_mxnet_and_numpy(script_venv: ScriptVenv) -> None:
 
 def _install_package(spec: ScriptSpec, script_venv: ScriptVenv) -> None:
     options = [] if _needs_build_environment(Path(spec.code)) else ["--no-build-isolation"]
-    # pip builds in place, and the hosts of a local job share that place.
+    # pip builds in the source folder, which the hosts of a local job share.
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(spec.code, Path(scratch, "code"), ignore_dangling_symlinks=True)
         _install(script_venv, "setup.py", [*options, "."], copy)
@@ -118,13 +118,13 @@ def _requirements_file(spec: ScriptSpec) -> Path | None:
     if spec.requirements and not file.is_file():
         raise UserError(
             f"sagemaker_requirements={excerpt(spec.requirements)} is not a file in {spec.code}. "
-            "Name it from the root of the source folder."
+            "Use a path relative to the source folder."
         )
     return file if file.is_file() else None
 
 
 def _needs_build_environment(code: Path) -> bool:
-    """One of its own has to be downloaded, and the job may have no network."""
+    """Whether to use build isolation, which needs downloads that an offline job cannot make."""
     return _version_of("setuptools") < _BUILDS_WHEELS or (code / "pyproject.toml").exists()
 
 
@@ -156,13 +156,13 @@ def _install(script_venv: ScriptVenv, what: str, arguments: list[str], folder: P
         raise UserError(explain_failure(what, "".join(output)))
     if (script_venv.packages / "mxnet" / "libmxnet.so").exists():
         raise UserError(
-            f"A package in {what} brings a build of MXNet that would replace the job's. Remove "
-            "that package, or ask for it by the name mxnet."
+            f"A package in {what} installs a build of MXNet that would replace the job's. Remove "
+            "that package, or require plain mxnet instead."
         )
 
 
 def _private_index() -> dict[str, str]:
-    """AWS CodeArtifact. As a variable, its token stays out of process lists."""
+    """The AWS CodeArtifact index, as a variable so that its token stays out of process lists."""
     if not os.environ.get("CA_REPOSITORY_ARN"):
         return {}
     from sagemaker_training.modules import _get_codeartifact_index
@@ -172,5 +172,5 @@ def _private_index() -> dict[str, str]:
     except Exception as error:  # the toolkit raises nothing narrower
         raise UserError(
             f"Cannot use the repository in CA_REPOSITORY_ARN: {error.__context__ or error}. "
-            "Check the ARN, and that the job's role may read it."
+            "Check the ARN, and that the job's role can read the repository."
         ) from None

@@ -18,7 +18,7 @@ class Secrets:
             if word.startswith("-"):
                 name, _, value = word.lstrip("-").partition("=")
                 given.append((name, value or following))
-        # The longest come first, since one may be a part of another.
+        # Longest first, since one value may contain another.
         self._given = sorted((each for each in given if each[1]), key=lambda each: -len(each[1]))
 
     def masked(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""The hyperparameters that say how to run a script. All others are the script's own."""
+"""The hyperparameters that control how a script is run. All others belong to the script."""
 
 import difflib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Brings a script's code to the folder that it runs in."""
+"""Copies or downloads a script's code into the folder that it runs in."""
 
 import shutil
 import tarfile
@@ -15,7 +15,7 @@ from mxtrain.script.spec import ScriptSpec
 
 
 def fetch_code(spec: ScriptSpec) -> None:
-    """As on AWS's images, code that is already in the folder wins."""
+    """Fetch the code unless the folder already has some, as AWS's images do."""
     folder = Path(spec.code)
     if spec.source and not any(folder.iterdir()):
         log.info("Code: %s", spec.source)
@@ -23,9 +23,9 @@ def fetch_code(spec: ScriptSpec) -> None:
     if not spec.file.is_file() and not (folder / "setup.py").is_file():
         names = sorted(entry.name + "/" * entry.is_dir() for entry in folder.iterdir())
         raise UserError(
-            f"There is no {excerpt(spec.program, 200)} in {folder}, which holds "
-            f"{some_of(names) or 'nothing'}. Name the script from the root of its source folder "
-            "or archive, and give that as source_dir or as the channel `code`."
+            f"There is no {excerpt(spec.program, 200)} in {folder}, which contains "
+            f"{some_of(names) or 'nothing'}. Use a path relative to the source folder or archive, "
+            "and pass that folder or archive as source_dir or as the `code` channel."
         )
 
 
@@ -34,14 +34,14 @@ def _fetch(source: str, program: str, folder: Path) -> None:
     if path.resolve() in folder.resolve().parents:
         raise UserError(
             f"The code in {source} would be copied into itself, as {folder}. Keep the code in a "
-            "folder of its own, and name that in sagemaker_submit_directory."
+            "separate folder, and set sagemaker_submit_directory to it."
         )
     if path.is_dir() and not (path / program).exists():
         archives = [entry for entry in path.iterdir() if is_tar(entry)]
         path = archives[0] if len(archives) == 1 else path
     try:
         if source.startswith("s3://"):
-            # Not at the top: its import makes folders, wherever SAGEMAKER_BASE_DIR then points.
+            # Imported late: the import creates folders under the current SAGEMAKER_BASE_DIR.
             from sagemaker_training.files import s3_download
 
             with tempfile.TemporaryDirectory() as scratch:
@@ -56,7 +56,7 @@ def _fetch(source: str, program: str, folder: Path) -> None:
     except (Boto3Error, BotoCoreError, ClientError) as error:
         raise UserError(
             f"Cannot download the code from {source}: {str(error).rstrip('.')}. "
-            "sagemaker_submit_directory must name one .tar.gz file that the job's role may read."
+            "sagemaker_submit_directory must be a .tar.gz file that the job's role can read."
         ) from None
     except (OSError, EOFError) as error:
         raise UserError(

@@ -11,18 +11,18 @@ SPEC_VARIABLE = "MXTRAIN_SCRIPT"
 @dataclass(frozen=True)
 class ScriptSpec:
     program: str
-    """Relative to `code`."""
+    """The script's path, relative to `code`."""
     code: str
-    """The folder that it runs in."""
+    """The folder that the script runs in."""
     source: str | None
     """Where the code comes from, if that folder is empty."""
     arguments: list[str]
-    """Those that follow the hyperparameters."""
+    """Command-line arguments, passed after the hyperparameters."""
     interface: str
     requirements: str | None
     wants_servers: bool
     mpi: bool = False
-    """It runs once for each rank."""
+    """Whether the script runs once for each MPI rank."""
     trains: bool = True
     """False on a host outside the instance groups that train."""
 

@@ -1,8 +1,8 @@
 """A folder through which a script's processes keep their supervisor informed.
 
-Files, because a script may train in any descendant, may fork, and may leave by os._exit: none
-of which a socket or a reporting thread survives. Every Python process of a script imports this,
-so it stays light.
+It uses files, because a script may train in a descendant process, fork, or call os._exit, and a
+socket or a reporting thread would not survive those. Every Python process of a script imports this
+module, so keep its imports light.
 """
 
 import contextlib
@@ -16,32 +16,32 @@ from pathlib import Path
 
 STATUS_DIR_VARIABLE = "MXTRAIN_STATUS_DIR"
 HOROVOD_SHUT_DOWN = "Horovod has been shut down"
-"""In the error that the other ranks raise once one has left."""
+"""Part of the error that the other ranks raise once one rank has exited."""
 
 
 @dataclass(frozen=True)
 class SyncCounts:
-    """What one rank has done that every other rank must do as often, and where it stands."""
+    """A rank's counts of the calls that all ranks must make equally often, and its state."""
 
     joins: int = 0
-    """Distributed kvstores made, and calls of `mxtrain.fit`."""
+    """Distributed kvstores created, plus calls of `mxtrain.fit`."""
     barriers: int = 0
     steps: int = 0
-    """Synchronous pushes, of the key that has had the most."""
+    """Synchronous pushes of the most often pushed key."""
     waiting: int = 0
-    """Not 0 while it is inside a barrier."""
+    """Nonzero while the rank is inside a barrier."""
     in_mpi: int = 0
-    """1 from the start of MPI or Horovod."""
+    """1 once the rank has started MPI or Horovod."""
     left_mpi: int = 0
-    """1 once it has begun to shut them down, which waits for all other ranks."""
+    """1 once the rank has begun shutting them down, which waits for all other ranks."""
     collectives: int = 0
     """Collective calls on mpi4py's COMM_WORLD."""
     in_collective: int = 0
     awaited: int = 0
-    """1 more than the rank from which it is receiving, or 0."""
+    """The rank that this one is receiving from, plus 1; 0 if it is not receiving."""
     receives: int = 0
     exit_code: int = 0
-    """That of its `sys.exit`, which is known before MPI lets the process go."""
+    """The code passed to `sys.exit`, which is known before MPI lets the process exit."""
 
 
 _FIELDS = [each.name for each in fields(SyncCounts)]
@@ -63,7 +63,7 @@ class StatusDir:
     @staticmethod
     @functools.cache
     def of_this_job() -> "StatusDir | None":
-        """None outside a script's job."""
+        """The current job's status folder, or None outside a script job."""
         with contextlib.suppress(KeyError, OSError):
             return StatusDir(Path(os.environ[STATUS_DIR_VARIABLE]))
         return None
@@ -80,11 +80,11 @@ class StatusDir:
         return SyncCounts(*self._counters.tolist())
 
     def server_variables(self) -> dict[str, str]:
-        """The DMLC_ variables that lead a worker to the job's servers."""
+        """The DMLC_ variables that connect a worker to the job's parameter servers."""
         return json.loads((self.folder / "servers.json").read_text())
 
     def ask_for_servers(self) -> None:
-        """Have this host's started, and point this process and its children at them."""
+        """Request this host's parameter servers, and point this process and its children there."""
         for name, value in self.server_variables().items():
             os.environ.setdefault(name, value)
         (self.folder / "servers-wanted").touch()
@@ -93,7 +93,7 @@ class StatusDir:
         return (self.folder / "servers-wanted").exists()
 
     def report_error(self, message: str) -> None:
-        """End the job with this cause, unless an earlier one does."""
+        """End the job with this error, unless another was reported first."""
         draft = self.folder / f"error-{os.getpid()}"
         with contextlib.suppress(OSError):
             draft.write_text(message, "utf-8", "backslashreplace")

@@ -1,5 +1,5 @@
-"""What runs inside a script's own processes.
+"""Code that runs inside a script's own processes.
 
-A script's requirements may replace pydantic, boto3 or anything else but MXNet and numpy, so
-nothing here imports those.
+A script's requirements may replace any package except MXNet and numpy, so nothing here imports
+pydantic, boto3 or the like.
 """

@@ -26,7 +26,7 @@ def main() -> None:
     start_logging(job["current_host"])
     after_mxnet(remember_input_shapes)
     script = _import(spec)
-    # Module.fit reports through the root logger. A script's own set-up has come first, and wins.
+    # Module.fit logs through the root logger. If the script has configured it, this does nothing.
     logging.basicConfig(level=job["log_level"], format="%(asctime)s %(levelname)s %(message)s")
     model = _call(script, _keywords(job), spec.program)
     if model is None or (isinstance(model, int | float | str | tuple | list | dict) and not model):
@@ -45,7 +45,7 @@ def _import(spec: ScriptSpec) -> ModuleType:
     sys.argv = [spec.program, *spec.arguments]
     sys.path.insert(0, str(spec.file.parent.resolve()))
     name = spec.file.stem
-    # Not by name alone: the file may be called json.py, or train.v2.py.
+    # Import by path, since the file may be called json.py or train.v2.py.
     name = name if name.isidentifier() and name not in sys.modules else "user_script"
     found = importlib.util.spec_from_file_location(name, spec.file.resolve())
     assert found and found.loader
@@ -62,7 +62,7 @@ def _keywords(job: dict[str, Any]) -> dict[str, Any]:
         below = hyperparameters.get(f"sagemaker_s3_uri_{name}")
         if below and Path(f"{folder}/{below}").is_dir():
             channels[name] = f"{folder}/{below}"
-    # Every host's files end in one archive.
+    # All hosts' output files end up in one archive, so each gets a subfolder.
     own = job["current_host"] if len(job["hosts"]) > 1 else ""
     output = Path(job["output_data_dir"], f"rank-{_rank()}" if _rank() else own)
     output.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Hooks in every Python process of a script: on uncaught exceptions, and on imports."""
+"""Exception and import hooks, installed in every Python process of a script."""
 
 import atexit
 import collections
@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import mxtrain
 from mxtrain.runtime.import_hooks import after_import, before_import
 from mxtrain.script.inside.mpi_guard import guard_horovod, guard_mpi4py
-from mxtrain.script.inside.onnx_converters import mend_converters
+from mxtrain.script.inside.onnx_converters import fix_converters
 from mxtrain.script.inside.replaced import replaced_packages_note, warn_of_replaced_packages
 from mxtrain.script.inside.worker_updates import update_on_workers
 from mxtrain.script.spec import ScriptSpec
@@ -28,11 +28,11 @@ _TRAINING_CALLS = {
     "mxtrain.api": ("fit",),
 }
 _ZOO_REMEDY = (
-    "With no network, put the model zoo's .params file in models/ of a channel, and set the "
-    "variable MXNET_HOME to that channel's folder."
+    "Without network access, put the model zoo's .params file in a models/ folder of a channel, "
+    "and set the environment variable MXNET_HOME to that channel's folder."
 )
 _mxnet_hooks: list[Callable[[Any], None]] = []
-# Kept until the exit: freeing one takes the whole process out of the cluster.
+# Kept until exit: freeing one kvstore takes the whole process out of the cluster.
 _stores: list[Any] = []
 
 
@@ -47,15 +47,15 @@ def install() -> None:
     sys.meta_path.insert(0, _MxnetImport())
     _report_uncaught_exceptions(status_dir)
     after_mxnet(lambda _: mxtrain.enable_gpus())
-    # Its import may be the one that brings MXNet in, and with it a hook for after this import.
+    # Importing Horovod may be what first imports MXNet, which adds a hook for after this import.
     before_import("horovod.mxnet", lambda _: None)
     after_mxnet(functools.partial(_guard_kvstores, status_dir=status_dir))
     after_mxnet(update_on_workers)
     before_import("mxtrain.api", warn_of_replaced_packages)
-    after_import("mxnet.onnx.mx2onnx", mend_converters)
+    after_import("mxnet.onnx.mx2onnx", fix_converters)
     after_import("horovod.common.basics", functools.partial(guard_horovod, status_dir=status_dir))
     if ScriptSpec.of_this_job().mpi:
-        # Its import starts MPI, which waits for every rank.
+        # Importing mpi4py.MPI starts MPI, which waits for every rank.
         before_import("mpi4py.MPI", lambda _: status_dir.set(in_mpi=1))
         after_import("mpi4py.MPI", functools.partial(guard_mpi4py, status_dir=status_dir))
     if not ScriptSpec.of_this_job().trains:
@@ -73,13 +73,13 @@ def _exit_at(names: Sequence[str], module: ModuleType) -> None:
 
 
 def _leave_training(*args: Any, **kwargs: Any) -> NoReturn:
-    """This host would train a model of its own, which would replace the job's in the archive."""
-    print("The script ends here, where training begins: this host's group does not train.")
+    """Exit, or this host would train a separate model that replaces the job's in the archive."""
+    print("Stopping the script before training starts: this host's instance group does not train.")
     sys.exit(0)
 
 
 class _MxnetImport:
-    """Answers `import mxnet` with MXNet as mxtrain imports it, guarded."""
+    """An import hook that loads MXNet the way mxtrain does, then installs the guards."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -95,8 +95,8 @@ class _MxnetImport:
 
     def exec_module(self, module: ModuleType) -> None:
         sys.meta_path.remove(self)
-        del sys.modules["mxnet"]  # the importer gets whatever takes this empty module's place
-        # Whichever of the two the script has asked for is under way; this does the other.
+        del sys.modules["mxnet"]  # the importer gets whatever replaces this empty module
+        # The script is already importing one of these two modules; this imports the other.
         ours = importlib.import_module("mxtrain.runtime.mxnet_import")
         mx = vars(ours)["mx"] = importlib.import_module("mxnet")  # the hooks import it from there
         for hook in _mxnet_hooks:
@@ -112,7 +112,7 @@ def _report_uncaught_exceptions(status_dir: StatusDir) -> None:
         previous(kind, error, trace)
         from mxtrain.supervisor.outcome import describe_error
 
-        # A helper's failure is for the script to handle, unless other hosts depend on that helper.
+        # The script handles its own subprocesses' failures, unless other hosts depend on them.
         is_worker = os.environ.get(WORKER_VARIABLE) == str(os.getpid())
         if is_worker or _stores:
             spec = ScriptSpec.of_this_job()
@@ -129,7 +129,7 @@ def _report_uncaught_exceptions(status_dir: StatusDir) -> None:
 
 
 def _guard_kvstores(mx: Any, status_dir: StatusDir) -> None:
-    """Have a distributed kvstore start the servers, and count its calls."""
+    """Make a distributed kvstore start the parameter servers, and count its calls."""
     create = mx.kvstore.create
 
     @functools.wraps(create)
@@ -142,11 +142,11 @@ def _guard_kvstores(mx: Any, status_dir: StatusDir) -> None:
         status_dir.count(joins=1)
         port = status_dir.server_variables()["DMLC_PS_ROOT_PORT"]
         if os.environ.get("DMLC_PS_ROOT_PORT", port) != port:
-            return create(name)  # the script runs servers of its own
+            return create(name)  # the script runs its own servers
         status_dir.ask_for_servers()
         store = create(name)
         _stores.append(store)
-        # Otherwise one that raised waits at exit for the others, who wait for its gradients.
+        # Otherwise a worker that raised waits at exit for the others, which wait for its gradients.
         mx.base.check_call(mx.base._LIB.MXKVStoreSetBarrierBeforeExit(store.handle, 0))
         _count_calls(store, status_dir, synchronous="_async" not in name.lower())
         return store
@@ -156,7 +156,7 @@ def _guard_kvstores(mx: Any, status_dir: StatusDir) -> None:
 
 
 def _free_stores(mx: Any) -> None:
-    """Left to the garbage collector, their threads may outlive the exit, which then aborts."""
+    """Free the kvstores before exit. If their threads outlive it, the process aborts."""
     for store in reversed(_stores):
         handle, store.handle = store.handle, ctypes.c_void_p()
         mx.base.check_call(mx.base._LIB.MXKVStoreFree(handle))

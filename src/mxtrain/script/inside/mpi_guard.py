@@ -1,4 +1,4 @@
-"""Notes when a rank starts and leaves Horovod or mpi4py, and which MPI call it waits in."""
+"""Records when a rank starts and leaves Horovod or mpi4py, and which MPI call it waits in."""
 
 import atexit
 import functools
@@ -22,7 +22,7 @@ _SOURCE_POSITIONS = {"recv": 1, "Recv": 1, "probe": 0, "Probe": 0}
 
 
 def guard_horovod(basics: Any, status_dir: StatusDir) -> None:
-    """`basics` is horovod.common.basics, whose class is behind `hvd.init` and `hvd.shutdown`."""
+    """Patch horovod.common.basics, which implements `hvd.init` and `hvd.shutdown`."""
     horovod = basics.HorovodBasics
     init = horovod.init
 
@@ -30,7 +30,7 @@ def guard_horovod(basics: Any, status_dir: StatusDir) -> None:
     def noting_init(*args: Any, **kwargs: Any) -> None:
         if "OMPI_COMM_WORLD_RANK" not in os.environ and len(json.loads(os.environ["SM_HOSTS"])) > 1:
             print(
-                "WARNING: hvd.init() finds one rank, so each host trains alone. Set the "
+                "WARNING: hvd.init() found only one rank, so each host will train alone. Set the "
                 "hyperparameter sagemaker_mpi_enabled=true.",
                 file=sys.stderr,
             )
@@ -70,11 +70,11 @@ def guard_mpi4py(mpi: Any, status_dir: StatusDir) -> None:
     names = [*_COLLECTIVES, *map(str.capitalize, _COLLECTIVES), *_BUFFER_COLLECTIVES]
     methods = {name: collective(name) for name in (*names, "Split", "Dup")}
     methods |= {name: receiving(name, position) for name, position in _SOURCE_POSITIONS.items()}
-    # Its own class is compiled, and cannot be patched.
+    # Intracomm is compiled and cannot be patched, so subclass it.
     counting = type("Intracomm", (mpi.Intracomm,), methods)
     mpi.COMM_WORLD = counting(world)
     mpi.Finalize = _leaving(mpi.Finalize, status_dir)
-    atexit.register(status_dir.set, left_mpi=1)  # mpi4py finalizes after every such handler
+    atexit.register(status_dir.set, left_mpi=1)  # mpi4py finalizes after all atexit handlers
 
 
 def _leaving(shut_down: Callable[..., Any], status_dir: StatusDir) -> Callable[..., Any]:
@@ -87,11 +87,11 @@ def _leaving(shut_down: Callable[..., Any], status_dir: StatusDir) -> Callable[.
 
 
 def _after_queued_operations(shut_down: Callable[..., Any]) -> Callable[..., Any]:
-    """MXNet only queues an allreduce, and one rank's shutdown cancels it on every rank."""
+    """Finish queued allreduces first, since one rank's shutdown cancels them on every rank."""
 
     @functools.wraps(shut_down)
     def leave(*args: Any) -> None:
-        # The shutdown also ends the wait, should no other rank ever call that operation.
+        # If no other rank ever joins the operation, the timer's shutdown ends the wait.
         limit = threading.Timer(QUEUED_SECONDS, shut_down, args)
         limit.start()
         try:

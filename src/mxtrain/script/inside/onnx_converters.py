@@ -1,12 +1,12 @@
-"""Mends the converters of MXNet's ONNX exporter that fail with today's onnx package."""
+"""Fixes the converters in MXNet's ONNX exporter that fail with current versions of onnx."""
 
 from typing import Any
 
 
-def mend_converters(exporter: Any) -> None:
-    """`exporter` is the package mxnet.onnx.mx2onnx."""
+def fix_converters(exporter: Any) -> None:
+    """Patch `exporter`, the package mxnet.onnx.mx2onnx."""
     if not (converters := exporter._export_onnx.MXNetGraph.registry_.get(13)):
-        return  # onnx cannot be imported, as beside an old protobuf, or is itself older
+        return  # onnx is too old, or cannot be imported (for example, with an old protobuf)
     flattening = converters["SoftmaxOutput"]
 
     def softmax_output(node: dict[str, Any], **context: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """Runs a Python script as an MPI rank: `rank SCRIPT ARGUMENT...` or `rank -m MODULE ARGUMENT...`.
 
-An exiting rank waits in MPI's shutdown for all others, so its exit code has to be told earlier.
+An exiting rank waits for all others in MPI's shutdown, so it must report its exit code earlier.
 """
 
 import runpy
@@ -27,7 +27,7 @@ def main() -> None:
 
 
 def _run_file(file: Path) -> None:
-    """As Python would. runpy changes sys.argv, and takes `__main__` away before the exit."""
+    """Run a file as Python would. runpy changes sys.argv, and removes `__main__` before exit."""
     sys.path.insert(0, str(file.resolve().parent))
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = str(file.absolute())

@@ -1,4 +1,4 @@
-"""Tells a script that uses mxtrain's Python API when its packages are not those that it needs."""
+"""Warns a script that uses mxtrain's Python API if it has installed incompatible packages."""
 
 import functools
 import sys
@@ -12,33 +12,33 @@ def warn_of_replaced_packages(api: ModuleType) -> None:
 
 @functools.cache
 def replaced_packages_note() -> str:
-    """Empty if all is well."""
-    unmet = _unmet_demands()
+    """Describe the incompatible packages, or return an empty string if there are none."""
+    unmet = _unmet_requirements()
     return unmet and (
-        f"mxtrain.fit and mxtrain.load need {unmet}. Ask for those versions in the script's "
-        "requirements, or train without them."
+        f"mxtrain.fit and mxtrain.load need {unmet}. Use those versions in the script's "
+        "requirements, or train without these functions."
     )
 
 
-def _unmet_demands() -> str:
-    """mxtrain's own, and those of pydantic, which breaks beside an old typing_extensions."""
+def _unmet_requirements() -> str:
+    """Unmet requirements of mxtrain, and of pydantic, which an old typing_extensions breaks."""
     from importlib import metadata
 
     from packaging.requirements import Requirement
 
     unmet = []
-    for demand in map(Requirement, _demands_of("mxtrain") + _demands_of("pydantic")):
-        if demand.specifier and not demand.marker:
+    for requirement in map(Requirement, _requirements_of("mxtrain") + _requirements_of("pydantic")):
+        if requirement.specifier and not requirement.marker:
             try:
-                found = metadata.version(demand.name)
+                found = metadata.version(requirement.name)
             except metadata.PackageNotFoundError:
                 continue
-            if not demand.specifier.contains(found, prereleases=True):
-                unmet.append(f"{demand} (the script has {found})")
+            if not requirement.specifier.contains(found, prereleases=True):
+                unmet.append(f"{requirement} (the script has {found})")
     return ", ".join(unmet)
 
 
-def _demands_of(package: str) -> list[str]:
+def _requirements_of(package: str) -> list[str]:
     from importlib import metadata
 
     return [line for each in metadata.distributions(name=package) for line in each.requires or ()]

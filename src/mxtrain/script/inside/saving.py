@@ -1,4 +1,4 @@
-"""The default save: a Module or a Gluon block, as the files that AWS's inference image loads."""
+"""The default save function: writes a Module or Gluon block for AWS's inference image."""
 
 import fcntl
 import functools
@@ -12,7 +12,7 @@ from mxtrain.job.logs import log
 
 
 def remember_input_shapes(mx: Any) -> None:
-    """A block does not know the shapes that model-shapes.json needs, so note its first call's."""
+    """Record the input shapes of each block's first call, which model-shapes.json needs."""
     call = mx.gluon.Block.__call__
 
     @functools.wraps(call)
@@ -26,7 +26,7 @@ def remember_input_shapes(mx: Any) -> None:
 
 
 def save_model(model: Any, folder: Path) -> None:
-    """The ranks of a host may all call this at once, so they take turns."""
+    """Save the model. A host's ranks may all call this concurrently, so they take a lock."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
     try:
@@ -50,8 +50,9 @@ def _save(model: Any, folder: Path) -> None:
         _save_shapes(folder, {each[0]: each[1] for each in model.data_shapes})
     else:
         raise UserError(
-            f"The default save takes a Module or a Gluon block, not {type(model).__name__}. Define "
-            "save(model, model_dir) in the script, or return None from train()."
+            f"The default save function needs a Module or a Gluon block, not "
+            f"{type(model).__name__}. Define save(model, model_dir) in the script, or return None "
+            "from train()."
         )
 
 
@@ -60,7 +61,7 @@ def _save_block(mx: Any, block: Any, folder: Path) -> None:
     weights = block.collect_params()
     try:
         symbol = _graph(mx, block, len(shapes) or 1)
-    except Exception as error:  # its forward() is the user's, and the weights must not be lost
+    except Exception as error:  # forward() is user code, and the weights must not be lost
         log.warning(
             "The block cannot be traced (%s: %s), so only its weights are saved, as model.params. "
             "Use HybridBlocks for a model that loads without its code.",
@@ -83,7 +84,7 @@ def _save_block(mx: Any, block: Any, folder: Path) -> None:
     if shapes:
         _save_shapes(folder, dict(zip(_input_names(block, len(shapes)), shapes, strict=False)))
     else:
-        log.warning("model-shapes.json is not written: the block's input shape is not known.")
+        log.warning("Skipping model-shapes.json, because the block's input shape is unknown.")
 
 
 def _graph(mx: Any, block: Any, inputs: int) -> Any:

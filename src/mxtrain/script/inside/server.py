@@ -20,7 +20,7 @@ from mxtrain.script.status_dir import StatusDir
 from mxtrain.supervisor.outcome import describe_error
 
 _LIBRARIES = ("mxnet", "gluoncv", "gluonnlp")
-# What plain objects, containers and numpy's numbers are rebuilt from, by protocol 0's names.
+# What pickle needs for plain objects, containers and numpy numbers, under protocol 0's names.
 _PLAIN_DATA = {
     "copy_reg": {"_reconstructor"},
     "__builtin__": {"object", "set", "frozenset", "xrange", "dict", "list", "long", "float"},
@@ -53,7 +53,7 @@ class OptimizingServer(Server):
         sys.modules.setdefault(stock, types.ModuleType(stock))
         from mxtrain.runtime.mxnet_import import mx
 
-        if self._wrapper is None:  # one for good: it frees the store when it goes
+        if self._wrapper is None:  # keep a single wrapper: collecting it frees the store
             self._wrapper = mx.kv.KVStore(self._store)
             sys.path[:0] = [*folders, *map(str, filter(None, [old_packages_for(Path(spec.code))]))]
             old_names.install()
@@ -71,8 +71,8 @@ def load_optimizer(mx: Any, content: bytes, folders: Sequence[str]) -> Any:
                 return super().find_class(module, name)
             if module == "__main__":
                 raise UserError(
-                    f"The servers cannot load {name}, which is defined in the main script. Move "
-                    f"it to a module of its own, or {_ON_THE_WORKERS}."
+                    f"The parameter servers cannot load {name}, which is defined in the main "
+                    f"script. Move it to a separate module, or {_ON_THE_WORKERS}."
                 )
             # An import runs code too, so the module is checked first.
             package = module.partition(".")[0]
@@ -81,8 +81,9 @@ def load_optimizer(mx: Any, content: bytes, folders: Sequence[str]) -> Any:
                 if isinstance(found, type) and issubclass(found, bases):
                     return found
             raise UserError(
-                f"The optimizer holds {module}.{name}, but the servers load only subclasses of "
-                f"Optimizer and LRScheduler, and plain data. Remove it, or {_ON_THE_WORKERS}."
+                f"The optimizer refers to {module}.{name}, but the parameter servers load only "
+                "subclasses of Optimizer and LRScheduler, and plain data. Remove it, or "
+                f"{_ON_THE_WORKERS}."
             )
 
     optimizer = Restricted(io.BytesIO(content)).load()
@@ -92,7 +93,7 @@ def load_optimizer(mx: Any, content: bytes, folders: Sequence[str]) -> Any:
 
 
 def _call_or_exit(work: Callable[..., object], *arguments: Any) -> None:
-    """Left to ctypes, the exception would be dropped and the weights would quietly go wrong."""
+    """Exit on an exception. ctypes would swallow it, and the weights would silently be wrong."""
     try:
         work(*arguments)
     except BaseException as error:

@@ -1,7 +1,7 @@
-"""Has Gluon's Trainer and Module update their weights on the workers, as they do on one host.
+"""Makes Gluon's Trainer and Module update their weights on the workers, as they do on one host.
 
-On the servers, MXNet's default, the optimizer is a copy from the first step: it misses later
-learning rates and Gluon's multipliers, and its state cannot be saved.
+By default MXNet updates on the servers, with a copy of the optimizer from the first step. That copy
+misses later learning rate changes and Gluon's multipliers, and its state cannot be saved.
 """
 
 import contextlib
@@ -32,14 +32,17 @@ def _note_own_optimizers(store_class: Any) -> None:
 
 
 def _sums_on_servers(store: Any) -> bool:
-    """`store` is a kvstore, its name or None. With `dist_async` the servers have to update."""
+    """Whether the servers only need to sum gradients. With `dist_async` they must also update.
+
+    `store` is a kvstore, its name or None.
+    """
     kind = store if isinstance(store, str) else getattr(store, "type", "")
     return "dist" in kind and "async" not in kind and not hasattr(store, "mxtrain_has_optimizer")
 
 
 @contextlib.contextmanager
 def _by_default_on_workers(applies: bool) -> Iterator[None]:
-    """For one call, since a store of one host and a script's own setting are left alone."""
+    """Set the variable for one call only, so local kvstores and a script's setting are kept."""
     if not applies or _VARIABLE in os.environ:
         yield
         return
@@ -51,7 +54,7 @@ def _by_default_on_workers(applies: bool) -> Iterator[None]:
 
 
 def _wait_for(arrays: Iterable[Any]) -> None:
-    """Or the first gradients can overtake the first weights, and come back in their place."""
+    """Wait for the initial weights, or the first gradients can overtake and replace them."""
     for array in arrays:
         array.wait_to_read()
 
@@ -61,7 +64,7 @@ def _change_trainer(trainer_class: Any) -> None:
     update = trainer_class._update
 
     def choosing(trainer: Any) -> None:
-        # For sparse weights and gradients, and with `update_on_kvstore`, it ignores the variable.
+        # MXNet ignores the variable for sparse arrays, or if `update_on_kvstore` is set.
         with _by_default_on_workers(_sums_on_servers(trainer._kvstore_params["kvstore"])):
             init_kvstore(trainer)
 
@@ -72,7 +75,7 @@ def _change_trainer(trainer_class: Any) -> None:
             _wait_for(array for each in new for array in each._data)
 
     def updating_alike(trainer: Any, ignore_stale_grad: bool = False) -> None:
-        """A weight that only another host has used has a gradient too, and must follow it."""
+        """Update weights that only another host used too, or the hosts would diverge."""
         if ignore_stale_grad and trainer._distributed and not trainer._update_on_kvstore:
             for each in trainer._params:
                 for array in each.list_data() if each.grad_req != "null" else ():
@@ -102,7 +105,7 @@ def _change_module(module_class: Any) -> None:
             store.pull(name, out=copies)
         _wait_for(array for copies in group.param_arrays for array in copies)
         module._params_dirty = True
-        # The servers knew the weights by name. Here each device's copy has an index of its own.
+        # The servers identified weights by name. Here each device's copy has its own index.
         devices = range(len(module._context))
         module._optimizer.idx2name = dict(enumerate(n for n in group.param_names for _ in devices))
 

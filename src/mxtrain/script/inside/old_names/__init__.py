@@ -1,4 +1,4 @@
-"""Gives a script back the names that Python and its libraries have dropped since AWS's images."""
+"""Restores names that Python and its libraries have removed since AWS's images were built."""
 
 import functools
 import warnings
@@ -9,8 +9,8 @@ from mxtrain.script.inside.old_names.table import OLD_NAMES
 
 @functools.cache
 def install() -> None:
-    """Restore each module's names once it is imported. This imports none of them."""
-    # pandas 1.5 would say this for every sample that GluonTS reads.
+    """Restore each module's names when it is imported, without importing any module now."""
+    # pandas 1.5 would emit this warning for every sample that GluonTS reads.
     warnings.filterwarnings("ignore", r"(The 'freq' argument in )?Timestamp\b", FutureWarning)
     for module, names in OLD_NAMES.items():
         for name, entry in names.items():

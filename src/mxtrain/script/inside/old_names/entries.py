@@ -1,4 +1,4 @@
-"""The kinds of entry in the table of old names, and how each is put in place."""
+"""The kinds of entry in the table of old names, and how each is restored."""
 
 import ctypes
 import functools
@@ -12,10 +12,10 @@ from typing import Any
 
 class Entry:
     def restore(self, path: str, module: ModuleType) -> None:
-        """`path` is a name in `module`, or CLASS.NAME."""
+        """Restore `path`, which is a name in `module` or CLASS.NAME."""
         *parents, name = path.split(".")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # asking for a deprecated name warns
+            warnings.simplefilter("ignore")  # looking up a deprecated name warns
             try:
                 self._restore(functools.reduce(getattr, parents, module), name, module)
             except (AttributeError, ImportError):
@@ -26,7 +26,7 @@ class Entry:
 
 
 class Value(Entry):
-    """A constant, function or property that takes the place of a missing name."""
+    """A constant, function or property that replaces a missing name."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
@@ -34,7 +34,7 @@ class Value(Entry):
     def _restore(self, owner: Any, name: str, module: ModuleType) -> None:
         if not hasattr(owner, name):
             _set(owner, name, self._find(module))
-        elif owner is module:  # it may be served by a __getattr__ that warns of every use
+        elif owner is module:  # a module __getattr__ may provide it, and warn on every use
             setattr(owner, name, getattr(owner, name))
 
     def _find(self, module: ModuleType) -> Any:
@@ -42,7 +42,7 @@ class Value(Entry):
 
 
 class Alias(Value):
-    """Today's name for the same thing: NAME in the same module, MODULE:NAME, or MODULE: itself."""
+    """The current name for the same object: NAME in the same module, MODULE:NAME, or MODULE:."""
 
     def _find(self, module: ModuleType) -> Any:
         other, _, path = self._value.rpartition(":")
@@ -51,9 +51,9 @@ class Alias(Value):
 
 
 class OldCall(Entry):
-    """A function that has lost `keyword`, or refuses arguments that it once took.
+    """A function that no longer accepts `keyword`, or other arguments that it once took.
 
-    `adapter` gets today's function, and then the caller's arguments.
+    `adapter` is called with the current function, followed by the caller's arguments.
     """
 
     def __init__(self, adapter: Callable[..., Any], keyword: str | None = None) -> None:
@@ -71,7 +71,7 @@ class OldCall(Entry):
         def adapted(*args: Any, **kwargs: Any) -> Any:
             return self._adapter(function, *args, **kwargs)
 
-        # Where pickle looks it up, as for pool.map(pd.read_csv, files).
+        # So that pickle can find it, as in pool.map(pd.read_csv, files).
         adapted.__module__ = module.__name__
         adapted.__qualname__ = name if owner is module else f"{owner.__qualname__}.{name}"
         setattr(owner, name, adapted)

@@ -1,4 +1,4 @@
-"""Stand-ins for what numpy, DGL, h5py, Matplotlib, scikit-learn and PyYAML have lost."""
+"""Replacements for APIs removed from numpy, DGL, h5py, Matplotlib, scikit-learn and PyYAML."""
 
 import os
 from collections.abc import Callable
@@ -42,13 +42,13 @@ def open_or_create(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    """With no mode, h5py 2 made a file that was not there."""
+    """Create a missing file when no mode is given, as h5py 2 did."""
     is_new = isinstance(name, str | os.PathLike) and not kwargs and not Path(name).exists()
     function(file, name, mode or ("a" if is_new else "r"), *args, **kwargs)
 
 
 def attribute_as_written(function: Callable[..., Any], /, attributes: Any, name: str) -> Any:
-    """h5py 3 reads as text what was written as bytes. Keras decodes it, and so loads no model."""
+    """Return bytes attributes as bytes. h5py 3 returns str, which breaks Keras's model loading."""
     import numpy as np
 
     h5py = import_module("h5py")

@@ -1,4 +1,4 @@
-"""Stand-ins for what pandas 2 has lost. Each imports pandas only when it is called."""
+"""Replacements for APIs removed in pandas 2. Each imports pandas only when it is called."""
 
 from collections.abc import Callable
 from typing import Any

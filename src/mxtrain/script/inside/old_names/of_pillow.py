@@ -1,4 +1,4 @@
-"""Stand-ins for the ways to measure text that Pillow 10 removed."""
+"""Replacements for the text measurement methods removed in Pillow 10."""
 
 from typing import Any
 

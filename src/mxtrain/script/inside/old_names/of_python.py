@@ -1,4 +1,4 @@
-"""Stand-ins for what the standard library has lost since Python 3.8."""
+"""Replacements for APIs removed from the standard library since Python 3.8."""
 
 import collections
 import math
@@ -31,7 +31,7 @@ def unescape(parser: Any, s: str) -> str:
 def without_encoding(
     function: Callable[..., Any], /, *args: Any, encoding: Any = None, **kwargs: Any
 ) -> Any:
-    """For json.loads(encoding=...), which passes on the keywords that it does not know."""
+    """Drop the `encoding` keyword, which json.loads forwards to JSONDecoder."""
     return function(*args, **kwargs)
 
 
@@ -40,7 +40,7 @@ def factorial(function: Callable[..., int], /, x: Any) -> int:
 
 
 def seed(function: Callable[..., None], /, a: Any = None, version: int = 2) -> None:
-    """Any other object, such as numpy's integer or a date, was taken by its hash."""
+    """Seed with the hash of any other object, such as a numpy integer or a date, as before."""
     is_plain = a is None or isinstance(a, int | float | str | bytes | bytearray)
     function(a if is_plain else hash(a) % 2**64, version)
 

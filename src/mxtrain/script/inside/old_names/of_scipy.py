@@ -1,4 +1,4 @@
-"""Stand-ins for what SciPy has lost since version 1.7."""
+"""Replacements for APIs removed from SciPy since version 1.7."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ def dense(matrix: Any) -> Any:
 
 
 def binom_test(x: Any, n: Any = None, p: float = 0.5, alternative: str = "two-sided") -> float:
-    """`x` is the successes, or the successes and the failures."""
+    """`x` is the number of successes, or a pair of successes and failures."""
     import numpy as np
     from scipy.stats import binomtest
 
@@ -50,7 +50,7 @@ def median_absolute_deviation(
     scale: float = 1.4826,
     nan_policy: str = "propagate",
 ) -> Any:
-    """Its successor divides by the scale, and has none by default."""
+    """Unlike median_abs_deviation, this multiplies by the scale, and scales by default."""
     import numpy as np
     from scipy.stats import median_abs_deviation
 

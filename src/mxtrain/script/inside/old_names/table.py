@@ -1,4 +1,4 @@
-"""The table of old names: for each module, what it has lost and what stands in."""
+"""The table of old names: each module's removed names and their replacements."""
 
 import math
 
@@ -113,7 +113,7 @@ OLD_NAMES: dict[str, dict[str, Entry]] = {
         "hanning": Alias("windows.hann"),
     },
     "scipy.sparse": {"spmatrix.A": Value(property(of_scipy.dense))},
-    "scipy.sparse.csr": _moved("scipy.sparse", "csr_matrix"),  # MXNet asks at every nd.array
+    "scipy.sparse.csr": _moved("scipy.sparse", "csr_matrix"),  # MXNet's nd.array looks this up
     "scipy.stats": {
         "binom_test": Value(of_scipy.binom_test),
         "itemfreq": Value(of_scipy.itemfreq),
