@@ -12,7 +12,7 @@ from sagemaker_inference import content_types, errors
 
 
 class MalformedBodyError(errors.GenericInferenceToolkitError, ValueError):
-    """Gives 400, and is still the ValueError that scripts may catch."""
+    """Produces a 400 reply, and is still a ValueError, which scripts may catch."""
 
 
 def decode(obj: Any, content_type: str) -> Any:
@@ -36,7 +36,7 @@ def _csv_to_numpy(string_like: str, dtype: Any = None) -> Any:
 
 
 def _npy_to_numpy(npy_array: bytes) -> Any:
-    """Refuses pickles, with which any client could run code here."""
+    """Rejects pickles, which would let any client run code here."""
     return np.load(io.BytesIO(npy_array), allow_pickle=False)
 
 

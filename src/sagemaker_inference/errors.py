@@ -2,7 +2,7 @@
 
 
 class UnsupportedFormatError(Exception):
-    """Gives 415 for the request's type, and 406 for the reply's."""
+    """Produces a 415 reply for the request's content type, or 406 for the Accept type."""
 
     def __init__(self, content_type: object) -> None:
         super().__init__(f"This model does not support the content type {content_type}.")

@@ -101,7 +101,7 @@ class Server(Client):
 
     @property
     def worker_pids(self):
-        """Of every worker so far, in the order in which they became ready."""
+        """The pid of every worker so far, in the order in which they became ready."""
         return [int(pid) for pid in re.findall(r"\(pid (\d+)\) is ready", self.log)]
 
     def wait_until_listening(self):
@@ -149,7 +149,7 @@ def is_running(pid):
 
 
 def write_dense_model(folder, shape=(4,), seed=0, prefix="model", epoch=0):
-    """One dense layer and a softmax, as a script's Module saves it. Returns the same in numpy."""
+    """One dense layer and a softmax, as a script's Module saves it. Returns a numpy reference."""
     from mxtrain.runtime.mxnet_import import mx
 
     random = np.random.default_rng(seed)

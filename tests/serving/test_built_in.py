@@ -98,7 +98,7 @@ def test_routes_and_the_limit_on_bodies(dense):
     assert server.request("POST", "/ping").json == {"status": "Healthy"}
     parameters = server.request("GET", "/execution-parameters").json
     assert parameters == {"MaxConcurrentTransforms": 2, "MaxPayloadInMB": 1}
-    assert "takes POST" in server.request("GET", "/invocations").refusal(405)
+    assert "accepts only POST" in server.request("GET", "/invocations").refusal(405)
     assert "/invocations" in server.request("POST", "/models", "{}").refusal(404)
     assert "1,048,576 bytes" in server.invoke(bytes(2 << 20)).refusal(413)
     assert "1,048,576 bytes" in server.invoke(iter([bytes(1 << 19)] * 3)).refusal(413)

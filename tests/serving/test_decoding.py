@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import Decoder
+from mxtrain.serving.handlers.decoding import BodyDecoder
 from mxtrain.serving.handlers.media_types import choose_reply_format
 from mxtrain.serving.messages import HttpError
 from tests.serving.helpers import CSV, JSON, JSON_LINES, NPY, as_csv, as_npy
@@ -20,7 +20,7 @@ TWO = np.arange(8, dtype=np.float32).reshape(2, *SHAPE)
 
 def decode(body, content_type, shape=SHAPE, **config):
     body = body.encode() if isinstance(body, str) else body
-    return Decoder(shape, HandlerConfig(**config)).decode(body, content_type)
+    return BodyDecoder(shape, HandlerConfig(**config)).decode(body, content_type)
 
 
 def npy_that_claims(shape):
@@ -80,7 +80,7 @@ def test_one_sample_needs_no_list_around_it():
         ("0,1,2,1e39", CSV, 400, "column 4: '1e39'"),
         ("0,1,2,3\n0,1,2", CSV, 400, "Line 2 has 3 values"),
         ("0,1,2,3,4\n" * 4, CSV, 400, "5 values, but the model takes 4"),
-        ("0;1;2;3", CSV, 400, "commas between"),
+        ("0;1;2;3", CSV, 400, "comma-separated"),
         ('0,1,2,"3\n"', CSV, 400, "Line 1 is not one row"),
         ("0,1,2,3\n" * 11, CSV, 413, "11 rows; the limit is 10"),
         ("\n", CSV, 400, "empty"),
@@ -92,13 +92,13 @@ def test_one_sample_needs_no_list_around_it():
         ("[0,1,2,3]\n[0,1,2,3]", JSON, 400, "trailing characters"),
         ('{"instances": []}', JSON, 400, "nothing around it"),
         ("[[0,1,2,3],[0]]", JSON, 400, "differ in length"),
-        ("[[0,1,2,3],[0,1,2,null]]", JSON, 400, "Sample 2 holds a null"),
+        ("[[0,1,2,3],[0,1,2,null]]", JSON, 400, "Sample 2 has a null"),
         ("[[0,1,2]]", JSON, 400, "(N, 1, 2, 2) or (N, 4)"),
         ("[]", JSON, 400, "no numbers"),
         pytest.param("[" * 100_000, JSON, 400, "nested too deeply", id="deep"),
         pytest.param(f"[{'9' * 5000}]", JSON, 400, "not JSON", id="long"),
         ("[0,1,2,3]\n[0,1]", JSON_LINES, 400, "Line 2 has the shape (2,)"),
-        (as_npy(np.array([{}])), NPY, 400, "Pickles are refused"),
+        (as_npy(np.array([{}])), NPY, 400, "Pickles are not accepted"),
         (as_npy(TWO)[:-1], NPY, 400, "needs 32 bytes, but has 31"),
         (as_npy(np.zeros((11, 4))), NPY, 413, "11 rows"),
         (npy_that_claims((1 << 50, 4)), NPY, 400, "but has 16"),

@@ -108,7 +108,7 @@ def test_uploads_that_stall_half_way_share_a_fixed_amount_of_memory(server, send
     stalled = [send(server, most_of_it) for _ in range(300)]
     assert_answers(server)
     assert server.invoke(bytes(6 * MIB), "image/png").status == 200
-    # Of the 900 MiB that were sent. An upload is stopped only after a read or two of 256 KiB.
+    # 900 MiB were sent. An upload is stopped only after a read or two of 256 KiB.
     assert peak_memory(server) - before < MAX_UPLOAD_BYTES + 300 * MIB // 2
     assert reply_to(stalled[0])[0] == 503
 

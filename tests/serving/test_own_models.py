@@ -88,7 +88,7 @@ def test_batch_transform_gives_each_line_what_it_would_get_alone(recommender):
         (LINES + "{\n", JSON_LINES, "", 400, "Line 4: It is not JSON"),
         ("user,item\n1,2\n", CSV, "", 400, "Send no header"),
         (as_npz(**PAIRS)[:-30], NPZ, "", 400, "not a whole NPZ"),
-        (as_npz(data0=[{}], data1=[1]), NPZ, "", 400, "Pickles are refused"),
+        (as_npz(data0=[{}], data1=[1]), NPZ, "", 400, "Pickles are not accepted"),
         ("1", "text/html", "", 415, NPZ),
         (LINES, JSON_LINES, CSV, 406, "several outputs"),
         (LINES, JSON_LINES, f"{JSON}; top_k=1", 400, "not give one row of class scores"),

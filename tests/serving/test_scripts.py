@@ -271,7 +271,7 @@ def test_a_training_script_without_handlers_leaves_the_model_to_us(tmp_path, ref
         with Server(tmp_path, SAGEMAKER_PROGRAM="/home/me/job.py") as server:
             assert_near(server.invoke(rows(2)).json, reference(rows(2)))
             assert "ERROR" not in server.log
-    assert "holds job.py" in Server(tmp_path, SAGEMAKER_PROGRAM="other.py").failure()
+    assert "contains job.py" in Server(tmp_path, SAGEMAKER_PROGRAM="other.py").failure()
 
 
 def test_code_from_s3(tmp_path):

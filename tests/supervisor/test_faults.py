@@ -1,4 +1,4 @@
-"""Real processes, harmed one at a time. Every host must fail with the true cause and clean up."""
+"""Faults injected into real processes. Every host must fail with the true cause and clean up."""
 
 import contextlib
 import os
@@ -86,7 +86,7 @@ def taken_ports(count):
 
 
 @pytest.mark.slow
-def test_one_taken_port_is_passed_over(tmp_path, blobs):
+def test_one_taken_port_is_skipped(tmp_path, blobs):
     with taken_ports(1) as env, Cluster(tmp_path, {"train": blobs}, epochs=1) as cluster:
         assert cluster.start(env=env).wait() == [0, 0]
 

@@ -21,7 +21,7 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 MODELS_PER_PAGE = 100
 _MAX_LOAD_REQUEST_BYTES = 64 << 10
-# SageMaker's bounds: its default payload, and the most for payload times concurrency.
+# SageMaker's default payload size, and its limit on payload size times concurrency.
 _USUAL_PAYLOAD_MB = 6
 _MAX_CONCURRENT_PAYLOADS_MB = 100
 
@@ -29,7 +29,7 @@ _MAX_CONCURRENT_PAYLOADS_MB = 100
 class App:
     def __init__(self, models: Models, config: ServerConfig) -> None:
         self._models, self._config = models, config
-        # A failed transform job shows nothing but its log.
+        # The log is the only place where a failed transform job shows why.
         self._refusal_level = logging.WARNING if config.handler.batch_transform else logging.DEBUG
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,23 +38,25 @@ class App:
         except HttpError as error:
             status, headers, body = error.reply
         if status >= 400 and scope["path"] != "/ping":
-            log.log(self._refusal_level, "%s gave %d: %r", _quoted(scope), status, body[:500])
+            log.log(self._refusal_level, "%s returned %d: %r", _quoted(scope), status, body[:500])
         elif log.isEnabledFor(logging.DEBUG):
-            log.debug("%s gave %d", _quoted(scope), status)
+            log.debug("%s returned %d", _quoted(scope), status)
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         fields.append((b"content-length", b"%d" % len(body)))
         await send({"type": "http.response.start", "status": status, "headers": fields})
         await send({"type": "http.response.body", "body": body})
 
     async def _route(self, scope: Scope, receive: Receive) -> Reply:
-        # A model's name may hold an escaped slash, so the path is split before it is unescaped.
+        # A model name may contain an escaped slash, so split the path before unescaping it.
         route = scope["raw_path"].decode().strip("/").split("/")
         is_multi_model = self._config.model is None
         match route:
             case ["invocations"] if not is_multi_model:
                 _allow(scope, "POST")
                 if not self._models.loaded:
-                    raise HttpError(503, "The model is not loaded yet. Wait until /ping gives 200.")
+                    raise HttpError(
+                        503, "The model is not loaded yet. Wait for /ping to return 200."
+                    )
                 return await self._invoke(ONLY_MODEL, scope, receive)
             case ["ping"]:
                 _allow(scope, "GET", "HEAD", "POST")
@@ -87,7 +89,7 @@ class App:
         return await pool.invoke(Request(headers, body), wait_for_disconnect=receive)
 
     def _execution_parameters(self) -> dict[str, int]:
-        """With no BatchStrategy: SageMaker and the SDK's local mode spell it differently."""
+        """Omits BatchStrategy, which SageMaker and the SDK's local mode spell differently."""
         limits = [each.pool.largest_body for each in self._models.loaded.values()]
         body_bytes = min(filter(None, [self._config.max_body_bytes, *limits]))
         payload_mb = max(1, min(_USUAL_PAYLOAD_MB, body_bytes // MEGABYTE))
@@ -115,7 +117,7 @@ class App:
         return {"modelName": name, "modelUrl": self._models.find(name).url}
 
     def _page_of_models(self, scope: Scope) -> dict[str, Any]:
-        """The token is the page's last name in hexadecimal, so an unloading loses no entry."""
+        """List one page. The token is its last name in hex, so unloading never skips an entry."""
         query = parse_qs(scope["query_string"].decode(errors="replace"))
         after = query.get("next_page_token", [""])[0]
         tokens = {name.encode(errors="surrogatepass").hex(): name for name in self._models.loaded}
@@ -127,7 +129,7 @@ class App:
 
 
 async def _read_body(headers: dict[str, str], receive: Receive, limit: int) -> bytes:
-    """The connection limits how long this may take."""
+    """Read a body of at most `limit` bytes. `Connection` enforces the time limit."""
     chunks, length = [], 0
     if int(headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
@@ -142,7 +144,7 @@ async def _read_body(headers: dict[str, str], receive: Receive, limit: int) -> b
 
 
 def _check_within(root: Path, url: str) -> None:
-    """Loading a model runs its script, so a client may not name just any folder."""
+    """Reject folders outside `root`, because loading a model runs its script."""
     if root.resolve() not in Path(os.path.realpath(url)).parents:
         raise HttpError(
             403,
@@ -157,7 +159,7 @@ def _headers(scope: Scope) -> dict[str, str]:
 
 def _allow(scope: Scope, *methods: str) -> str:
     if scope["method"] not in methods:
-        raise HttpError(405, f"{excerpt(scope['path'])} takes {' or '.join(methods)}.")
+        raise HttpError(405, f"{excerpt(scope['path'])} accepts only {' or '.join(methods)}.")
     return scope["method"]
 
 

@@ -23,12 +23,12 @@ class HandlerConfig:
     batch_transform: bool = False
     default_accept: str | None = None
     max_rows: int = 4_000_000
-    """No batch transform payload of the default 6 MB has more lines."""
+    """The default allows for any batch transform payload of 6 MB, SageMaker's default size."""
     max_pixels: int = 64_000_000
     max_batch: int = 32
-    """The most requests that a worker takes at once."""
+    """The most requests that a worker handles in one batch."""
     model_options: dict[str, str] = field(default_factory=dict)
-    """Those of `mxtrain predict`, for a model that is served with no script."""
+    """The options of `mxtrain predict`, for a model that is served without a script."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_server_config(
     host: str | None = None,
     port: int | None = None,
 ) -> ServerConfig:
-    """The command line's arguments win over the variables."""
+    """Read the settings. Command-line arguments override environment variables."""
 
     def number(*names: str, least: int = 1, most: int = 1 << 40) -> int | None:
         for name in names:

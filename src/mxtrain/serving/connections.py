@@ -1,7 +1,7 @@
-"""Limits on what a client may hold: connections, header bytes and time.
+"""Limits on clients: the number of connections, header size and time.
 
-uvicorn's fast parser has none of these, and its `limit_concurrency` would refuse `/ping` too.
-When connections run out, the client that has been silent longest loses its own.
+uvicorn's fast parser has no such limits, and its `limit_concurrency` would reject `/ping` too.
+When connections run out, the one that has been idle longest is closed.
 """
 
 import asyncio
@@ -33,13 +33,13 @@ _WATCH_SECONDS = 0.25
 
 
 class Connections:
-    """The open connections, from the one that has been silent longest."""
+    """The open connections, ordered with the longest idle first."""
 
     def __init__(self, config: ServerConfig) -> None:
         self.open: collections.OrderedDict[Connection, None] = collections.OrderedDict()
         self.timeout, self.header_seconds = config.timeout, min(HEADER_SECONDS, config.timeout)
         self.uploads = Uploads(config.max_body_bytes)
-        # The other half is for workers and models' files.
+        # The other half of the file descriptors is for workers and model files.
         self._max_connections = min(MAX_CONNECTIONS, _allow_files(4 * MAX_CONNECTIONS) // 2)
 
     def add(self, connection: "Connection") -> None:
@@ -64,7 +64,7 @@ class Connections:
 
 
 class Connection(HttpToolsProtocol):
-    """uvicorn's HTTP connection, within the limits."""
+    """uvicorn's HTTP connection, with the limits enforced."""
 
     def __init__(self, all_connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -78,7 +78,7 @@ class Connection(HttpToolsProtocol):
 
     @property
     def awaits_reply(self) -> bool:
-        """Whether the client waits for us, and not we for the client."""
+        """Whether the client is waiting for the server, rather than the other way round."""
         return self._received > self._answered and not self._unsent_bytes
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -91,7 +91,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def drop(self, error: HttpError | None = None) -> None:
-        """Closes at once. The client is told why if that is the next reply that it expects."""
+        """Closes immediately, sending `error` if it would be the client's next expected reply."""
         if error and self._is_in_request and self._received == self._answered:
             self.transport.write(_as_http(error.reply))
         self._forget()
@@ -121,8 +121,8 @@ class Connection(HttpToolsProtocol):
                 self.parser.feed_data(data)
                 break
             except httptools.HttpParserUpgrade as upgrade:
-                # Java's client and curl offer HTTP/2, and the parser then skips the body. So a
-                # new parser gets the request without the offer.
+                # Java's client and curl offer an HTTP/2 upgrade, which makes the parser skip the
+                # body. So feed the request to a new parser, without the offer.
                 data = self._head_without_upgrade() + data[upgrade.args[0] :]
                 self.parser = httptools.HttpRequestParser(self)
         if self._framing_bytes > MAX_HEADER_BYTES or len(self.headers or ()) > MAX_HEADERS:
@@ -147,7 +147,7 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
-        if self._received >= self._answered:  # the body of a refused request is not kept
+        if self._received >= self._answered:  # a rejected request's body is discarded
             self._upload.add(len(body))
         super().on_body(body)
 
@@ -174,9 +174,9 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """A client that has left and one that has only finished sending look the same.
+        """Distinguishes a client that has disconnected from one that has only finished sending.
 
-        The reply's first byte tells them apart, since the former answers it with a reset.
+        Both look the same until the reply's first byte, which the former answers with a reset.
         """
         self._is_half_closed = self._received > self._answered
         is_only_request = self._received == self._answered + 1 and not self._is_in_request
@@ -196,7 +196,7 @@ class Connection(HttpToolsProtocol):
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
 
     def _count_unsent(self) -> int:
-        """With the kernel's queue, since a slow reader takes long to make room in that."""
+        """Unsent bytes, including the kernel's queue, which a slow reader takes long to drain."""
         if not (own := self.transport.get_write_buffer_size()):
             return 0
         queued = fcntl.ioctl(self.transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
@@ -205,7 +205,7 @@ class Connection(HttpToolsProtocol):
     def _forget(self) -> None:
         self._upload.end()
         self._all.open.pop(self, None)
-        while self._unanswered:  # uvicorn tells only the last of several pipelined requests
+        while self._unanswered:  # uvicorn notifies only the last of several pipelined requests
             cycle = self._unanswered.pop()
             cycle.disconnected = True
             cycle.message_event.set()
@@ -228,7 +228,8 @@ class _FirstByteSent:
 
 def _too_many_headers() -> HttpError:
     return HttpError(
-        431, f"A request may have {MAX_HEADERS} headers, of {MAX_HEADER_BYTES >> 10} KiB in all."
+        431,
+        f"A request may have at most {MAX_HEADERS} headers, {MAX_HEADER_BYTES >> 10} KiB in total.",
     )
 
 

@@ -1,8 +1,8 @@
 """The process that forks workers: python -m mxtrain.serving.fork_server SOCKET [MODULE...].
 
-It imports the modules once. Workers share that memory, and a lost one is replaced in the time
-that it takes to load the model. Each message on the socket is a worker's number: with a socket
-attached it starts that worker, and alone it kills it. Each reply is a number and an exit code.
+It imports the modules once. Workers share that memory, so replacing one takes only as long as
+loading the model. Each message on the socket is a worker's number: with a socket attached it starts
+that worker, and without one it kills it. Each reply is a number and an exit code.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     gc.disable()  # imports make many objects and no garbage
     for module in sys.argv[2:]:
-        with contextlib.suppress(Exception):  # the worker meets the error again, and reports it
+        with contextlib.suppress(Exception):  # the worker hits the same error and reports it
             importlib.import_module(module)
     gc.freeze()  # a collection in a worker would otherwise write to, and so copy, every page
     gc.enable()
@@ -36,7 +36,7 @@ def main() -> None:
 
 
 def _fork_on_request(control: socket.socket) -> socket.socket | None:
-    """Returns its socket in each new worker, and None in the server once the front has gone."""
+    """Returns the socket in each new worker, or None in the server once the front has exited."""
     woken, wake = socket.socketpair()
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno())
@@ -59,7 +59,7 @@ def _fork_on_request(control: socket.socket) -> socket.socket | None:
                 continue
             try:
                 pids[number] = os.fork()
-            except OSError:  # no room for a process, which must not end the other workers
+            except OSError:  # a failed fork must not take down the other workers
                 control.send(EXIT_REPORT.pack(number, -signal.SIGKILL))
             if pids.get(number) == 0:
                 signal.set_wakeup_fd(-1)
@@ -87,7 +87,7 @@ def _be_worker(channel: socket.socket) -> None:
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(1)  # MXNet's own exit can wait for ever on a broken engine
+        os._exit(1)  # MXNet's exit handler can hang on a broken engine
 
 
 if __name__ == "__main__":

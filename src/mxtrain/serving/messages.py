@@ -19,10 +19,10 @@ _MAX_ERROR_LENGTH = 2000
 STEPS = ("input_fn", "predict_fn", "output_fn")
 HANDLER_FUNCTIONS = ("pre_model_fn", "model_fn", "model_warmup_fn", "transform_fn", *STEPS)
 NO_HANDLERS = 204
-"""A worker's status for a script that leaves the model to a worker with only our packages."""
+"""A worker's status when the script has no handlers, so the built-in handler must take over."""
 _SHORTAGES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
-# As Python, MXNet, ONNX Runtime, PyTorch and the dynamic linker say it.
-_OUT_OF_ROOM = re.compile(
+# The out-of-memory messages of Python, MXNet, ONNX Runtime, PyTorch and the dynamic linker.
+_OUT_OF_RESOURCES = re.compile(
     "|".join(map(os.strerror, _SHORTAGES))
     + "|MemoryError|out of memory|bad_alloc|failed to allocate|can't allocate memory"
     "|cudaMalloc.* failed|ALLOC_FAILED|failed to map segment",
@@ -56,7 +56,7 @@ class WorkerSpec:
 
 class Request(NamedTuple):
     headers: dict[str, str]
-    """With names in lower case."""
+    """Header names are in lower case."""
     body: bytes
 
 
@@ -75,7 +75,7 @@ class Reply(NamedTuple):
 
 
 class HttpError(Exception):
-    """A failure that the client is told of, with its status."""
+    """An error to return to the client, with its HTTP status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -87,13 +87,16 @@ class HttpError(Exception):
 
 
 def folder_of(model: Path) -> Path:
-    """A model may be named by one file of a pair."""
+    """The model's folder. `model` may also be the symbol or params file of a pair."""
     return model if model.is_dir() else model.parent
 
 
 def status_of_failed_load(message: str, usual: int) -> int:
-    """507 makes SageMaker unload other models and try again. Only text survives pip and MXNet."""
-    return 507 if _OUT_OF_ROOM.search(message) else usual
+    """507 if resources ran out, which makes SageMaker unload other models and try again.
+
+    This matches on text, because errors from pip and MXNet have no usable type.
+    """
+    return 507 if _OUT_OF_RESOURCES.search(message) else usual
 
 
 def frame(value: object, bodies: Sequence[bytes] = ()) -> bytes:
@@ -102,7 +105,7 @@ def frame(value: object, bodies: Sequence[bytes] = ()) -> bytes:
 
 
 def frame_all(messages: Sequence[Request] | Sequence[Reply]) -> bytes:
-    """Each message's fields, with the length of its body in place of the body."""
+    """Frames several messages: each one's fields, with the body replaced by its length."""
     fields = [(*message[:-1], len(message.body)) for message in messages]
     return frame(fields, [message.body for message in messages])
 

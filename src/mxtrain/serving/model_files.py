@@ -17,11 +17,11 @@ MAX_KEPT_BYTES = 1 << 30
 MAX_KEPT_FILES = 10_000
 _WEIGHTS = (".params", ".safetensors")
 _DESCRIPTIONS = ("model.json", "model-shapes.json")
-_LITTER = (".", "__MACOSX", "__pycache__")
+_IGNORED_PREFIXES = (".", "__MACOSX", "__pycache__")
 
 
 class Scratch:
-    """A temporary folder that is made on first use, so a model may do without a writable disk."""
+    """A temporary folder created on first use, so that most models need no writable disk."""
 
     def __init__(self) -> None:
         self._folder: Path | None = None
@@ -46,15 +46,18 @@ def is_weights(file: Path) -> bool:
     return file.suffix.lower() in _WEIGHTS
 
 
-def files_of(model: Path) -> list[Path]:
-    """Through links, less hidden files and environments. Beside one file of a pair, only code/."""
+def list_model_files(model: Path) -> list[Path]:
+    """A model's files, following symlinks and skipping hidden files and virtual environments.
+
+    If `model` is one file of a pair, the only subfolder searched is code/.
+    """
     files, seen = [], set()
     for name, folders, names in os.walk(folder_of(model), followlinks=True):
         if (real := os.path.realpath(name)) in seen or "pyvenv.cfg" in names:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(each for each in folders if not each.startswith(_LITTER))
+        folders[:] = sorted(each for each in folders if not each.startswith(_IGNORED_PREFIXES))
         if Path(name) == model.parent:
             folders[:] = {"code"}.intersection(folders)
         files += [Path(name, each) for each in sorted(names) if not each.startswith(".")]
@@ -64,7 +67,7 @@ def files_of(model: Path) -> list[Path]:
 async def unpacked(archive: Path, scratch: Scratch) -> Path:
     depth = len(list(scratch().glob("model-*")))
     if depth == MAX_ARCHIVE_DEPTH:
-        raise UserError(f"{archive.name} is an archive in an archive in an archive. Pack it once.")
+        raise UserError(f"{archive.name} is nested inside two other archives. Pack the model once.")
     folder = scratch() / f"model-{depth}"
     folder.mkdir()
     await asyncio.to_thread(unpack_archive, archive, folder)
@@ -82,7 +85,7 @@ def _defines_model(file: Path) -> bool:
 
 
 class FirstVersion:
-    """Gives a new worker the model that the first ones loaded, though its folder has changed."""
+    """Gives replacement workers the originally loaded model, even if its folder has changed."""
 
     def __init__(self, model: Path, scratch: Scratch, *, may_copy: bool) -> None:
         self._model, self._folder = model, folder_of(model)
@@ -93,13 +96,13 @@ class FirstVersion:
         )
         is_fixed = scratch.holds(model) or os.statvfs(model).f_flag & os.ST_RDONLY
         if may_copy and is_small and not is_fixed:
-            with contextlib.suppress(OSError):  # with no room, a change is still noticed
+            with contextlib.suppress(OSError):  # without a copy, changes are still detected
                 self._copy = self._copied(scratch() / "first-version")
 
     def spec_for_replacement(self, spec: WorkerSpec) -> WorkerSpec:
         """Raises HttpError if the model has changed and there is no copy."""
         now = self._list()
-        # A script may write beside its model, which must not keep a new worker from starting.
+        # A script may write files next to its model, and that must not block a new worker.
         watched = [file for file in self._files if self._copy or _defines_model(file)]
         watched += [file for file in now if is_weights(file) or file.name in _DESCRIPTIONS]
         if all(now.get(file) == self._files.get(file) for file in watched):
@@ -117,9 +120,9 @@ class FirstVersion:
         return str(self._copy / Path(path).relative_to(self._folder))
 
     def _list(self) -> dict[Path, tuple[int, int]]:
-        """The size of each file, and the time of its last change, which no copy can imitate."""
+        """Each file's size and ctime. Unlike mtime, ctime cannot be preserved by a copy."""
         found = {}
-        for file in files_of(self._model):
+        for file in list_model_files(self._model):
             with contextlib.suppress(FileNotFoundError):
                 status = file.stat()
                 found[file] = status.st_size, status.st_ctime_ns

@@ -85,8 +85,8 @@ class Models:
     async def _start_pool(self, path: Path, resources: contextlib.AsyncExitStack) -> Pool:
         if not path.exists():
             raise UserError(
-                f"The model {path} does not exist. Name a folder or a model.tar.gz, or mount the "
-                "folder there."
+                f"The model {path} does not exist. Pass a folder or a model.tar.gz, or mount the "
+                "model at that path."
             )
         scratch = Scratch()
         resources.callback(scratch.remove)
@@ -149,7 +149,7 @@ class Models:
         if has_script and self._gpus:
             variables |= prepare_driver_for_script(survey_gpus())
         elif self._gpus and "NVIDIA_TF32_OVERRIDE" not in os.environ:
-            # MXNet has no other switch for TensorFloat-32, whose answers differ from a CPU's.
+            # MXNet has no other way to disable TensorFloat-32, whose results differ from a CPU's.
             variables["NVIDIA_TF32_OVERRIDE"] = "0"
         if not has_script and not self._gpus and "MXNET_ENGINE_TYPE" not in os.environ:
             # Handing a small model's operators to another thread costs more than running them.

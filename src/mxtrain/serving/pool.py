@@ -1,4 +1,4 @@
-"""One model's workers and the queue before them."""
+"""One model's workers and their request queue."""
 
 import asyncio
 import collections
@@ -25,8 +25,8 @@ from mxtrain.serving.messages import (
 from mxtrain.serving.model_files import FirstVersion
 from mxtrain.serving.processes import ForkServer, WorkerProcess, describe_exit
 
-# Requests that are already waiting share a forward pass, if it would end within this time. None
-# ever waits for company. A CPU gains nothing from batches of a large model, and a GPU does.
+# Queued requests share a forward pass if it would finish within this time. No request ever waits
+# for a batch to fill. Batching a large model helps on a GPU, but not on a CPU.
 _CPU_BATCH_SECONDS = 0.02
 _GPU_BATCH_SECONDS = 0.2
 _LARGEST_BATCHED_BODY = 512 << 10
@@ -67,10 +67,10 @@ class Pool:
         self._idle: list[_Worker] = []
         self._tasks: list[asyncio.Task[None]] = []
         self.largest_body: int | None = None
-        """The size of a body whose reply is sure to be within the limit, if that is known."""
+        """The largest body whose reply is sure to be within the size limit, if known."""
         self._is_dispatch_due = False
         self._outage: str | None = None
-        """Why requests should not wait for a worker, when there is none."""
+        """The error to return immediately while there are no workers, instead of queueing."""
         self._batch_seconds = _CPU_BATCH_SECONDS if specs[0].gpu is None else _GPU_BATCH_SECONDS
         self._seconds_per_request = 2 * self._batch_seconds
 
@@ -86,7 +86,7 @@ class Pool:
         await asyncio.gather(*started)
 
     async def close(self, reason: str) -> None:
-        """Fails what is unanswered, and returns when the workers' memory is free."""
+        """Fails all pending requests, and returns once the workers' memory is freed."""
         self._outage = reason
         for worker in list(self._workers):
             self._retire(worker, Reply.of_error(503, reason))
@@ -113,10 +113,10 @@ class Pool:
         pending = _Pending(request, self._loop.create_future(), time.monotonic())
         self._queue.append(pending)
         if self._idle and not self._is_dispatch_due:
-            # After the loop's other ready requests, so that they go out together.
+            # Dispatch after the loop's other ready requests, so that they share a batch.
             self._is_dispatch_due = True
             self._loop.call_soon(self._dispatch)
-        # Watching a client costs a task, which is not worth it for a wait of under one batch.
+        # Watching for a disconnect costs a task, which is not worth it for a short wait.
         if len(self._queue) * self._seconds_per_request < self._batch_seconds:
             return await pending.reply
         watching = asyncio.create_task(self._drop_after(wait_for_disconnect, pending))
@@ -126,7 +126,7 @@ class Pool:
             watching.cancel()
 
     async def _drop_after(self, wait: Callable[[], Awaitable[object]], pending: _Pending) -> None:
-        """An overloaded server must not spend its time on clients that have given up."""
+        """Drops a queued request if its client disconnects, to spare an overloaded server."""
         await wait()
         if pending in self._queue:
             self._queue.remove(pending)
@@ -163,7 +163,7 @@ class Pool:
             _answer(pending, Reply(*reply))
 
     async def _keep_running(self, spec: WorkerSpec, started: asyncio.Future[None]) -> None:
-        """Runs one worker after another."""
+        """Runs a worker, and replaces it whenever it exits."""
         failures = 0
         while True:
             try:
@@ -177,8 +177,8 @@ class Pool:
                     return
                 failures += 1
                 delay = min(2 ** (failures - 1), _LONGEST_RETRY_SECONDS)
-                log.error("%s cannot be replaced; next try in %d s. %s", spec.name, delay, error)
-                self._outage = f"No worker can predict. {error}"
+                log.error("%s cannot be replaced; retrying in %d s. %s", spec.name, delay, error)
+                self._outage = f"No worker is available. {error}"
                 if not self._workers:
                     self._fail_queue(Reply.of_error(503, self._outage))
                 await asyncio.sleep(delay)
@@ -232,7 +232,7 @@ class Pool:
             await asyncio.sleep(_WATCH_SECONDS)
             overdue = time.monotonic() - timeout
             for worker in [each for each in self._workers if each.batch and each.sent_at < overdue]:
-                log.error("Ending %s. %s", worker.name, hung)
+                log.error("Killing %s. %s", worker.name, hung)
                 self._retire(worker, Reply.of_error(504, hung))
                 worker.process.kill()
             while self._queue and self._queue[0].queued_at < overdue:

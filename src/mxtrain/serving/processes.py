@@ -20,7 +20,7 @@ from mxtrain.serving.messages import FRAME_START
 
 @dataclass(frozen=True)
 class WorkerEnvironment:
-    """What is fixed before the fork. Models that agree in it share a fork server."""
+    """The settings fixed before the fork. Models with equal settings share a fork server."""
 
     python: str = sys.executable
     variables: tuple[tuple[str, str], ...] = ()
@@ -48,7 +48,7 @@ class WorkerProcess(asyncio.Protocol):
         self._transport: asyncio.Transport = transport
 
     def data_received(self, data: bytes) -> None:
-        """A worker sends one frame for each that it gets, so two never arrive together."""
+        """Buffers a frame. A worker sends one per frame received, so two never arrive together."""
         received = self._received
         received += data
         if len(received) < FRAME_START.size:
@@ -66,7 +66,7 @@ class WorkerProcess(asyncio.Protocol):
 
 
 class ForkServer:
-    """Starts workers. Its own process starts with the first, and again if it is lost."""
+    """Starts workers. Its process starts with the first worker, and restarts if it dies."""
 
     def __init__(self, environment: WorkerEnvironment) -> None:
         self._environment = environment
@@ -87,7 +87,7 @@ class ForkServer:
         return worker
 
     def close(self) -> None:
-        """The kernel ends the workers with it."""
+        """Kills the fork server. The kernel then kills its workers."""
         if self._process is None:
             return
         asyncio.get_running_loop().remove_reader(self._control)
@@ -113,7 +113,7 @@ class ForkServer:
 
     def _command(self, number: int, *descriptors: int) -> None:
         if number in self._workers:
-            with contextlib.suppress(ConnectionError):  # `_read_exit_report` sees to that
+            with contextlib.suppress(ConnectionError):  # `_read_exit_report` handles that
                 socket.send_fds(self._control, [COMMAND.pack(number)], descriptors)
 
     def _read_exit_report(self) -> None:
@@ -128,5 +128,5 @@ class ForkServer:
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
+    hint = ", possibly because memory ran out" if code == -signal.SIGKILL else ""
     return f"was ended by signal {-code} ({signal.strsignal(-code)}{hint})"

@@ -1,6 +1,6 @@
 """Finds a model's script, and fetches and installs what it needs.
 
-Fetching and installing run in a process of their own, so that they can be stopped at once and
+Fetching and installing run in a separate process, so that they can be stopped immediately and
 leave nothing in the front's memory: python -m mxtrain.serving.script_code SPEC SCRATCH.
 """
 
@@ -22,7 +22,13 @@ from mxtrain.script.requirements import ScriptVenv, install_for
 from mxtrain.script.spec import ScriptSpec
 from mxtrain.serving.config import ServerConfig
 from mxtrain.serving.messages import HANDLER_FUNCTIONS, Script, folder_of
-from mxtrain.serving.model_files import Scratch, files_of, is_weights, only_archive, unpacked
+from mxtrain.serving.model_files import (
+    Scratch,
+    is_weights,
+    list_model_files,
+    only_archive,
+    unpacked,
+)
 
 _DEFAULT_PROGRAM = "inference.py"
 _HANDLER = re.compile(rf"\b({'|'.join(HANDLER_FUNCTIONS)})\b".encode())
@@ -31,9 +37,9 @@ _HANDLER = re.compile(rf"\b({'|'.join(HANDLER_FUNCTIONS)})\b".encode())
 async def find_script(
     model: Path, config: ServerConfig, scratch: Scratch
 ) -> tuple[Path, Script | None]:
-    """The model's folder, and its script. MODEL/code comes first: AWS looks nowhere else."""
+    """The model's folder and its script. MODEL/code, the only place AWS looks, comes first."""
     program = (config.program or _DEFAULT_PROGRAM).removesuffix(".py") + ".py"
-    # In local mode the SDK gives the script's path on the user's machine.
+    # In local mode the SDK passes the script's path on the user's machine.
     names = (program, Path(program).name, program[:-3].replace(".", "/") + ".py")
     source = config.submit_directory or ""
     code = folder_of(model) / "code"
@@ -42,9 +48,9 @@ async def find_script(
             if not Path(name).is_absolute() and (folder / name).is_file():
                 return model, Script(str(folder), name)
     if config.program and (source.startswith("s3://") or Path(source).is_file()):
-        await _run_apart(_spec(program, scratch() / "code", source), scratch())
+        await _run_in_subprocess(_spec(program, scratch() / "code", source), scratch())
         return model, Script(str(scratch() / "code"), program)
-    files = await asyncio.to_thread(files_of, model)
+    files = await asyncio.to_thread(list_model_files, model)
     if found := _packed_by_hand(model, files, Path(program).name, is_named=bool(config.program)):
         return found
     if archive := only_archive(files):
@@ -53,7 +59,7 @@ async def find_script(
         return model, None
     held = sorted(entry.name for entry in code.glob("[!_]*"))
     raise UserError(
-        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {code} holds "
+        f"SAGEMAKER_PROGRAM is {excerpt(config.program, 200)}, but {code} contains "
         f"{some_of(held) or 'nothing'}. Pack the script as code/{Path(program).name} in "
         "model.tar.gz, or unset the variable to serve the model without it."
     )
@@ -62,7 +68,7 @@ async def find_script(
 def _packed_by_hand(
     model: Path, files: list[Path], name: str, *, is_named: bool
 ) -> tuple[Path, Script] | None:
-    """A script that is out of its place. Serving the model without it would give wrong answers."""
+    """Finds a script packed outside code/. Serving without it would give wrong predictions."""
     weights = {file.parent for file in files if is_weights(file)}
     near = {folder_of(model), *weights}
     scripts = [
@@ -83,17 +89,19 @@ def _packed_by_hand(
         return folder if model.is_dir() else model, Script(str(code), name)
     shown = some_of([str(file.relative_to(folder_of(model))) for file in found or scripts])
     if found:
-        raise UserError(f"The model has {shown}. Pack the one to use as code/{name}.")
+        raise UserError(
+            f"The model has several scripts: {shown}. Pack the right one as code/{name}."
+        )
     if scripts and not is_named:  # which script runs is the user's choice, as on AWS
-        log.warning("The handlers in %s are not used unless SAGEMAKER_PROGRAM names them.", shown)
+        log.warning("The handlers in %s are not used. Set SAGEMAKER_PROGRAM to use them.", shown)
     return None
 
 
 async def install_requirements(code: Path, scratch: Scratch) -> ScriptVenv | None:
-    """A script that may install something gets an environment for that. Others share ours."""
+    """Creates a virtual environment if the script may install packages. Others share mxtrain's."""
     if not ((code / "requirements.txt").is_file() or await asyncio.to_thread(may_call_pip, code)):
         return None
-    await _run_apart(_spec("", code, None), scratch())
+    await _run_in_subprocess(_spec("", code, None), scratch())
     return _venv_in(scratch())
 
 
@@ -105,19 +113,19 @@ def _venv_in(scratch: Path) -> ScriptVenv:
     return ScriptVenv(scratch / "python")
 
 
-async def _run_apart(spec: ScriptSpec, scratch: Path) -> None:
+async def _run_in_subprocess(spec: ScriptSpec, scratch: Path) -> None:
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__, json.dumps(dataclasses.asdict(spec)), scratch),
         stderr=asyncio.subprocess.PIPE,
         start_new_session=True,
     )
     try:
-        _, complaint = await process.communicate()
+        _, stderr = await process.communicate()
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        raise UserError(complaint.decode(errors="replace").strip())
+        raise UserError(stderr.decode(errors="replace").strip())
 
 
 def main() -> None:

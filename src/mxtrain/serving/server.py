@@ -84,12 +84,12 @@ class _Server(uvicorn.Server):
         self._models, self._connections = models, connections
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's own, this does not raise the signal again, so a drain exits with 0."""
+        """Unlike uvicorn's version, this does not re-raise the signal, so a drain exits with 0."""
         self.force_exit, self.should_exit = self.should_exit and sig == signal.SIGINT, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._models.loaded:
-            log.info("Stopping; requests under way have %d s to finish", DRAIN_SECONDS)
+            log.info("Stopping; requests in progress have %d s to finish", DRAIN_SECONDS)
         draining = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([draining], timeout=DRAIN_SECONDS)
         self._connections.drop_all(HttpError(503, "The server is stopping. Try again."))

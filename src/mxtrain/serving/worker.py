@@ -41,11 +41,11 @@ class Handler(Protocol):
     largest_body: int | None
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
-        """One reply for each. It raises only if this process can no longer predict."""
+        """One reply for each request. Raises only if this process can no longer predict."""
 
 
 def work(channel: socket.socket) -> None:
-    """Returns when the front has gone."""
+    """Serves requests until the front process exits."""
     start_logging("serve")
     channel.setblocking(True)
     incoming = io.BufferedReader(channel.makefile("rb", buffering=0), 1 << 17)
@@ -57,7 +57,7 @@ def work(channel: socket.socket) -> None:
             handler = _open_handler(WorkerSpec.from_json(first[0]))
     except (Exception, SystemExit) as error:
         channel.sendall(frame(_describe_failure(error)))
-        incoming.read()  # the front must read why before it learns of the exit
+        incoming.read()  # the front must read the error before it sees this process exit
         return
     ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the buffers that loading has freed
     facts = {name: getattr(handler, name) for name in ("can_batch", "summary", "largest_body")}
@@ -68,7 +68,7 @@ def work(channel: socket.socket) -> None:
 
 
 def _open_handler(spec: WorkerSpec) -> Handler:
-    # Imported here, so that a broken installation is reported as any other failure to load.
+    # Imported here, so that a broken installation is reported like any other load failure.
     if spec.script:
         old_names.install()
         from mxtrain.serving.handlers import script
@@ -78,7 +78,7 @@ def _open_handler(spec: WorkerSpec) -> Handler:
         old_packages = not spec.script.has_own_packages and old_packages_for(
             Path(spec.script.folder)
         )
-        if old_packages:  # with requirements, the script's environment has seen to that
+        if old_packages:  # a script's own environment already has them on its path
             sys.path.insert(0, str(old_packages))
         folder = str(folder_of(Path(spec.model)))
         if functions := script.import_handlers(spec.script, folder):
@@ -93,7 +93,7 @@ def _open_handler(spec: WorkerSpec) -> Handler:
 
 @contextlib.contextmanager
 def _first_to_be_killed() -> Iterator[None]:
-    """If memory runs out, the kernel must end the model that is loading and not one in use."""
+    """If memory runs out, makes the kernel kill the loading model rather than one in use."""
     usual = None
     with contextlib.suppress(OSError):
         usual = _OOM_SCORE.read_text()
@@ -111,8 +111,8 @@ def _describe_failure(error: BaseException) -> dict[str, Any]:
         return {"status": 507, "error": "There is not enough memory to load the model."}
     status, message = 400, str(error)
     if not isinstance(error, JobError):
-        log.error("The model does not load.", exc_info=error)
-        status, message = 500, f"The model does not load: {describe_exception(error)}"
+        log.error("The model failed to load.", exc_info=error)
+        status, message = 500, f"The model failed to load: {describe_exception(error)}"
     return {"status": status_of_failed_load(message, status), "error": message}
 
 

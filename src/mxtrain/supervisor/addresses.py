@@ -1,4 +1,4 @@
-"""Where the hosts of a job are, and which ports they meet on."""
+"""Resolves the addresses of a job's hosts, and chooses the ports they connect on."""
 
 import contextlib
 import os
@@ -8,14 +8,14 @@ from mxtrain.job.config import Hosts
 from mxtrain.job.errors import UserError
 
 LOOPBACK_VARIABLE = "MXTRAIN_LOOPBACK"
-"""Set to 1, every host name means this machine."""
+"""If set to 1, every host name resolves to this machine."""
 PORT_VARIABLE = "MXTRAIN_PORT"
 _FIRST_PORT = 7391
 _PORT_COUNT = 4
 
 
 def control_ports() -> range:
-    """The leader takes the first of these that is free, and the others try each."""
+    """The candidate ports. The leader takes the first free one, and the other hosts try each."""
     first = os.environ.get(PORT_VARIABLE, str(_FIRST_PORT))
     if not first.isdecimal() or not 0 < int(first) <= 65536 - _PORT_COUNT:
         raise UserError(f"{PORT_VARIABLE} must be a port number up to {65536 - _PORT_COUNT}.")
@@ -23,7 +23,7 @@ def control_ports() -> range:
 
 
 def resolve(host: str) -> str | None:
-    """The host's IPv4 address (MXNet's servers know no other), or None while DNS has none."""
+    """The host's IPv4 address (MXNet's servers need IPv4), or None if it is not in DNS yet."""
     if os.environ.get(LOOPBACK_VARIABLE) == "1":
         return "127.0.0.1"
     try:
@@ -62,7 +62,7 @@ def ports_taken(where: str) -> UserError:
 
 
 def reserve_port(address: str, port: int = 0) -> socket.socket:
-    """Hold a port, by default any free one. Nobody else is given it, yet a server may listen."""
+    """Reserve a port, by default any free one. It is not reassigned, but a server can bind it."""
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:

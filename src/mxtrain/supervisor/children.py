@@ -1,4 +1,4 @@
-"""Starts, watches and ends a supervisor's child processes, and says how one died."""
+"""Starts, watches and kills a supervisor's child processes, and describes how they exited."""
 
 import collections
 import contextlib
@@ -27,7 +27,7 @@ _KILL_SECONDS = 5
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 Output = Literal["errors", "all", "none"]
-"""Which of a child's output is logged line by line. The rest is passed on untouched."""
+"""Which of a child's output is logged line by line. The rest is passed through untouched."""
 
 
 class Children:
@@ -51,9 +51,9 @@ class Children:
         output: Output = "errors",
         tag: str = "",
     ) -> "Child":
-        """`name` is for messages about it, and `tag` goes ahead of its logged lines."""
+        """Start a child. `name` appears in messages about it, and `tag` prefixes its log lines."""
         try:
-            # In its own session, Ctrl-C reaches it only through the supervisor.
+            # A separate session means that Ctrl-C reaches the child only through the supervisor.
             process = subprocess.Popen(
                 command,
                 env={**variables, "TMPDIR": str(self.scratch)},
@@ -70,7 +70,7 @@ class Children:
         return self._started[-1]
 
     def kill(self) -> None:
-        """End the children and everything that they started."""
+        """Kill the children and everything that they started."""
         for child in reversed(self._started):
             child.signal_group(signal.SIGKILL)
         for child in self._started:
@@ -99,7 +99,7 @@ class Child:
         self.process = process
         self.name = name
         self.exit_code: int | None = None
-        """Set once it has exited and its last output has been read."""
+        """Set once the child has exited and its last output has been read."""
         self._tag = tag
         self._last_lines: collections.deque[str] = collections.deque(maxlen=200)
         self._oom_kills_before = _oom_kills()
@@ -109,7 +109,7 @@ class Child:
         in_background(self._wait, on_exit)
 
     def signal_group(self, number: int) -> bool:
-        """Signal it and whatever it started. False if none of them is left."""
+        """Signal the child's process group. Return False if no process is left in it."""
         try:
             os.killpg(self.process.pid, number)
         except (ProcessLookupError, PermissionError):
@@ -118,7 +118,7 @@ class Child:
 
     @property
     def crashed(self) -> bool:
-        """Whether a signal ended it, and not an error of its own."""
+        """Whether the child died of a signal, rather than exiting with an error."""
         return self.process.returncode < 0 or self._segfaulted
 
     @property
@@ -128,7 +128,7 @@ class Child:
         return printed or self.process.returncode == -signal.SIGSEGV
 
     def describe_exit(self, announced: int | None = None) -> str:
-        """`announced` is the code of a process that is still on its way out."""
+        """Describe the exit. `announced` is the exit code of a process that is still exiting."""
         code = announced or self.process.returncode
         output = "\n".join(self._last_lines)
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills_before:
@@ -144,17 +144,17 @@ class Child:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         else:
             how = f"exited with code {code}"
-        ending = f" Its last output:\n{output[-700:]}" if output else ""
-        return f"{self.name} {how}.{ending}"
+        tail = f" Its last output:\n{output[-700:]}" if output else ""
+        return f"{self.name} {how}.{tail}"
 
     def drain(self, seconds: float) -> None:
-        """Wait for its last output, but not for long: a grandchild may keep a pipe open."""
+        """Wait briefly for the child's last output. A grandchild may keep a pipe open."""
         deadline = time.monotonic() + seconds
         for relay in self._relays:
             relay.join(max(0, deadline - time.monotonic()))
 
     def _log(self, stream: IO[bytes]) -> None:
-        # As text, the carriage return of a progress bar ends a line too.
+        # In text mode, a progress bar's carriage return also ends a line.
         with io.TextIOWrapper(stream, "utf-8", "replace") as lines:
             while line := lines.readline(_MAX_LINE_LENGTH):
                 for text in line.rstrip().splitlines():
@@ -163,7 +163,7 @@ class Child:
                     log.info("%s: %s", self._tag, text)
 
     def _copy(self, stream: IO[bytes]) -> None:
-        """Byte for byte and at once, for progress bars and for metric regexes that start with ^."""
+        """Relay raw bytes immediately, for progress bars and metric regexes that start with ^."""
         tail = b""
         with stream:
             while piece := os.read(stream.fileno(), 1 << 16):
@@ -171,7 +171,9 @@ class Child:
                 lines = map(str.rstrip, tail.decode(errors="replace").splitlines())
                 self._last_lines = collections.deque(filter(None, lines))
                 with contextlib.suppress(OSError):
-                    while piece:  # not by sys.stderr, whose lock this thread could hold at exit
+                    while (
+                        piece
+                    ):  # not through sys.stderr, whose lock this thread could hold at exit
                         piece = piece[os.write(2, piece) :]
 
     def _wait(self, on_exit: Callable[[], object]) -> None:

@@ -23,7 +23,7 @@ _MAX_SHARED_BYTES = 64 << 30
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """Where the processes of one attempt meet. The leader decides it."""
+    """The addresses and ranks with which one attempt's processes connect, set by the leader."""
 
     attempt: int
     token: str
@@ -33,21 +33,21 @@ class Rendezvous:
     timeout: float
     """Seconds that a worker waits for the others to join."""
     hosts: list[str]
-    """The host of each rank. A host's ranks follow each other."""
+    """The host of each rank. A host's ranks are consecutive."""
     variables: dict[str, str] = field(default_factory=dict)
-    """For every process: those that a worker of an earlier attempt has asked for."""
+    """Environment variables for every process, including any an earlier attempt requested."""
 
     def ranks_on(self, host: str) -> list[int]:
         return [rank for rank, name in enumerate(self.hosts) if name == host]
 
     def label(self, rank: int) -> str:
-        """The rank as messages name it: by its host alone, if every host has one."""
+        """The rank's name in messages: just its host, if every host runs a single rank."""
         host = self.hosts[rank]
         return host if len(set(self.hosts)) == len(self.hosts) else f"{host} (rank {rank})"
 
 
 class SocketCommunicator:
-    """Once joined it has no timeouts: the supervisors end a job that has lost a host or stalled."""
+    """Collectives over TCP. Once connected they never time out: supervisors detect lost hosts."""
 
     def __init__(self, rank: int, rendezvous: Rendezvous, listener: socket.socket | None) -> None:
         self.rank = rank
@@ -66,7 +66,7 @@ class SocketCommunicator:
         return list(values)
 
     def share_failure(self, message: str) -> None:
-        """In place of this worker's next call. Afterwards all can start on something new."""
+        """Send a failure instead of this worker's next collective, so that all stay in step."""
         self._gather([None, message])
 
     def _gather(self, value: Any) -> list[Any]:
@@ -79,7 +79,7 @@ class SocketCommunicator:
             values = [value, *(follower.receive()["value"] for follower in followers)]
             for follower in followers:
                 follower.send({"values": values})
-            # As the others get them, so that a tuple is a list on every host.
+            # Round-trip through JSON like the others, so that a tuple is a list on every host.
             return json.loads(json.dumps(values))
 
     def broadcast(self, content: bytes) -> bytes:
@@ -98,7 +98,7 @@ class SocketCommunicator:
             self._connect()
             yield
         except Disconnected as error:
-            raise PeerLost(f"the worker lost touch with another host's worker ({error}).") from None
+            raise PeerLost(f"the worker lost its connection to another worker ({error}).") from None
         finally:
             self.waiting = False
 

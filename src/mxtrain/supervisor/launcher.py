@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # pydantic is slow to import, and signals are not handled yet
 # SageMaker kills the container 120 s after SIGTERM.
 STOP_SECONDS = 100.0
 JOB_ID_VARIABLE = "MXTRAIN_JOB_ID"
-"""Its value outlasts restarts and, on SageMaker, spot interruptions."""
+"""The job's id, which survives restarts and, on SageMaker, spot interruptions."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class AttemptContext:
     """On the leader, the socket at `rendezvous.comm_port`."""
     children: Children
     send: Callable[[Message], None]
-    """Delivers to `Attempt.receive`: from a follower on the leader, from the leader on all."""
+    """Sends to `Attempt.receive`: from a follower to the leader, from the leader to all hosts."""
 
 
 class Attempt(ABC):
@@ -49,10 +49,10 @@ class Attempt(ABC):
         """Ask the processes to save their work and exit. Called once."""
 
     def receive(self, host: str, message: Message) -> None:  # noqa: B027 (it is optional)
-        """Take what that host's attempt has sent."""
+        """Handle a message from the attempt on `host`."""
 
     def find_deadlock(self) -> Outcome | None:
-        """On the leader: the job's outcome, if the processes that still run can never end."""
+        """On the leader: the job's outcome, if the remaining processes are deadlocked."""
         return None
 
     def review(self) -> Outcome:
@@ -67,11 +67,11 @@ class Launcher(ABC):
     shared_config: Mapping[str, Any]
     """Named JSON values that must be equal on every host."""
     stop_notice: str
-    """For the log: what a request to stop does."""
+    """The log's description of what happens on a stop request."""
     ranks: int
     """How many of the job's ranks this host runs."""
     restartable: bool = True
-    """False if a second attempt would find its input used up."""
+    """False if the input cannot be read again by a second attempt."""
 
     def place_ranks(self, offered: Mapping[str, int]) -> list[str]:
         """On the leader: the host of each rank, from every host's `ranks`."""

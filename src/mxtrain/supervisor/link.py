@@ -42,13 +42,13 @@ def _inherited(descriptor: str) -> socket.socket:
         return socket.socket(fileno=int(descriptor))
     except OSError:
         raise UserError(
-            "mxtrain.fit has lost its line to the supervisor. Call it in the job's own program, or "
-            "start this one with subprocess.run(..., close_fds=False)."
+            "mxtrain.fit cannot reach the job's supervisor. Call it from the job's main program, "
+            "or start this process with subprocess.run(..., close_fds=False)."
         ) from None
 
 
 class SupervisorLink:
-    """The worker's end, which is its `Heartbeat`."""
+    """The worker's end of the socket. It implements `Heartbeat`."""
 
     def __init__(self, hosts: Hosts) -> None:
         faulthandler.register(signal.SIGUSR1, file=2)
@@ -88,7 +88,7 @@ class SupervisorLink:
         self.report(outcome)
 
     def note_failure(self, error: Exception) -> None:
-        """For an error that the program may catch. It ends the job only if it has to."""
+        """Record an error that the program may catch. The job ends only if it cannot continue."""
         in_training, self._failure = self._phase != "idle", error
         self.beat("idle")
         if isinstance(error, PeerFailed):
@@ -102,12 +102,12 @@ class SupervisorLink:
             self._sharing.start()
 
     def wait_for_others(self) -> None:
-        """Until they know of this worker's last failure."""
+        """Wait until the other workers have been told of this worker's last failure."""
         if self._sharing:
             self._sharing.join()
 
     def _share(self, comm: SocketCommunicator, error: Exception, in_training: bool) -> None:
-        # In a step the others may be waiting for this worker's gradients, and never hear of it.
+        # Mid-step, the others may be waiting for this worker's gradients and never get the message.
         limit = threading.Timer(_SHARING_SECONDS, self.report_error, [error])
         if in_training:
             limit.start()
@@ -153,7 +153,7 @@ class WorkerHandle:
         rendezvous = context.rendezvous
         self.label = rendezvous.label(rank)
         self.heartbeat: Message = {}
-        """The latest one."""
+        """The latest heartbeat."""
         self._is_alone = len(rendezvous.hosts) == 1
         self._reported: Outcome | None = None
         self._progressed_at = self._heartbeat_at = time.monotonic()
@@ -183,7 +183,7 @@ class WorkerHandle:
         self._connection.notify("stop")
 
     def reported(self) -> Outcome | None:
-        """The outcome that it has sent. Once `child.exit_code` is set, this is final."""
+        """The outcome that the worker has sent. Once `child.exit_code` is set, this is final."""
         if self._reader and self.child.exit_code is not None:
             self._reader.join(0.5)  # a grandchild may keep the socket open
             self._reader = None
@@ -204,10 +204,10 @@ class WorkerHandle:
         frozen = now - self._heartbeat_at > limit / 2
         return Outcome.failure(
             self.label,
-            f"the worker stalled: no progress for {limit:g} s. Its stacks are in the log. "
+            f"the worker stalled: no progress for {limit:g} s. Its stack traces are in the log. "
             f"If one step can take that long, raise {setting}.",
             retryable=True,
-            # One that still sends heartbeats may be waiting for a frozen one's gradients.
+            # A worker that still sends heartbeats may be waiting for a frozen worker's gradients.
             is_effect=not self._is_alone and not frozen,
         )
 
@@ -218,7 +218,7 @@ class WorkerHandle:
                     self._reported = Outcome(**message["outcome"])
                     continue
                 self._heartbeat_at = time.monotonic()
-                # Waiting for another host is that host's stall to report, if it is one.
+                # Waiting for another host counts as progress: that host reports its own stall.
                 if message["waiting"] or message["count"] != self.heartbeat.get("count"):
                     self._progressed_at = self._heartbeat_at
                 self.heartbeat = message

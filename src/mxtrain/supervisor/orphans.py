@@ -1,4 +1,4 @@
-"""Adopts and ends the processes whose parents have died."""
+"""Adopts and kills the processes whose parents have died."""
 
 import contextlib
 import ctypes
@@ -14,8 +14,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Orphans:
     """The descendants of this process that lose their parent from now on.
 
-    A signal to a child's group misses whatever has left that group, as Open MPI's ranks and every
-    daemon do. But none of them can avoid being adopted.
+    A signal to a child's process group misses processes that have left the group, such as daemons
+    and Open MPI's ranks. But none of them can avoid being adopted.
     """
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class Orphans:
         self._inherited = _children()
 
     def reap(self, watched: Collection[int]) -> None:
-        """Remove the dead ones. `watched` are the children whose exit codes others wait for."""
+        """Reap dead orphans. `watched` are the children whose exit codes other threads wait for."""
         with contextlib.suppress(ChildProcessError, ProcessLookupError):
             while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if dead.si_pid in watched:
@@ -32,7 +32,7 @@ class Orphans:
                 os.waitpid(dead.si_pid, 0)
 
     def kill(self, seconds: float) -> None:
-        """Kill them, and then the orphans that this makes, until none is left or time is up."""
+        """Kill the orphans, and any new ones this creates, until none is left or time is up."""
         deadline = time.monotonic() + seconds
         while left := _children() - self._inherited:
             for pid in left:
@@ -47,7 +47,7 @@ class Orphans:
 def _children() -> set[int]:
     found = set()
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        with contextlib.suppress(OSError, ValueError):  # it has ended meanwhile
+        with contextlib.suppress(OSError, ValueError):  # the process has just exited
             _state, parent, *_ = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
             if int(parent) == os.getpid():
                 found.add(int(pid))

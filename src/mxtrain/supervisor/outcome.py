@@ -17,7 +17,7 @@ from mxtrain.job.paths import Paths
 
 # 130, the usual code for Ctrl-C, counts as success in the SageMaker SDK's local mode.
 EXIT_INTERRUPTED = 143
-# How long a failure that is only an effect waits for its cause to be reported.
+# How long a secondary failure waits for its root cause to be reported.
 CAUSE_SECONDS = 2.0
 OUT_OF_MEMORY = "ran out of memory. Lower batch_size or image_shape, or use a larger instance."
 _NO_MEMORY = re.compile(r"out of memory|Failed to allocate|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
@@ -30,11 +30,11 @@ class Outcome:
     status: Literal["completed", "interrupted", "failed"]
     message: str = ""
     retryable: bool = False
-    """A crash or a stall, which a restart may cure."""
+    """True for a crash or a stall, which a restart may fix."""
     is_effect: bool = False
-    """Another failure probably caused this one, and should be reported in its place."""
+    """True if another failure probably caused this one, and should be reported instead."""
     restart_with: dict[str, str] = field(default_factory=dict)
-    """Environment variables with which fresh processes can do the job."""
+    """Environment variables that would let the job succeed after a restart."""
 
     @classmethod
     def failure(
@@ -50,7 +50,7 @@ STOPPED_EARLY = Outcome(
 
 
 class OutcomeArbiter:
-    """Makes one outcome of several: the job's from its hosts', or a host's from its ranks'."""
+    """Combines outcomes: the hosts' into the job's, or the ranks' into a host's."""
 
     def __init__(self, count: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.outcomes: dict[str, Outcome] = {}
@@ -95,11 +95,11 @@ def interrupted_at(step: int, steps: int) -> Outcome:
 
 
 def describe_file_error(error: BaseException) -> str | None:
-    """One line for an error that comes from the state of the disk, and not from a bug."""
+    """A one-line message for an error caused by the state of the disk, or None for other errors."""
     if not isinstance(error, OSError):
         return None
     if str(error.strerror).startswith("No usable temporary directory"):
-        return "Cannot write a temporary file. Make room in /tmp, or set TMPDIR to another folder."
+        return "Cannot write a temporary file. Free space in /tmp, or set TMPDIR to another folder."
     path = error.filename2 or error.filename
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
         return str(cannot_write(Path(str(path or "the job's files")), error))
@@ -109,9 +109,9 @@ def describe_file_error(error: BaseException) -> str | None:
 
 
 def describe_error(error: BaseException, who: str, *, own_code: str | None = None) -> str:
-    """An exception for the failure file, whose first 1024 characters SageMaker shows.
+    """Describe an exception for the failure file, whose first 1024 characters SageMaker shows.
 
-    The last frame in the folder `own_code` comes ahead of the others.
+    The last frame in the folder `own_code` is shown first.
     """
     if isinstance(error, JobError):
         return str(error)
@@ -126,7 +126,7 @@ def describe_error(error: BaseException, who: str, *, own_code: str | None = Non
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if own_code and each.filename.startswith(f"{own_code}/")]
     where = f"At {own[-1].filename}:{own[-1].lineno}: {own[-1].line}\n" if own else ""
-    if own:  # the frames that only started the script say nothing
+    if own:  # drop the frames that only launched the script
         del frames[: frames.index(own[0])]
     trace = "".join(traceback.format_list(frames[-_LAST_FRAMES:]))
     rest = error if len(lines) > 1 or len(summary) > 600 else ""

@@ -1,4 +1,4 @@
-"""The supervisors of a job: how they find each other and notice a loss.
+"""The supervisors of a job: how they find each other and detect a lost host.
 
 Each follower has one connection, to the leader. Every message, the leader's own too, ends up as an
 event in the receiving supervisor's queue, so one host and many run the same code.
@@ -43,7 +43,7 @@ class Peers:
     def __init__(self, hosts: Hosts, launcher: Launcher, post: Callable[[Message], object]) -> None:
         self.address = "127.0.0.1"
         self.ranks = {hosts.current: launcher.ranks}
-        """How many ranks each host runs. Only the leader knows the others'."""
+        """How many ranks each host runs. Only the leader has the other hosts' counts."""
         self._hosts = hosts
         self._settings = launcher.settings
         self._config = {"mxtrain's version": version("mxtrain"), **launcher.shared_config}
@@ -57,7 +57,7 @@ class Peers:
         self._identity = hashlib.sha256(json.dumps(job).encode()).hexdigest()
 
     def connect(self, stopping: Callable[[], bool]) -> None:
-        """Return once this host is connected: the leader to all, any other to the leader."""
+        """Block until connected: the leader to every follower, or a follower to the leader."""
         if len(self._hosts.all) == 1:
             return
         in_background(self._send_heartbeats)
@@ -73,13 +73,13 @@ class Peers:
             leader.notify(kind, **details)
 
     def broadcast(self, kind: str, **details: Any) -> None:
-        """From the leader to every host, itself included."""
+        """Send from the leader to every host, itself included."""
         for connection in self._connections.values():
             connection.notify(kind, **details)
         self._post({"kind": kind, "host": self._hosts.current, **details})
 
     def wait_for_followers(self) -> None:
-        """The leader leaves last, so that the job's outcome is not lost with its network."""
+        """Let the followers exit first, or the outcome could be lost with the leader's network."""
         deadline = time.monotonic() + _EXIT_SECONDS
         for host in self._readers.keys() - self.silent_hosts():
             self._readers[host].join(max(0, deadline - time.monotonic()))
@@ -145,7 +145,7 @@ class Peers:
                 "or raise startup_timeout."
             )
         if now > self._next_reminder:
-            log.info("Waiting for %s, for up to %.0f s more", whom, self._deadline - now)
+            log.info("Waiting for %s, for up to %.0f more seconds", whom, self._deadline - now)
             self._next_reminder = now + _REMIND_SECONDS
         time.sleep(_RETRY_SECONDS)
 
@@ -159,7 +159,7 @@ class Peers:
         if differences:
             raise UserError(
                 f"{self._hosts.current} and {host} disagree on {some_of(differences)}. "
-                "Give every host the same hyperparameters."
+                "Use the same hyperparameters on every host."
             )
 
     def _register(self, host: str, connection: Connection) -> None:

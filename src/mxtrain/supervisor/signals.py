@@ -4,7 +4,7 @@ import signal
 
 
 class StopSignal:
-    """Takes over SIGTERM and SIGINT. PID 1 drops a signal that has no handler, so make it early."""
+    """Handles SIGTERM and SIGINT. Create it early, since PID 1 drops signals with no handler."""
 
     def __init__(self) -> None:
         self.received = False

@@ -1,7 +1,7 @@
 """Runs this host's processes and ends the job together with the other hosts.
 
 Each host reports its outcome to the leader, which decides the job's: the first real failure, or
-success once every host has finished. So no host leaves before the model is whole, and all
+success once every host has finished. So no host exits before the model is complete, and all
 failure files name the same cause.
 """
 
@@ -35,7 +35,7 @@ class Supervisor:
         self._children: Children | None = None
         self._attempt: Attempt | None = None
         self._number = -1
-        """Of the current attempt, from 0."""
+        """The number of the current attempt, from 0."""
         self._stopping = self._attempt_is_stopping = self._has_reported = False
         # The rest is used on the leader only.
         self._arbiter = OutcomeArbiter(len(hosts.all))
@@ -110,7 +110,7 @@ class Supervisor:
         if silent := self._peers.silent_hosts():
             return Outcome.failure(
                 silent[0],
-                f"{self._hosts.current} has heard nothing from this host for "
+                f"{self._hosts.current} has had no heartbeat from this host for "
                 f"{self._settings.heartbeat_timeout:g} s: it is frozen, or the network is "
                 "partitioned. Run the job again to resume from the last checkpoint.",
             )
@@ -119,7 +119,7 @@ class Supervisor:
         return self._decide(self._attempt) if self._attempt and self._hosts.rank == 0 else None
 
     def _decide(self, attempt: Attempt) -> Outcome | None:
-        """The job's outcome, unless it goes on or restarts."""
+        """The job's outcome, or None if it is still running or restarts."""
         outcome = self._arbiter.root_cause() or attempt.find_deadlock() or self._arbiter.decide()
         if outcome and (notice := self._take_restart(outcome)):
             log.warning("%s\n%s", outcome.message, notice)
@@ -128,7 +128,7 @@ class Supervisor:
         return attempt.review() if outcome == COMPLETED else outcome
 
     def _take_restart(self, outcome: Outcome) -> str | None:
-        """If this outcome earns a restart, count it and return the line for the log."""
+        """If this outcome calls for a restart, count it and return the line to log."""
         if self._stopping or not self._launcher.restartable:
             return None
         if new := sorted(outcome.restart_with.items() - self._variables.items()):

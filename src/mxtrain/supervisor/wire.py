@@ -23,7 +23,7 @@ class Disconnected(Exception):
 
 
 class WrongPeer(Disconnected):
-    """Something answers at that port, but not this job."""
+    """Something is listening on that port, but it is not this job."""
 
 
 class Connection:
@@ -66,7 +66,7 @@ class Connection:
     def receive_bytes(self, limit: int) -> bytearray:
         magic, size = _HEADER.unpack(self._read(_HEADER.size))
         if magic != _MAGIC or size > limit:
-            raise Disconnected("it sent a foreign or oversized message")
+            raise Disconnected("it sent an unrecognized or oversized message")
         return self._read(size)
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ def in_background(work: Callable[..., object], *args: Any) -> threading.Thread:
 def accept_peers(
     listener: socket.socket, identity: str, on_connect: Callable[[Connection, Message], object]
 ) -> None:
-    """Give `on_connect` each connection whose handshake has `identity`, and drop all others."""
+    """Pass each connection whose handshake has `identity` to `on_connect`, and drop all others."""
     slots = threading.Semaphore(_MAX_PENDING_HANDSHAKES)
 
     def check(link: socket.socket) -> None:
@@ -116,7 +116,7 @@ def accept_peers(
     def accept() -> None:
         with contextlib.suppress(OSError):  # the listener was closed
             while slots.acquire():
-                # A thread each, so that a silent client holds up no other.
+                # One thread each, so that a silent client does not block the others.
                 in_background(check, listener.accept()[0])
 
     in_background(accept)
@@ -137,6 +137,6 @@ def connect_to_peer(
             raise Disconnected("it belongs to another job")
     except Disconnected:
         connection.close()
-        raise WrongPeer(f"another program holds its port {port}") from None
+        raise WrongPeer(f"another program is using its port {port}") from None
     connection.socket.settimeout(None)
     return connection

@@ -1,1 +1,1 @@
-"""What runs in a worker: reading bodies, predicting and writing replies."""
+"""Code that runs in a worker: decoding requests, predicting and encoding replies."""

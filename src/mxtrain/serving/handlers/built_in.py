@@ -23,7 +23,13 @@ from mxtrain.job.errors import some_of
 from mxtrain.job.logs import log
 from mxtrain.model.options import parse_input_shapes
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import ARRAY_TYPES, NPY_MAGIC, Decoder, Samples, unknown_type
+from mxtrain.serving.handlers.decoding import (
+    ARRAY_TYPES,
+    NPY_MAGIC,
+    BodyDecoder,
+    DecodedSamples,
+    unknown_type,
+)
 from mxtrain.serving.handlers.encoding import Layout, encode_outputs, encode_rankings
 from mxtrain.serving.handlers.failures import describe_exception
 from mxtrain.serving.handlers.forms import FORM, file_in_form
@@ -45,12 +51,12 @@ _SLICE_NUMBERS = 4_000_000
 _TYPES = (*ARRAY_TYPES, NPZ)
 _SMALL_MODEL_BYTES = 4 << 20
 _EXECUTORS_BYTES = 256 << 20
-_SAMPLES_TO_COME = 1_000_000
+_EXPECTED_SAMPLES = 1_000_000
 
 
 class _Body(NamedTuple):
     batches: list[Arrays]
-    """The request's samples in their order. Those of one batch have one shape."""
+    """The request's samples, in order. All samples in a batch have the same shape."""
     lines: Sequence[bool] | None = None
     is_image: bool = False
     later: Iterable[Arrays] = ()
@@ -67,7 +73,7 @@ class _Decoded(NamedTuple):
     layout: Layout
     top_k: int | None
     shapes: Shapes | None
-    """Those of all its samples, if they may share a pass with other requests'."""
+    """The samples' shapes, if they can share a forward pass with other requests."""
 
 
 class BuiltInHandler:
@@ -75,11 +81,11 @@ class BuiltInHandler:
 
     def __init__(self, model: Model, config: HandlerConfig, decoding_threads: int = 1) -> None:
         self._model, self._config, self._signature = model, config, model.signature
-        self._read_plain: Callable[[bytes, str], Samples] | None = None
+        self._read_plain: Callable[[bytes, str], DecodedSamples] | None = None
         if schema := model.table:
             self._read_plain = table_decoder(schema, config)
         elif model.signature.is_plain:
-            self._read_plain = Decoder(model.input_shape, config).decode
+            self._read_plain = BodyDecoder(model.input_shape, config).decode
         self._map = ThreadPoolExecutor(decoding_threads).map if decoding_threads > 1 else map
         self._types = ("image/jpeg", "image/png", IMAGE) * model.takes_images + _TYPES
         self._run_blank_sample()
@@ -87,9 +93,7 @@ class BuiltInHandler:
         shapes = (
             f"{n} {each.shape}" if each.has_shape else n for n, each in model.card.inputs.items()
         )
-        self.summary = (
-            f"it takes {some_of(list(shapes))}, and gives {some_of([*model.output_names])}"
-        )
+        self.summary = f"inputs {some_of(list(shapes))}; outputs {some_of([*model.output_names])}"
 
     @classmethod
     def load(cls, spec: WorkerSpec) -> "BuiltInHandler":
@@ -97,27 +101,27 @@ class BuiltInHandler:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             own = visible.split(",")[spec.gpu] if visible else str(spec.gpu)
             os.environ["CUDA_VISIBLE_DEVICES"] = own
-        # As on AWS's image, these weights win over any others in the folder.
+        # As on AWS's image, these weights take priority over any others in the folder.
         usual = Path(spec.model, "model-0000.params")
         options = dict(spec.handler.model_options)
         path = usual if usual.is_file() and "load_epoch" not in options else Path(spec.model)
         shapes = parse_input_shapes([options.pop("input_shape", "")])
         model = load_model(path, options, input_shape=shapes)
         if spec.gpu is None:
-            model.expect(_SAMPLES_TO_COME)
+            model.expect(_EXPECTED_SAMPLES)
             model.batch_size = min(model.batch_size, _largest_useful_batch(model))
         return cls(model, spec.handler, spec.decoding_threads)
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         decoded = list(self._map(self._decode, requests))
-        replies = {place: each for place, each in enumerate(decoded) if isinstance(each, Reply)}
+        replies = {index: each for index, each in enumerate(decoded) if isinstance(each, Reply)}
         groups: dict[Shapes | int, dict[int, _Decoded]] = collections.defaultdict(dict)
-        for place, each in enumerate(decoded):
+        for index, each in enumerate(decoded):
             if isinstance(each, _Decoded):
-                groups[each.shapes or place][place] = each
+                groups[each.shapes or index][index] = each
         for group in groups.values():
             replies.update(zip(group, self._predict(list(group.values())), strict=True))
-        return [replies[place] for place in range(len(requests))]
+        return [replies[index] for index in range(len(requests))]
 
     def _decode(self, request: Request) -> _Decoded | Reply:
         headers, config = request.headers, self._config
@@ -130,7 +134,7 @@ class BuiltInHandler:
         except (HttpError, BadInput) as error:
             return Reply.of_error(error.status, str(error))
         except MemoryError:
-            return Reply.of_error(413, "There is not enough memory for this body. Send less.")
+            return Reply.of_error(413, "Not enough memory for this body. Send less at a time.")
         layout = Layout(media_type, config.batch_transform, body.lines, body.is_image)
         return _Decoded(body, layout, top_k, shapes)
 
@@ -146,12 +150,12 @@ class BuiltInHandler:
             return _Body([{first: self._read_image(body, media_type)[np.newaxis]}], is_image=True)
         if media_type not in _TYPES:
             raise unknown_type(content_type, self._types)
-        is_row = self._model.table and media_type != NPZ  # its objects have the columns' names
+        is_row = self._model.table and media_type != NPZ  # JSON keys are then column names
         if not self._read_plain or (not is_row and has_names(body, media_type)):
             return _Body(*read_named(body, content_type, self._signature, self._config))
         samples = self._read_plain(body, content_type)
         total, lines = len(samples.array), samples.lines
-        # A row of many categories is far wider as the network's input than in the body.
+        # One-hot encoding can make a row far wider than it is in the body.
         size = max(1, _SLICE_NUMBERS // samples.features.width if samples.features else total)
         slices = ({first: samples.inputs(slice(n, n + size))} for n in range(0, total, size))
         batches = list(itertools.islice(slices, 1))
@@ -167,7 +171,7 @@ class BuiltInHandler:
             raise BadInput(f"{error}{'' if media_type == IMAGE else hint}") from None
 
     def _checked_shapes(self, body: _Body) -> Shapes | None:
-        """`_Decoded.shapes`, unless the reply would be too large."""
+        """Returns `_Decoded.shapes`. Raises TooLarge if the reply would be too large."""
         numbers, size, passes = 0, 0, None
         for batch in body.batches:
             passes = self._signature.passes_for(batch)
@@ -214,7 +218,7 @@ class BuiltInHandler:
                 for number in (n for n, row in enumerate(output, 1) if np.isnan(row).any()):
                     raise HttpError(
                         422,
-                        f"The model gives NaN for sample {number}. Check the range of its values.",
+                        f"The model returned NaN for sample {number}. Check its range of values.",
                     )
         if request.top_k is None:
             return encode_outputs(outputs, request.layout)
@@ -223,7 +227,7 @@ class BuiltInHandler:
         return encode_rankings(rankings, request.layout)
 
     def _largest_body(self) -> int | None:
-        """The size of a text whose reply is within the limit, though each value is one digit."""
+        """The largest text body whose reply fits the limit, even if every value is one digit."""
         model, inputs = self._model, self._model.card.inputs.values()
         if not all(each.has_shape for each in inputs):
             return None
@@ -234,7 +238,7 @@ class BuiltInHandler:
         return 2 * values * MAX_REPLY_NUMBERS // max(1, passes.output_size) if passes else None
 
     def _run_blank_sample(self) -> None:
-        """Proves that the model runs, if its files say what it takes."""
+        """Checks that the model runs, if its input shapes are known."""
         inputs, signature = self._model.card.inputs, self._signature
         if all(each.has_shape for each in inputs.values()):
             blank = {n: np.zeros((1, *each.shape), np.float32) for n, each in inputs.items()}
@@ -242,8 +246,8 @@ class BuiltInHandler:
 
 
 def _largest_useful_batch(model: Model) -> int:
-    """On a CPU. Each power of two gets an executor, with its own copy of the weights."""
-    if model.shortcut is Shortcut.ONNX_RUNTIME:  # which has one copy for all sizes
+    """The largest useful batch size on a CPU. Each power of two needs a copy of the weights."""
+    if model.shortcut is Shortcut.ONNX_RUNTIME:  # it shares one copy among all sizes
         return model.batch_size
     arrays = model.weights.values()
     size = max(1, sum(array.nbytes for array in arrays))

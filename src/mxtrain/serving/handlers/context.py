@@ -13,7 +13,7 @@ _STATUSES_WITHOUT_BODY = (204, 304)
 
 
 class Context:
-    """The names are those of AWS's model server. `idx` is a place in a batch, and always 0."""
+    """Mirrors the context of AWS's model server. `idx` is an index into a batch, and always 0."""
 
     def __init__(self, system_properties: dict[str, Any], headers: dict[str, str]) -> None:
         self.model_name = "model"
@@ -41,7 +41,7 @@ class Context:
 
     def set_response_header(self, idx: int, key: str, value: object) -> None:
         if not _HEADER_NAME.fullmatch(key):
-            raise ValueError(f"{key!r} cannot be the name of a header")
+            raise ValueError(f"{key!r} is not a valid header name")
         if key.lower() not in _SERVERS_OWN_HEADERS:
             self._response_headers[key.lower()] = _CONTROL_CHARACTER.sub(" ", str(value))
 
@@ -62,7 +62,7 @@ class Context:
 
 
 class _Headers(dict[str, str]):
-    """Finds a header by any spelling of its name."""
+    """Headers with case-insensitive lookup."""
 
     def __getitem__(self, key: str) -> str:
         return super().__getitem__(key.lower())

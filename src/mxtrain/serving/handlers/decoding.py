@@ -18,7 +18,7 @@ from mxtrain.serving.config import HandlerConfig
 from mxtrain.serving.handlers.media_types import CSV, JSON_LINES, NPY, parse_media_type
 from mxtrain.serving.messages import JSON, HttpError
 
-if TYPE_CHECKING:  # a script's requirements may have replaced what that imports
+if TYPE_CHECKING:  # a script's requirements may have replaced this module's dependencies
     from mxtrain.data.tables.features import TableFeatures
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -29,11 +29,11 @@ _CHARSETS = {*aliases, *aliases.values(), "utf_8_sig", "koi8_u", "cp874"}
 Shape = tuple[int, ...]
 
 
-class Samples(NamedTuple):
+class DecodedSamples(NamedTuple):
     array: NDArray[Any]
-    """Batch first."""
+    """The samples, along the first axis."""
     lines: Sequence[bool] | None = None
-    """If each line of the body needs a line of the reply: which of them held a sample."""
+    """Which lines of the body had a sample, if the reply needs one line for each."""
     features: "TableFeatures | None" = None
     """Expands the rows of a table's `array` into the network's input."""
 
@@ -41,18 +41,18 @@ class Samples(NamedTuple):
         return self.features(self.array[rows]) if self.features else self.array[rows]
 
 
-class Decoder:
+class BodyDecoder:
     def __init__(self, shape: Shape | None, config: HandlerConfig) -> None:
-        """`shape` is that of one sample, if it is known."""
+        """`shape` is the shape of one sample, if known."""
         self._shape, self._config = shape, config
         self._size = math.prod(shape) if shape else None
 
-    def decode(self, body: bytes, content_type: str) -> Samples:
+    def decode(self, body: bytes, content_type: str) -> DecodedSamples:
         media_type, parameters = parse_media_type(content_type)
         if media_type not in ARRAY_TYPES:
             raise unknown_type(content_type, ARRAY_TYPES)
         if media_type == NPY:
-            return Samples(self._of_array(np.atleast_1d(read_npy(body))))
+            return DecodedSamples(self._of_array(np.atleast_1d(read_npy(body))))
         text = decode_text(body, parameters.get("charset", "utf-8"))
         if media_type == JSON:
             return self._read_json(text)
@@ -60,27 +60,27 @@ class Decoder:
             return self._read_csv_text(text)
         return self.read_lines(text, self._read_json_lines)
 
-    def read_lines(self, text: str, read: Callable[[list[str]], NDArray[Any]]) -> Samples:
-        """`read` gets every line, blank ones too, so that its errors can give the line's number."""
+    def read_lines(self, text: str, read: Callable[[list[str]], NDArray[Any]]) -> DecodedSamples:
+        """Parses lines with `read`, which gets blank ones too so that its line numbers match."""
         lines, filled = split_lines(text, self._config)
         is_empty = filled is not None and not any(filled)
-        return Samples(
+        return DecodedSamples(
             np.empty((0, *(self._shape or ())), np.float32) if is_empty else read(lines), filled
         )
 
-    def _read_json(self, text: str) -> Samples:
+    def _read_json(self, text: str) -> DecodedSamples:
         try:
             content = parse_json(text)
         except NotJson as error:
             if are_joined_records(text, error, self._config):
                 return self.read_lines(text, self._read_json_lines)
             raise _bad(f"The body is not JSON: {error}.") from None
-        return Samples(self._of_json(content))
+        return DecodedSamples(self._of_json(content))
 
     def _of_json(self, content: Any) -> NDArray[Any]:
         return self._of_array(_to_array(content, "The body"))
 
-    def _read_csv_text(self, text: str) -> Samples:
+    def _read_csv_text(self, text: str) -> DecodedSamples:
         return self.read_lines(text, self._read_csv)
 
     def _read_json_lines(self, lines: list[str]) -> NDArray[Any]:
@@ -96,7 +96,9 @@ class Decoder:
                 sample = sample.reshape(self._shape)
             wanted = self._shape or (samples[0] if samples else sample).shape
             if sample.shape != wanted:
-                raise _bad(f"{where} has the shape {sample.shape}, but a sample has {wanted}.")
+                raise _bad(
+                    f"{where} has the shape {sample.shape}, but the expected shape is {wanted}."
+                )
             samples.append(sample)
         return self._checked(np.stack(samples))
 
@@ -139,7 +141,7 @@ class Decoder:
                 batch = batch.astype(np.float32)
         if not np.isfinite(batch).all():
             sample = np.argwhere(~np.isfinite(batch))[0, 0] + 1
-            raise _bad(f"Sample {sample} holds a null, a NaN or a number too large for float32.")
+            raise _bad(f"Sample {sample} has a null, a NaN or a number too large for float32.")
         return batch
 
     def _check_rows(self, count: int) -> None:
@@ -149,7 +151,8 @@ class Decoder:
 def unknown_type(content_type: str, known: Sequence[str]) -> HttpError:
     return HttpError(
         415,
-        f"Cannot read the Content-Type {excerpt(content_type)}. Send one of {', '.join(known)}.",
+        f"The Content-Type {excerpt(content_type)} is not supported. Send one of "
+        f"{', '.join(known)}.",
     )
 
 
@@ -168,7 +171,7 @@ def check_rows(count: int, config: HandlerConfig) -> None:
 
 
 def split_lines(text: str, config: HandlerConfig) -> tuple[list[str], list[bool] | None]:
-    """Every line, and `Samples.lines`."""
+    """Returns all lines, and the value for `DecodedSamples.lines`."""
     check_rows(text.count("\n") + (not text.endswith("\n")), config)
     lines = text.removesuffix("\n").split("\n") if text else []
     filled = [not _is_blank(line) for line in lines]
@@ -179,7 +182,7 @@ def split_lines(text: str, config: HandlerConfig) -> tuple[list[str], list[bool]
 
 def decode_text(body: bytes, charset: str) -> str:
     try:
-        # Python's other codecs are no character sets, and punycode takes quadratic time.
+        # Python's other codecs are not character sets, and punycode takes quadratic time.
         if charset != "utf-8" and encodings.normalize_encoding(charset) not in _CHARSETS:
             raise LookupError
         return body.decode(charset).removeprefix("\ufeff")
@@ -218,12 +221,12 @@ def _to_array(content: object, where: str) -> NDArray[Any]:
         reason = "its lists differ in length" if "sequence" in str(error) else str(error)[:100]
         raise _bad(f"{where} is not an array of numbers: {reason}.") from None
     if not array.size:
-        raise _bad(f"{where} holds no numbers.")
+        raise _bad(f"{where} contains no numbers.")
     return array
 
 
 def _explain_csv(lines: list[str]) -> HttpError:
-    """The first fault of a table that numpy did not read."""
+    """Describes the first problem in a CSV body that numpy could not read."""
     width = None
     for number, line in enumerate(lines, 1):
         if _is_blank(line):
@@ -233,12 +236,12 @@ def _explain_csv(lines: list[str]) -> HttpError:
             if not _is_float32(cell):
                 return _bad(
                     f"Line {number}, column {column}: {excerpt(cell)} is not a finite number. Send "
-                    "only numbers, with decimal points and commas between, and no header or title."
+                    "only comma-separated numbers with decimal points, and no header or title."
                 )
         width = width or len(cells)
         if len(cells) != width:
             return _bad(f"Line {number} has {len(cells)} values, but the first has {width}.")
-    return _bad("The body is not a table of plain numbers with commas between them.")
+    return _bad("The body is not a table of comma-separated numbers.")
 
 
 def split_csv_line(line: str, number: int, delimiter: str = ",") -> list[str]:
@@ -259,16 +262,18 @@ def _is_float32(cell: str) -> bool:
 
 
 def read_npy(body: bytes) -> NDArray[Any]:
-    """numpy's own loader would allocate whatever the header claims."""
+    """Parses an NPY body. numpy's loader would allocate whatever size the header claims."""
     if not body.startswith(NPY_MAGIC):
         raise _bad("The body is not an NPY file. Write it with numpy.save.")
     length_end = 10 if body[6:7] == b"\x01" else 12
     start = length_end + int.from_bytes(body[8:length_end], "little")
     shape, is_fortran, dtype = _read_npy_header(body[: min(start, _MAX_NPY_HEADER_BYTES)])
     if dtype.kind not in "biuf":
-        raise _bad(f"The NPY array holds {excerpt(str(dtype))}, not numbers. Pickles are refused.")
+        raise _bad(
+            f"The NPY array has dtype {excerpt(str(dtype))}, not numbers. Pickles are not accepted."
+        )
     if min(shape, default=1) < 1:
-        raise _bad(f"The NPY array of the shape {shape} holds no samples.")
+        raise _bad(f"The NPY array has the shape {shape}, so it contains no samples.")
     wanted = math.prod(shape) * dtype.itemsize
     if len(body) - start != wanted:
         raise _bad(f"The NPY array needs {wanted:,} bytes, but has {len(body) - start:,}.")
@@ -283,7 +288,7 @@ def _read_npy_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
         is_first_version = npy.read_magic(stream) == (1, 0)
         read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, is_fortran, dtype = read(stream)
-        np.empty((1,) * len(shape))  # refuses too many dimensions
-    except Exception:  # numpy's parser raises all kinds on damaged headers
+        np.empty((1,) * len(shape))  # rejects too many dimensions
+    except Exception:  # numpy's parser raises many exception types on damaged headers
         raise _bad("The NPY header is damaged. Write the body with numpy.save.") from None
     return tuple(map(int, shape)), is_fortran, dtype

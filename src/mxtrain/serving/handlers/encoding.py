@@ -17,13 +17,13 @@ Ranking = Sequence[tuple[str | int, float]]
 
 
 class Layout(NamedTuple):
-    """What the request decides of its reply."""
+    """The parts of a request that determine its reply's format."""
 
     media_type: str | None
-    """None if the client takes any."""
+    """None if the client accepts any type."""
     batch_transform: bool
     lines: Sequence[bool] | None = None
-    """If each line of the body needs a line of the reply: which of them held a sample."""
+    """Which lines of the body had a sample, if the reply needs one line for each."""
     is_image: bool = False
 
 
@@ -95,4 +95,4 @@ def _lines(media_type: str, lines: Iterable[str], layout: Layout) -> Reply:
 
 def _csv_line(ranking: Ranking) -> str:
     row = csv_bytes([[cell for pair in ranking for cell in pair]]).decode()
-    return " ".join(row.splitlines())  # a class's name may hold a line break
+    return " ".join(row.splitlines())  # a class name may contain a line break

@@ -1,4 +1,4 @@
-"""Puts an exception into words for a client, who must never see a traceback."""
+"""Describes an exception for a client, who must never see a traceback."""
 
 
 def describe_exception(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Takes the file out of a form, as `curl -F` and `requests.post(files=...)` send one."""
+"""Extracts the file from a multipart form, as `curl -F` and `requests.post(files=...)` send."""
 
 import email
 
@@ -31,6 +31,6 @@ def file_in_form(body: bytes) -> tuple[bytes, str]:
     content_type = str(headers.get("content-type", OCTET_STREAM))
     if "charset" in content_type:
         return content, content_type
-    # Clients give a text file no type, or a spreadsheet's.
+    # Clients often send a text file with no type, or with a spreadsheet's type.
     extension = str(headers["content-disposition"]).rstrip('"').rpartition(".")[2].lower()
     return content, _BY_EXTENSION.get(extension, content_type)

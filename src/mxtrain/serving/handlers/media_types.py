@@ -31,7 +31,7 @@ _TOP_K = re.compile(r"(?:^|[;,&\s])top_k\s*=\s*([^;,&\s]*)")
 
 class ReplyFormat(NamedTuple):
     media_type: str | None
-    """None if the client takes any."""
+    """None if the client accepts any type."""
     top_k: int | None = None
 
 
@@ -64,5 +64,5 @@ def choose_reply_format(accept: str, default: str | None, attributes: str = "") 
 
 def _count(text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise HttpError(400, f"top_k={excerpt(text)} must be a whole number from 1.")
+        raise HttpError(400, f"top_k={excerpt(text)} must be a positive whole number.")
     return int(text) if text else None

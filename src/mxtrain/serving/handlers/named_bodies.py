@@ -41,7 +41,7 @@ def has_names(body: bytes, media_type: str) -> bool:
 def read_named(
     body: bytes, content_type: str, signature: Signature, config: HandlerConfig
 ) -> tuple[list[Arrays], Sequence[bool] | None]:
-    """The batches, and `Samples.lines`."""
+    """Returns the batches, and the value for `DecodedSamples.lines`."""
     media_type, parameters = parse_media_type(content_type)
     if media_type in (NPY, NPZ):
         return _whole(
@@ -78,7 +78,7 @@ def _whole(content: Any, signature: Signature, config: HandlerConfig) -> list[Ar
 
 
 def _table(rows: list[str]) -> NDArray[Any] | None:
-    """CSV lines in one step, if they are equally long and float64 holds them exactly."""
+    """Parses CSV lines in one step, if they are equally long and exact in float64."""
     with contextlib.suppress(ValueError):
         table = np.loadtxt(rows, np.float64, None, ",", ndmin=2, quotechar='"') if rows else None
         if table is not None and len(table) == len(rows) and np.abs(table).max() < 2**53:
@@ -87,11 +87,11 @@ def _table(rows: list[str]) -> NDArray[Any] | None:
 
 
 def _csv_sample(line: str, number: int, signature: Signature) -> Any:
-    """A line holds the only input's values, or one number for each input."""
+    """Parses a line: all values of the model's only input, or one number for each input."""
     try:
         values = named.numbers(split_csv_line(line, number))
     except BadInput:
-        return BadInput(f"{excerpt(line)} is not numbers with commas between. Send no header.")
+        return BadInput(f"{excerpt(line)} is not comma-separated numbers. Send no header.")
     return values if len(signature.inputs) == 1 else tuple(values)
 
 
@@ -104,7 +104,7 @@ def _read_npz(body: bytes) -> Arrays:
                     f"The NPZ body is over the limit of {MAX_NPZ_ARRAYS} arrays and "
                     f"{MAX_NPZ_BYTES // MEGABYTE} MiB unpacked. Send less at a time."
                 )
-            # The other methods cannot be stopped at the size that a member states.
+            # Other compression methods cannot be stopped at a member's declared size.
             if any(
                 m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members
             ):
@@ -112,6 +112,6 @@ def _read_npz(body: bytes) -> Arrays:
             contents = {m.filename: archive.open(m).read(m.file_size) for m in members}
     except (TooLarge, MemoryError):
         raise
-    except Exception:  # zipfile raises all kinds on damaged files
+    except Exception:  # zipfile raises many exception types on damaged files
         raise BadInput("The body is not a whole NPZ file. Write it with numpy.savez.") from None
     return {name.removesuffix(".npy"): read_npy(content) for name, content in contents.items()}

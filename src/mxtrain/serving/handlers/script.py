@@ -37,15 +37,15 @@ Functions = dict[str, Callable[..., Any]]
 
 
 def import_handlers(script: Script, model: str) -> Functions:
-    """The functions that the script defines. A training script may define none."""
+    """Imports the script and returns its handler functions. A training script may have none."""
     file = Path(script.folder, script.program)
-    # As AWS's model server leaves a worker: in the model's folder, and with a log that is on.
+    # Match AWS's model server: run in the model's folder, with logging enabled.
     os.chdir(model)
     logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
     sys.path[:0] = folders = [script.folder, model]
     sys.argv = [str(file)]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.getenv("PYTHONPATH")]))
-    # By its file, since a name such as `code` or `random` may already belong to another module.
+    # Import by path, since a name such as `code` or `random` may belong to another module.
     name = ".".join(Path(script.program).with_suffix("").parts)
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
@@ -57,8 +57,8 @@ def import_handlers(script: Script, model: str) -> Functions:
     }
     if "transform_fn" in functions and (steps := [key for key in STEPS if key in functions]):
         raise UserError(
-            f"{script.program} defines both transform_fn and {some_of(steps)}. transform_fn does "
-            "the work of all three steps, so keep either it or them."
+            f"{script.program} defines both transform_fn and {some_of(steps)}. transform_fn "
+            "replaces input_fn, predict_fn and output_fn, so define either it or those."
         )
     return functions
 
@@ -145,7 +145,7 @@ class ScriptHandler:
 
 
 class _UserFunction:
-    """Passes the context on, if the function has a parameter for it."""
+    """Wraps a script's function, passing the context if it has a parameter for it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -157,14 +157,14 @@ class _UserFunction:
     def __call__(self, context: Context, *arguments: Any) -> Any:
         if len(self._positional) > len(arguments):
             spare = self._positional[len(arguments)]
-            # AWS's last image left a default alone, and scripts have ones like ctx=mx.cpu().
+            # AWS's last image kept default values, and scripts rely on ones like ctx=mx.cpu().
             if spare.default is spare.empty or (spare.name == "context" and spare.default is None):
                 return self._function(*arguments, context)
         return self._function(*arguments)
 
 
 def _as_given(request: Request) -> str | bytearray:
-    """The body in the type that AWS's image gives it."""
+    """The body as str or bytearray, whichever AWS's image would pass."""
     if request.headers.get("content-type") in content_types.UTF8_TYPES:
         return decode_text(request.body, "utf-8")
     return bytearray(request.body)

@@ -1,4 +1,4 @@
-"""The functions that stand in for those that a script leaves out, as on AWS's MXNet image."""
+"""Default handler functions for those that a script omits, as on AWS's MXNet image."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.files import read_json
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import Decoder, Samples
+from mxtrain.serving.handlers.decoding import BodyDecoder, DecodedSamples
 from mxtrain.serving.handlers.encoding import Layout, encode_outputs
 from mxtrain.serving.handlers.media_types import choose_reply_format
 from mxtrain.serving.messages import JSON, HttpError
@@ -19,10 +19,10 @@ _MODEL_FILES = ("model-symbol.json", "model-0000.params", "model-shapes.json")
 
 
 def default_model_fn(model_dir: str) -> Any:
-    """A Module for one sample, on the CPU: the script's own functions were written for that."""
-    if lacking := [name for name in _MODEL_FILES if not Path(model_dir, name).is_file()]:
+    """Loads a Module with batch size 1 on the CPU, which is what scripts for AWS's image expect."""
+    if missing := [name for name in _MODEL_FILES if not Path(model_dir, name).is_file()]:
         raise UserError(
-            f"{model_dir} lacks {some_of(lacking)}. Export the model under those names, or define "
+            f"{model_dir} lacks {some_of(missing)}. Export the model under those names, or define "
             "model_fn in the script."
         )
     inputs: Any = read_json(Path(model_dir, "model-shapes.json"))
@@ -32,8 +32,8 @@ def default_model_fn(model_dir: str) -> Any:
     module.bind(shapes, for_training=False)
     # Only a loss layer's label may be missing; a missing weight would be left random.
     known = {*module.data_names, *weights, *aux_states}
-    if lacking := [n for n in symbol.list_inputs() if n not in known and not n.endswith("label")]:
-        raise UserError(f"{model_dir} lacks the weights {some_of(lacking)}. Export them again.")
+    if missing := [n for n in symbol.list_inputs() if n not in known and not n.endswith("label")]:
+        raise UserError(f"{model_dir} lacks the weights {some_of(missing)}. Export them again.")
     module.set_params(weights, aux_states, allow_missing=True)
     return module
 
@@ -47,9 +47,9 @@ class Defaults:
         self.can_predict = self._is_module or callable(model)
         shapes: Any = model.data_shapes if self._is_module and model.binded else ()
         self._batch_size, *shape = list(shapes[0][1]) if len(shapes) == 1 else [1]
-        self._decoder = Decoder(tuple(shape) or None, config)
+        self._decoder = BodyDecoder(tuple(shape) or None, config)
         self._device = _device_of(model)
-        self.samples: Samples | None = None
+        self.samples: DecodedSamples | None = None
         """What `input_fn` read for the current request, if it was the default."""
 
     def input_fn(self, body: bytes, content_type: str) -> Any:
@@ -65,7 +65,7 @@ class Defaults:
         try:
             return model.predict(data) if self._is_module else model(data)
         except mx.MXNetError as error:
-            # A block does not say which shape it takes, so only its failure shows a wrong one.
+            # A block does not declare its input shape, so a wrong one only shows as a failure.
             if self.samples is None or self._is_module or "shape" not in str(error).lower():
                 raise
             raise HttpError(

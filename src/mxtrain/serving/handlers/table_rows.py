@@ -1,4 +1,4 @@
-"""Turns a body into samples for a model that was trained on a table, whatever its columns hold."""
+"""Turns a body into samples for a model that was trained on a table, with any column types."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 from mxtrain.data.tables.schema import TableSchema
 from mxtrain.inference.rows import indices_in_header, rows_in, transform_rows
 from mxtrain.serving.config import HandlerConfig
-from mxtrain.serving.handlers.decoding import Decoder, Samples, load_json, split_csv_line
+from mxtrain.serving.handlers.decoding import BodyDecoder, DecodedSamples, load_json, split_csv_line
 from mxtrain.serving.messages import HttpError
 from mxtrain.settings.data import DataSettings
 
 
-def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes, str], Samples]:
-    numbers, rows = Decoder((len(schema.columns),), config), _RowDecoder(schema, config)
+def table_decoder(
+    schema: TableSchema, config: HandlerConfig
+) -> Callable[[bytes, str], DecodedSamples]:
+    numbers, rows = BodyDecoder((len(schema.columns),), config), _RowDecoder(schema, config)
 
-    def numbers_first(body: bytes, content_type: str) -> Samples:
-        """A body of nothing but numbers is read several times faster, to the same values."""
+    def numbers_first(body: bytes, content_type: str) -> DecodedSamples:
+        """Tries the numeric decoder first, which gives the same values several times faster."""
         with contextlib.suppress(HttpError):
             return numbers.decode(body, content_type)
         return rows.decode(body, content_type)
@@ -26,12 +28,12 @@ def table_decoder(schema: TableSchema, config: HandlerConfig) -> Callable[[bytes
     return numbers_first if schema.is_plain and not schema.has_decimal_comma else rows.decode
 
 
-class _RowDecoder(Decoder):
+class _RowDecoder(BodyDecoder):
     def __init__(self, schema: TableSchema, config: HandlerConfig) -> None:
         super().__init__((len(schema.columns),), config)
         self._schema, self._settings = schema, DataSettings()
 
-    def decode(self, body: bytes, content_type: str) -> Samples:
+    def decode(self, body: bytes, content_type: str) -> DecodedSamples:
         return super().decode(body, content_type)._replace(features=self._schema.features)
 
     def _of_array(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -49,11 +51,11 @@ class _RowDecoder(Decoder):
     def _read_json_lines(self, lines: list[str]) -> NDArray[Any]:
         numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
         rows = [self._unwrapped(load_json(lines[n - 1], f"Line {n}")) for n in numbers]
-        # A line may hold a batch of one, as a body does.
+        # Like a whole body, a line may contain a batch of one.
         rows = [row[0] if _is_batch_of_one(row) else row for row in rows]
         return self._encoded(rows, lambda index: f"Line {numbers[index]}")
 
-    def _read_csv_text(self, text: str) -> Samples:
+    def _read_csv_text(self, text: str) -> DecodedSamples:
         first, newline, _ = text.lstrip("\r\n").partition("\n")
         delimiter = self._delimiter_of(first)
         header = split_csv_line(first, 1, delimiter) if first.strip() else []
@@ -63,17 +65,17 @@ class _RowDecoder(Decoder):
         if self._config.batch_transform and indices != list(range(len(header))):
             raise HttpError(
                 400,
-                "Batch transform cuts a file into requests, of which only the first has the "
-                "header. Give only the features, in the training table's order, or use JSON Lines.",
+                "Batch transform splits a file into requests, and only the first has the header. "
+                "Send only the features, in the training table's order, or use JSON Lines.",
             )
-        # The header's line stays, empty, so that each line of the reply is still its own line's.
+        # Blank the header instead of removing it, so that reply lines still match request lines.
         blanked = text.replace(first + newline, "\n", 1)
         return self.read_lines(
             blanked, lambda lines: self._read_rows(lines, delimiter, indices, len(header))
         )
 
     def _delimiter_of(self, line: str) -> str:
-        """The first that makes this line a header or a row. Beside decimal commas, `;` leads."""
+        """The first delimiter that yields a header or a row. With decimal commas, `;` is first."""
         order = ";\t," if self._schema.has_decimal_comma else ",;\t"
         if len(present := [each for each in order if each in line]) < 2:
             return "".join(present) if present and len(self._schema.columns) > 1 else ","
