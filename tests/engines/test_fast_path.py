@@ -125,7 +125,7 @@ def test_an_export_that_is_slightly_wrong_is_not_used(load, caplog, monkeypatch,
     monkeypatch.setitem(CONVERTERS, "Activation", lambda n: n.LeakyRelu(n.x, alpha=0.02))
     model, stock = load(convolutional().softmax(), weights={"dense_bias": np.float32(bias)})
     assert model.shortcut is Shortcut.FUSED
-    assert "Not ONNX Runtime: its outputs are off by" in caplog.text
+    assert "Cannot use ONNX Runtime: its outputs differ from plain MXNet's by" in caplog.text
     assert_matches(model, stock)
 
 
@@ -133,7 +133,8 @@ def test_a_fusion_that_mxnet_gets_wrong_is_not_used(load, caplog):
     """MXNet 1.9.1 folds a BatchNorm into a convolution's filters, whatever its axis."""
     x = mx.sym.Convolution(X, kernel=(3, 3), num_filter=6, name="conv")
     model, stock = load(mx.sym.BatchNorm(x, axis=2, name="norm"), engine="mxnet")
-    assert model.shortcut is None and "runs on plain MXNet. Not MXNet with fused" in caplog.text
+    assert model.shortcut is None
+    assert "runs on plain MXNet. Cannot use MXNet with fused" in caplog.text
     assert_matches(model, stock)
 
 

@@ -130,7 +130,7 @@ def test_a_backward_pass_in_another_mode_is_reported(caplog):
         with autograd.record(train_mode=False):
             y = x * 2
         y.backward(train_mode=mode)
-        assert caplog.text.count("another train_mode") == count
+        assert caplog.text.count("a different train_mode") == count
 
 
 def test_mxnets_variables_reach_cudnn(monkeypatch):

@@ -1,4 +1,4 @@
-"""What runs graphs. Nothing outside this folder knows which engine does."""
+"""The engines that run graphs. Code outside this package does not know which one is in use."""
 
 import importlib
 
@@ -23,7 +23,7 @@ def open_engine(
         try:
             importlib.import_module("torch")
         except (ImportError, OSError) as error:
-            raise JobError(f"PyTorch does not load ({error}). {GET_TORCH}") from None
+            raise JobError(f"PyTorch failed to load ({error}). {GET_TORCH}") from None
         from mxtrain.engines.torch.engine import TorchEngine
 
         return TorchEngine(settings, choice, comm, heartbeat or NoHeartbeat())
@@ -33,7 +33,7 @@ def open_engine(
 
 
 def _agree(choice: EngineChoice, comm: Communicator) -> None:
-    """Hosts that sum gradients in different ways would wait for each other for ever."""
+    """Check that all hosts use the same engine, or they would wait for each other forever."""
     ours: str = choice.engine
     if choice.engine == "torch":
         ours += " on GPUs" if choice.gpus else " on the CPU"
@@ -41,6 +41,6 @@ def _agree(choice: EngineChoice, comm: Communicator) -> None:
     if len(set(everyones)) > 1:
         found = [f"{host} runs {each}" for host, each in zip(comm.hosts, everyones, strict=True)]
         raise UserError(
-            f"The hosts must run one engine, but {some_of(found)}. Give all of them the same "
-            "image and instance type, and the same engine and num_gpus."
+            f"The hosts must all use the same engine, but {some_of(found)}. Use the same image, "
+            "instance type, engine and num_gpus on every host."
         )

@@ -1,4 +1,4 @@
-"""MXNet's forward pass for inputs of any shape. The torch engine uses it for what it lacks."""
+"""MXNet's forward pass for any input shape. The torch engine uses it for unsupported operators."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ def on_mxnet(symbol: str, weights: Arrays, context: Any) -> Callable[[Any], list
     forward, names = forward_pass(graph), graph.list_inputs()
 
     def on_device(arrays: Arrays) -> dict[str, Any]:
-        # By its name, as MXNet knows only one of numpy's two types for int64.
+        # Pass the dtype by name, as MXNet knows only one of numpy's two int64 types.
         given = (name for name in names if name in arrays)
         return {n: mx.nd.array(arrays[n], context, arrays[n].dtype.name) for n in given}
 

@@ -35,14 +35,14 @@ class Layout:
         return cls(places, offset)
 
     def views(self, flat: Any) -> dict[str, Any]:
-        """The tensors within an MXNet or numpy array."""
+        """Views of each tensor in a flat MXNet or numpy array."""
         return {
             name: flat[offset : offset + math.prod(shape)].reshape(shape)
             for name, (offset, shape) in self.places.items()
         }
 
     def pack(self, arrays: Arrays, start: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Copy those of `arrays` that belong here over `start`, or over zeros."""
+        """Copy the arrays of this layout into `start`, or into a new array of zeros."""
         flat = np.zeros(self.size, np.float32) if start is None else start
         for name, view in self.views(flat).items():
             if name in arrays:
@@ -60,7 +60,7 @@ class Bucket:
 def plan_buckets(
     shapes: Mapping[str, tuple[int, ...]], group_of: Callable[[str], Hashable]
 ) -> list[Bucket]:
-    """Buckets in the order of `shapes`; within each, tensors of one group lie side by side."""
+    """Split `shapes` into buckets, in order. Within a bucket, each group is contiguous."""
     runs: list[list[str]] = [[]]
     filled = 0
     for name, shape in shapes.items():

@@ -1,4 +1,4 @@
-"""The fastest way to run a fixed model on a CPU that gives plain MXNet's answers."""
+"""Finds the fastest way to run a trained model on a CPU that matches plain MXNet's outputs."""
 
 import functools
 import importlib.util
@@ -25,27 +25,27 @@ Predictor = Callable[[Arrays], OutputFuture]
 
 TOLERANCE = 1e-4
 _NEGLIGIBLE = 1e-6
-# What a shortcut costs to make and check, as the work on which it saves as much. They count work
-# and not seconds, so that a job takes the same path every time.
+# The cost of building and checking a shortcut, as the amount of work that it takes to break even.
+# These count work rather than seconds, so that a job takes the same path every time.
 _LEAST_SAMPLES = 32
 _LEAST_MULTIPLICATIONS = 3e10
 _MULTIPLICATIONS_PER_WEIGHT = 5e3
 
 _CACHED_VALUES = 1 << 20
-"""ONNX Runtime gets as many samples at a time as keep each layer's output in a CPU's cache."""
+"""Limits ONNX Runtime's batch size, so that each layer's output fits in the CPU cache."""
 _COPIES_OF_WEIGHTS = 4
 _LAYERS = ("Convolution", "Deconvolution", "FullyConnected")
 _SQUASHING = re.compile("softmax|sigmoid|logistic|tanh", re.IGNORECASE)
 
 
 class _Unsuitable(Exception):
-    """Why a shortcut is not taken."""
+    """A shortcut cannot be used. The message says why."""
 
 
 class FastPath:
-    """It starts on the engine as it is, and takes a shortcut once there is enough work to pay.
+    """Starts on the plain engine, and switches to a shortcut once there is enough work to gain.
 
-    The graph must have a row of each output for each sample, at any batch size.
+    Each output of the graph must have one row per sample, at any batch size.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class FastPath:
         *,
         in_bulk: bool = False,
     ) -> None:
-        """`card` has the one shape of each input. `in_bulk` promises a sample for each thread."""
+        """`card` fixes each input's shape. `in_bulk` promises at least one sample per thread."""
         self._in_bulk = in_bulk
         self._engine, self._symbol, self._weights, self._card = engine, symbol, weights, card
         self._samples, self._is_settled = 0, not engine.shortcuts
@@ -65,7 +65,7 @@ class FastPath:
         self.shortcut: Shortcut | None = None
 
     def expect(self, samples: int) -> bool:
-        """Count so many more samples. True if a shortcut has been taken for them."""
+        """Announce more samples. Returns True if they trigger the switch to a shortcut."""
         self._samples += samples
         if self._is_settled or self._samples < _LEAST_SAMPLES or self._samples < self._break_even:
             return False
@@ -74,7 +74,7 @@ class FastPath:
         return bool(self.shortcut)
 
     def predictor(self, graph: Graph, *, exact: bool = True) -> Predictor:
-        """As the engine's. ONNX Runtime's takes any count of rows."""
+        """Like `Engine.predictor`, but on ONNX Runtime it accepts any number of rows."""
         if self._predictor:
             return self._predictor(graph.rows)
         return self._engine.predictor(graph, self._weights, exact=exact)
@@ -96,21 +96,21 @@ class FastPath:
         return cost / max(1, multiplications)
 
     def _choose(self) -> None:
-        problems, gap = [], 0.0
+        problems, max_error = [], 0.0
         trial = functools.cache(
             lambda: _Trial(self._engine, self._symbol, self._weights, self._card, self._in_bulk)
         )
         for shortcut in self._engine.shortcuts:
             try:
-                self._predictor, gap = trial().checked(shortcut)
+                self._predictor, max_error = trial().checked(shortcut)
             except Exception as error:  # plain MXNet can still do the work
-                problems.append(f"Not {shortcut.value}: {first_line(error).rstrip('.')}.")
+                problems.append(f"Cannot use {shortcut.value}: {first_line(error).rstrip('.')}.")
             else:
                 self.shortcut = shortcut
                 break
         chosen = "plain MXNet"
         if self.shortcut:
-            chosen = f"{self.shortcut.value}, within {gap:.0e} of plain MXNet on a test input"
+            chosen = f"{self.shortcut.value}, within {max_error:.0e} of plain MXNet on a test input"
         log.info("%s", " ".join([f"The model runs on {chosen}.", *problems]))
 
 
@@ -140,14 +140,14 @@ class _Trial:
         raise _Unsuitable("it cannot be checked, as a test input gives NaN or infinity")
 
     def checked(self, shortcut: Shortcut) -> tuple[Callable[[int], Predictor], float]:
-        """What makes a predictor for a count of rows, and how far its outputs are off."""
+        """Verify a shortcut. Returns a predictor factory, by batch size, and the output error."""
         make = self._on_onnx_runtime if shortcut is Shortcut.ONNX_RUNTIME else self._fused
         predictor, found = make()
         pairs = zip(found, self._expected, strict=True)
-        gap = max(difference(*pair, _NEGLIGIBLE) for pair in pairs)
-        if gap > TOLERANCE:
-            raise _Unsuitable(f"its outputs are off by {gap:.2g}")
-        return predictor, gap
+        max_error = max(difference(*pair, _NEGLIGIBLE) for pair in pairs)
+        if max_error > TOLERANCE:
+            raise _Unsuitable(f"its outputs differ from plain MXNet's by {max_error:.2g}")
+        return predictor, max_error
 
     def _on_onnx_runtime(self) -> tuple[Callable[[int], Predictor], list[NDArray[Any]]]:
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
@@ -166,10 +166,10 @@ class _Trial:
         return lambda rows: predict, forward(self._probe)
 
     def _fused(self) -> tuple[Callable[[int], Predictor], list[NDArray[Any]]]:
-        """An executor fuses layers by itself only on cpu(0), which the engine leaves alone."""
+        """Fuse layers explicitly. MXNet does so itself only on cpu(0), which the engine avoids."""
         engine, weights = self._engine, self._weights
         inputs = {n: Input(each.shape[1:], each.dtype.name) for n, each in self._probe.items()}
-        # The logits run apart: MXNet fuses an activation into a layer that is also an output.
+        # Run the logits separately: MXNet fuses an activation even into a layer that is an output.
         symbols = [each.get_backend_symbol("MKLDNN").tojson() for each in self._parts]
 
         def predictor(rows: int, symbol: str = symbols[0]) -> Predictor:
@@ -183,7 +183,7 @@ class _Trial:
 
 
 def _logits(symbol: Any) -> list[Any]:
-    """They are compared too, as a softmax that is sure of its class would hide an error."""
+    """The model's logits. They are compared too, as a saturated softmax would hide an error."""
     inner = symbol.get_internals()
     parsed = json.loads(inner.tojson())
     entries = [entry[:2] for entry in parsed["heads"]]

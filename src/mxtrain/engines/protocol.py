@@ -1,4 +1,4 @@
-"""The seam between the loop and whatever runs a graph."""
+"""The interface between the training loop and the engines."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +17,10 @@ OutputFuture = Callable[[], list[NDArray[Any]]]
 @dataclass(frozen=True)
 class Input:
     shape: tuple[int, ...]
-    """Of one sample."""
+    """The shape of one sample."""
     dtype: str
     resident: NDArray[Any] | None = field(default=None, compare=False, repr=False)
-    """Every sample, for the device to keep; no larger than `Engine.resident_bytes`.
+    """The whole data set, to keep on the device. At most `Engine.resident_bytes` in size.
 
     Each row of a batch is then a float64 reference: a sample's index and, if `warped`, the 2 by 3
     affine matrix from (x, y, 1) in the augmented image to (x, y) in the resident one.
@@ -33,9 +33,9 @@ class Graph:
     symbol: str
     """MXNet symbol JSON. Outputs have a row for each sample; in training, the first is the loss."""
     inputs: Mapping[str, Input]
-    """`data`, `data_1`... and others. A row whose others are 0 must add nothing to the loss."""
+    """`data`, `data_1`... and other inputs. A row whose other inputs are 0 must add no loss."""
     rows: int
-    """The rows of each batch on this host."""
+    """The batch size on this host."""
 
 
 @dataclass(frozen=True)
@@ -52,24 +52,24 @@ class UpdateRule:
     weight_decay: float
     clip_gradient: float | None
     trainable: Mapping[str, Multipliers]
-    """Weights that are not listed stay as they are."""
+    """Multipliers by weight name. Weights that are not listed are frozen."""
 
 
 @dataclass(frozen=True)
 class Step:
     number: int
-    """The steps of this stage that came before."""
+    """The number of earlier steps in this stage."""
     lr: float
     seed: int
-    """For the graph's random operators."""
+    """The seed for the graph's random operators."""
     keep_gradients: bool = False
     remaining: int = 0
-    """The steps left in this stage, by which an engine judges whether tuning is worth it."""
+    """The steps left in this stage. Engines use it to decide whether tuning is worth it."""
 
 
 class Trainer(Protocol):
     sync_interval: int
-    """Hosts should wait for each other every so many steps."""
+    """The number of steps after which hosts should wait for each other."""
 
     def step(self, inputs: Arrays, step: Step) -> OutputFuture:
         """Start one update on the loss summed over all rows of all hosts. Does not wait for it.
@@ -78,19 +78,19 @@ class Trainer(Protocol):
         """
 
     def synchronize(self) -> None:
-        """Make all hosts' weights alike, where steps do not. All hosts call this together."""
+        """Make all hosts' weights equal, if steps do not. All hosts call this together."""
 
     def weights(self) -> Arrays:
         """Every weight and running statistic, in float32."""
 
     def optimizer_state(self) -> Arrays:
-        """Named `SLOT/WEIGHT`, so that it does not depend on devices, hosts or engine."""
+        """The optimizer's state, keyed `SLOT/WEIGHT`: independent of devices, hosts and engine."""
 
     def gradients(self) -> Arrays:
-        """Those of the last step that kept them."""
+        """The gradients of the last step that had `keep_gradients`."""
 
     def activations(self, inputs: Arrays, wanted: Callable[[str], object]) -> Arrays:
-        """Inner outputs by name, from a pass of their own that changes nothing."""
+        """Intermediate outputs by name, from a separate pass with no side effects."""
 
 
 class Shortcut(enum.Enum):
@@ -103,19 +103,22 @@ class Shortcut(enum.Enum):
 class Engine(Protocol):
     choice: EngineChoice
     shortcuts: Sequence[Shortcut]
-    """Those that a `FastPath` may try, best first."""
+    """The shortcuts that a `FastPath` may try, best first."""
     resident_bytes: int
-    """The room on each device for an `Input.resident`."""
+    """The memory available on each device for an `Input.resident`."""
 
     def trainer(
         self, graph: Graph, rule: UpdateRule, weights: Arrays, optimizer_state: Arrays
     ) -> Trainer:
-        """All hosts call this together, with equal arrays. Missing state starts afresh."""
+        """Create a trainer. All hosts call this together, with equal arrays.
+
+        Missing optimizer state is initialized from scratch.
+        """
 
     def predictor(
         self, graph: Graph, weights: Arrays, *, exact: bool = True
     ) -> Callable[[Arrays], OutputFuture]:
-        """Unless it must be `exact`, it may use the precision of training."""
+        """Create a predictor. Unless `exact`, it may use the training precision."""
 
     def runner(self, symbol: str, weights: Arrays) -> Callable[[Arrays], list[NDArray[Any]]]:
-        """A forward pass on one device that takes any shapes, and keeps no buffers for them."""
+        """A forward pass on one device that accepts any shapes and keeps no buffers."""

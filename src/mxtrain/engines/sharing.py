@@ -1,4 +1,4 @@
-"""How a host's work is shared among its devices."""
+"""Splits a host's batch among its devices."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ _DeviceState = TypeVar("_DeviceState")
 
 
 def own_devices(devices: Sequence[_DeviceState], comm: Communicator) -> Sequence[_DeviceState]:
-    """Of a host's devices: all, or one if the host has several ranks."""
+    """The devices that this process drives: all, or one if the host has several ranks."""
     return [devices[local_rank(comm) % len(devices)]] if local_size(comm) > 1 else devices
 
 
@@ -40,10 +40,10 @@ def joined(by_device: Sequence[Sequence[NDArray[Any]]], rows: int) -> list[NDArr
 
 
 def _padded(name: str, array: NDArray[Any], missing: int) -> NDArray[Any]:
-    """Fill the last device up with repeats of real samples, whose weights and targets are 0.
+    """Pad the last device's share with repeated samples, whose weights and targets are 0.
 
-    All of the network's inputs are repeated, and the labels of a user's loss: either may give
-    infinity for 0, which no weight cancels.
+    The network's inputs and the labels of a custom loss are repeated rather than zeroed: zeros
+    could produce infinity, which a weight of 0 does not cancel.
     """
     filler = array[np.arange(missing) % len(array)]
     return np.concatenate(

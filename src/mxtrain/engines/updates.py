@@ -1,4 +1,4 @@
-"""What the engines' optimizers must have alike, so that a checkpoint can pass between them."""
+"""Optimizer details that both engines share, so that either can resume the other's checkpoint."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from mxtrain.engines.buckets import Layout
 from mxtrain.engines.protocol import Arrays, Step
 
 LOSS_SCALE = "loss_scale"
-"""In the optimizer's state under float16: the scale, and the steps since it last overflowed."""
+"""The optimizer state's key for the float16 loss scale and the steps since its last overflow."""
 INITIAL_SCALE = 2.0**15
 GROWTH_INTERVAL = 2000
 SCALE_LIMITS = (1.0, 2.0**24)
@@ -19,21 +19,21 @@ PER_TENSOR = ("lars", "lamb")
 """These optimizers scale by each tensor's norm."""
 _NADAM_STEPS_TO_UNDERFLOW = 2000
 
-# The state of a weight that gets no gradient decays into subnormal numbers and sticks there, and
-# under weight decay so does the weight. Intel CPUs take many times as long over those. So values
-# that are on their way there are set to 0 while they are still normal. The processor's
-# flush-to-zero mode would do too, but it would have to be set in threads that are the user's.
+# The state of a weight that gets no gradient decays into subnormal numbers and stays there, and
+# under weight decay so does the weight. Intel CPUs are many times slower on subnormals, so tiny
+# values are set to 0 while they are still normal. The processor's flush-to-zero mode would also
+# work, but it would have to be set in the user's threads.
 _FLUSH_INTERVAL = 100
 SMALLEST_STATE, SMALLEST_WEIGHT = 1e-32, 1e-24
 
 
 def flushes_tiny_values(step: Step) -> bool:
-    """It goes by the step's number, so that a resumed run flushes where the first one would."""
+    """Whether this step zeroes tiny values. It depends on the number, so a resumed run matches."""
     return (step.number + 1) % _FLUSH_INTERVAL == 0
 
 
 def saved_slot(index: int, layout: Layout, state: Arrays) -> Arrays:
-    """By weight. `index` is the place in what MXNet's `Optimizer.create_state` returns."""
+    """One slot's saved state, by weight. `index` is its position in MXNet's `create_state`."""
     return {name: state[key] for name in layout.places if (key := f"{index}/{name}") in state}
 
 
@@ -42,7 +42,7 @@ def named_slot(index: int, layout: Layout, flat: NDArray[Any]) -> Arrays:
 
 
 def adam_correction(beta1: float, beta2: float, count: int) -> float:
-    """The factor of the learning rate in update number `count`, from 1."""
+    """Adam's bias correction of the learning rate for update number `count`, counted from 1."""
     return math.sqrt(1 - beta2**count) / (1 - beta1**count)
 
 
@@ -51,7 +51,7 @@ def nadam_momentum(beta1: float, count: int) -> float:
 
 
 def nadam_product(beta1: float, steps: int) -> float:
-    """Of the momenta of so many steps."""
+    """The product of Nadam's momenta over the first `steps` steps."""
     return _nadam_product(beta1, min(steps, _NADAM_STEPS_TO_UNDERFLOW))
 
 

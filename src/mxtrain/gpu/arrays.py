@@ -1,4 +1,4 @@
-"""The methods of NDArray that go to the C library, for arrays that PyTorch holds."""
+"""Replacements for the NDArray methods that call the C library, for arrays backed by PyTorch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ def zeros(shape: Sequence[int], context: Any, dtype: Any, stype: str = "default"
 
 
 def shared_tensor(handle: Handle) -> Tensor:
-    """Its tensor in row-major order. It may be channels last until something else points at it."""
+    """The handle's tensor, made row-major. It may stay channels-last only until it is shared."""
     if not handle.tensor.is_contiguous():
         queue.flush()
         if handle.taped is None:
@@ -59,7 +59,7 @@ def shared_tensor(handle: Handle) -> Tensor:
 
 
 def _view(array: Array, take: Callable[[Tensor], Tensor]) -> Array:
-    """Reshapes and contiguous slices share their memory. No operator's result does."""
+    """A view of an array. Reshapes and contiguous slices share memory, unlike op results."""
     handle = array.handle
     view = Handle(take(shared_tensor(handle)), handle.place)
     if (node := tape.node_of(array)) and mx.autograd.is_recording():
@@ -84,7 +84,7 @@ def reshape(array: Array, *shape: Any, **options: Any) -> Array:
             return _view(array, lambda x: x.view(sizes) if x.is_contiguous() else x.reshape(sizes))
     except (IndexError, RuntimeError):
         pass
-    # MXNet has the right error for it, or an answer for an array of no elements.
+    # Let MXNet raise its own error, or handle an empty array.
     sizes = NDArray.reshape(
         copies.on_host(array), codes, reverse=options.get("reverse", False)
     ).shape
@@ -102,7 +102,7 @@ def at(array: Array, index: int) -> Array:
 def rows(array: Array, start: int | None, stop: int | None) -> Array:
     start, stop, _ = mx.nd.ndarray._get_index_range(start, stop, array.shape[0])
     if not 0 <= start <= stop <= array.shape[0]:
-        raise mx.MXNetError(f"Rows {start} to {stop} are not a slice of {array.shape[0]} rows.")
+        raise mx.MXNetError(f"Rows {start} to {stop} are out of range for {array.shape[0]} rows.")
     return _view(array, lambda x: x[start:stop])
 
 
@@ -151,7 +151,7 @@ def copy_from_numpy(array: Array, source: Any) -> None:
 
 
 def copy_into_sparse(target: Any, source: Handle, part: Any) -> int:
-    """`MXNDArraySyncCopyFromNDArray`, by which sparse arrays are put together."""
+    """`MXNDArraySyncCopyFromNDArray`, which MXNet uses to assemble sparse arrays."""
     real = copies.on_host(wrap(source))
     return mx.base._LIB.MXNDArraySyncCopyFromNDArray(target, real.handle, part)
 
@@ -179,7 +179,7 @@ def handles_to_save(arrays: Sequence[Array]) -> Any:
 
 
 def pickled_state(array: Array) -> dict[str, Any]:
-    """Stock MXNet ignores the index of the GPU, and loads the array on the CPU."""
+    """The state to pickle. Stock MXNet ignores the GPU index, and loads the array on the CPU."""
     place, state = array.handle.place, NDArray.__getstate__(copies.on_host(array))
     return state | ({"gpu": place.index} if place.type_name == "gpu" else {})
 
@@ -191,7 +191,7 @@ def restore_state(array: Array, state: dict[str, Any]) -> None:
 
 def to_dlpack(data: Array) -> Any:
     if not is_held(data):
-        raise mx.MXNetError("DLPack holds no sparse arrays.")
+        raise mx.MXNetError("DLPack does not support sparse arrays.")
     wait_to_read(data)
     return torch.utils.dlpack.to_dlpack(shared_tensor(data.handle))
 
@@ -199,5 +199,5 @@ def to_dlpack(data: Array) -> Any:
 def from_dlpack(dlpack: Any) -> Array:
     tensor = torch.utils.dlpack.from_dlpack(dlpack)
     if not tensor.is_contiguous():
-        raise mx.MXNetError("MXNet takes only contiguous tensors through DLPack.")
+        raise mx.MXNetError("MXNet accepts only contiguous tensors through DLPack.")
     return wrap(Handle(tensor, devices.place_at("gpu", tensor.device.index)))

@@ -59,7 +59,7 @@ def _requests(given: Any, names: Sequence[str]) -> list[str]:
         [given or "null"] * len(names) if given is None or isinstance(given, str) else list(given)
     )
     if len(requests) != len(names) or not set(requests) <= {"null", "write", "add"}:
-        raise ValueError("grad_req must be null, write or add, for all arguments or for each.")
+        raise ValueError("grad_req must be null, write or add, either once or for each argument.")
     return requests
 
 
@@ -95,7 +95,7 @@ def simple_bind(
         grad_specs = specs
 
     def allocate(name: str, spec: Any, key: str | None = None) -> Array:
-        """With a `key`, in memory that the executors of a BucketingModule's buckets share."""
+        """Allocate an array. With a `key`, a BucketingModule's executors share its memory."""
         context = (group2ctx or {}).get(declared.get(name, {}).get("__ctx_group__"), ctx)
         if key is None or shared_buffer is None or spec.stype != "default":
             return zeros(spec.shape, context, spec.dtype, spec.stype)
@@ -136,8 +136,8 @@ def _has_sparse(graph: Graph, stypes: Mapping[str, str] | None) -> bool:
 
 
 def _dense_specs(symbol: Any, shapes: Mapping[str, Shape], types: Mapping[str, Any] | None) -> Any:
-    """Those of the arguments, and those of the auxiliary states."""
-    if types is None:  # then all is float32 that does not say otherwise
+    """The specs of the arguments, and of the auxiliary states."""
+    if types is None:  # arguments without a declared type are then float32
         declared = symbol.attr_dict()
         types = {
             n: np.float32 for n in symbol.list_arguments() if "__dtype__" not in declared.get(n, ())
@@ -145,6 +145,6 @@ def _dense_specs(symbol: Any, shapes: Mapping[str, Shape], types: Mapping[str, A
     known = {name: types[name] for name in symbol.list_inputs() if name in types}
     own_types, _, aux_types = symbol._infer_type_impl(True, **known)
     if None in [*own_types, *aux_types]:
-        raise mx.MXNetError("Not every argument's type can be inferred. Name more in type_dict.")
+        raise mx.MXNetError("Some arguments' types cannot be inferred. Add them to type_dict.")
     own_shapes, aux_shapes = infer_shapes(symbol, shapes)
     return [*map(_Spec, own_shapes, own_types)], [*map(_Spec, aux_shapes, aux_types)]

@@ -1,4 +1,4 @@
-"""What operators and graphs have in common: one call, from arrays to arrays."""
+"""One call of an operator or a graph: its inputs, outputs, device and autograd recording."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 class Call:
     def __init__(self, inputs: Sequence[Array], out: Any, kind: Any, context: str = "") -> None:
-        """It runs where the first array on a GPU is, or else on `context`, such as `gpu(1)`."""
+        """The call runs on the first GPU array's device, or else on `context`, such as `gpu(1)`."""
         queue.flush()
         self.inputs, self.outs, self._kind = inputs, listed(out), kind
         self.place = _place_of([*inputs, *self.outs]) or devices.place_at("gpu", int(context[4:-1]))
@@ -24,21 +24,21 @@ class Call:
             tape.check_writable(self.outs, inputs, bool(self.nodes))
         self.reason_for_host: str | None = None
         if any(map(is_sparse, [*inputs, *self.outs])):
-            self.reason_for_host = "sparse arrays stay there"
+            self.reason_for_host = "sparse arrays are not supported on PyTorch"
         elif self.nodes and any(map(tape.has_integer_gradient, inputs)):
-            self.reason_for_host = "PyTorch has no gradients of integers"
+            self.reason_for_host = "PyTorch does not support integer gradients"
 
     def tensors(self) -> list[Tensor]:
         return tape.tensors_of(self.inputs, self.place, self.carriers)
 
     def fits(self, results: Sequence[Tensor]) -> bool:
-        """Whether the arrays given as `out` can take these."""
+        """Whether the `out` arrays match the shapes and types of `results`."""
         return not self.outs or [
             (out.shape, copies.torch_type(out.dtype)) for out in self.outs
         ] == [(x.shape, x.dtype) for x in results]
 
     def deliver(self, results: Sequence[Tensor], losses: Sequence[Tensor] = ()) -> list[Array]:
-        """`results` must have memory of their own, unless they go to `out`."""
+        """Return `results` as arrays. They must not share memory, unless `out` was given."""
         node = tape.Node(self.nodes, losses, self.training) if self.nodes else None
         if not self.outs:
             return [tape.new_array(x, self.place, self._kind, node) for x in results]
@@ -49,7 +49,7 @@ class Call:
         return self.outs
 
     def on_host(self, call: Any, *, is_loss: bool = False) -> list[Array]:
-        """`call` takes real arrays, and a list of them as `out` or else None."""
+        """Run `call` in MXNet on the CPU. It gets real arrays, and `out` as a list or None."""
         count, device = len(self.inputs), self.place.device
         if self.outs and not self.nodes:  # some operators read their `out`, or its shape
             operands = [*map(_operand, [*self.inputs, *self.outs])]

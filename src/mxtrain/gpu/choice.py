@@ -8,7 +8,7 @@ from dataclasses import astuple
 
 from mxtrain.runtime.gpus import SIMULATED_VARIABLE, Gpu, GpuSurvey, survey_gpus
 
-# A job surveys them beforehand: starting CUDA would spoil it for the processes that a script forks.
+# The job lists the GPUs in advance: starting CUDA here would break processes that the script forks.
 _SURVEY_VARIABLE = "MXTRAIN_GPUS"
 _GET_TORCH = "Use the torch image, or pip install 'mxtrain[torch]'."
 
@@ -33,12 +33,13 @@ def has_torch() -> bool:
 
 
 def obstacle(gpus: Sequence[Gpu], *, cuda_build: bool, torch: bool) -> str | None:
-    """Why MXNet's own kernels will not do. With mixed GPUs and no PyTorch, the script chooses."""
+    """Why MXNet's own kernels cannot be used, or None.
+
+    With mixed GPUs and no PyTorch, the script is left to choose a GPU that works.
+    """
     too_new = [gpu for gpu in gpus if not gpu.has_mxnet_kernels]
     if too_new and too_new[0].simulated:
-        return (
-            f"{SIMULATED_VARIABLE} has the CPU stand in for {len(gpus)} GPU{'s' * (len(gpus) > 1)}"
-        )
+        return f"{SIMULATED_VARIABLE} simulates {len(gpus)} GPU{'s' * (len(gpus) > 1)}"
     if too_new and (torch or len(too_new) == len(gpus)):
         return f"MXNet has no kernels for {too_new[0]}"
     if gpus and not cuda_build:

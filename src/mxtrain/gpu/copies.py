@@ -35,12 +35,12 @@ def torch_type(dtype: Any) -> torch.dtype:
     kind = np.dtype(dtype)
     if kind.name not in DTYPES:
         name = kind.names[0] if kind.names else kind.name
-        raise UserError(f"MXNet has no {name} arrays on a GPU. Use float16 or float32.")
+        raise UserError(f"{name} arrays are not supported on a GPU. Use float16 or float32.")
     return DTYPES[kind.name]
 
 
 def from_real(array: Array, device: torch.device = devices.HOST) -> Tensor:
-    """A real array's values, dense."""
+    """A real array's values as a dense tensor."""
     if is_sparse(array):
         with mx.autograd.pause():
             array = on_host(array).tostype("default")
@@ -64,14 +64,15 @@ def to_real(tensor: Tensor, kind: Any = NDArray, context: Any = CPU) -> Array:
     dtype = numpy_type(tensor.dtype)
     with mx.np_shape(mx.is_np_shape() or not tensor.ndim or not tensor.numel()):
         array = kind(mx.nd.ndarray._new_alloc_handle(tuple(tensor.shape), context, False, dtype))
-    if tensor.numel():  # nothing else has the array yet, so there is no need to wait for the engine
+    # Nothing else uses the array yet, so there is no need to wait for the engine.
+    if tensor.numel():
         values = tensor.detach().to(devices.HOST).contiguous()
         ctypes.memmove(address_of(array), values.data_ptr(), values.nbytes)
     return array
 
 
 def to_row_sparse(gradient: Tensor) -> Array:
-    """With the rows that a sparse gradient names, or those of a dense one that are not all 0."""
+    """A row_sparse array of a sparse gradient's rows, or of a dense gradient's nonzero rows."""
     if gradient.is_sparse:
         gradient = gradient.coalesce()
         rows, values = gradient.indices()[0], gradient.values()
@@ -85,14 +86,14 @@ def to_row_sparse(gradient: Tensor) -> Array:
 
 
 def alias(array: Array) -> Array:
-    """A real array's memory under a plain handle, which is on no tape and has no label."""
+    """A plain handle to a real array's memory, detached from the tape and with no GPU label."""
     handle = ctypes.c_void_p()
     _check(_LIBRARY.MXNDArrayDetach(array.handle, ctypes.byref(handle)))
     return type(array)(handle)
 
 
 def on_host(array: Array, context: Any = CPU) -> Array:
-    """The array as the C library takes it: a copy of a dense one, and an alias of a sparse one."""
+    """A real array for the C library: a copy of a dense array, or an alias of a sparse one."""
     if type(array.handle) is SparseHandle:
         return alias(array)
     if not is_held(array):
@@ -108,7 +109,7 @@ def on_place(real: Array, place: devices.Place) -> Array:
 
 
 def adopt(array: Array, place: devices.Place) -> None:
-    """Turn this very array, which is real, into one on `place`."""
+    """Move a real array to `place`, keeping the same Python object."""
     if is_sparse(array):
         label(array, place)
     else:
@@ -117,12 +118,12 @@ def adopt(array: Array, place: devices.Place) -> None:
 
 
 def tensor_of(array: Array, device: torch.device) -> Tensor:
-    """Any array's values on `device`. It is the array's own tensor if that is there."""
+    """Any array's values on `device`, without a copy if they are already there."""
     return array.handle.tensor.to(device) if is_held(array) else from_real(array, device)
 
 
 def write(array: Array, tensor: Tensor) -> None:
-    """The array keeps its memory, since views and executors point at it."""
+    """Copy `tensor` into the array's existing memory, which views and executors point at."""
     if is_held(array):
         array.handle.tensor.copy_(tensor.detach())
     elif is_sparse(array):
@@ -143,7 +144,7 @@ def fill_with_zeros(array: Array) -> None:
 
 
 def upload_later(real: Array, arrays: Sequence[Array]) -> None:
-    """Copy a real array into these without waiting for it now, as it may come over the network."""
+    """Queue a copy of `real` into `arrays`. Its values may still be arriving over the network."""
     tensors = [array.handle.tensor for array in arrays]
     queue.add(queue.Phase.COPY, _upload_all, None, (real, tensors), tensors)
 

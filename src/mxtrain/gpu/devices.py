@@ -1,4 +1,4 @@
-"""The PyTorch device behind each context, its random numbers, and copies to and from it."""
+"""Maps contexts to PyTorch devices, and handles their random state and host transfers."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ _used: set[torch.device] = set()
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """A context and its device. There is one for each context, so `is` compares them."""
+    """A context and its device. Each context has one instance, so compare them with `is`."""
 
     type_name: str
     index: int
@@ -33,11 +33,11 @@ class Place:
 
     @property
     def context(self) -> Any:
-        return mx.Context(self.type_name, self.index)  # a new one: `with` keeps its state in it
+        return mx.Context(self.type_name, self.index)  # a new object: `with` stores state in it
 
 
 def start(seeds: Mapping[int | None, int]) -> str:
-    """Set PyTorch up as MXNet would set CUDA up. Gives PyTorch's version."""
+    """Configure PyTorch as MXNet would configure CUDA. Returns PyTorch's version."""
     if _is_simulated():
         torch.set_num_threads(available_threads())
     else:
@@ -77,7 +77,7 @@ def _check_cuda() -> None:
 
 
 def _forget_devices() -> None:
-    """Neither CUDA nor OpenMP's threads survive a fork, as of a DataLoader's workers."""
+    """Reset after a fork, as in a DataLoader worker. CUDA and OpenMP threads do not survive it."""
     _used.clear()
     torch.set_num_threads(1)
 
@@ -89,7 +89,7 @@ def _is_simulated() -> bool:
 
 def device_of(index: int) -> torch.device:
     if not 0 <= index < (count := len(visible_gpus())):
-        raise mx.MXNetError(f"There is no gpu({index}): this host has {count}, counted from 0.")
+        raise mx.MXNetError(f"There is no gpu({index}): this host has {count}, numbered from 0.")
     return HOST if _is_simulated() else torch.device("cuda", index)
 
 
@@ -107,7 +107,7 @@ def place_of(context: Any) -> Place:
 
 
 def wait_for(device: torch.device) -> None:
-    """For its stream alone: waiting for the device would spoil another thread's capture."""
+    """Wait for the current stream only: a device sync would break another thread's capture."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
 
@@ -123,7 +123,7 @@ def _generator(device: torch.device) -> torch.Generator:
 
 
 def seed(value: int, index: int | None) -> None:
-    """As in MXNet, one seed for all GPUs gives each a sequence of its own."""
+    """Seed one GPU or all. As in MXNet, seeding all gives each GPU a different sequence."""
     for each in reversed(range(len(visible_gpus()))) if index is None else [index]:
         _generator(device_of(each)).manual_seed(value % 2**32 + (each << 32) * (index is None))
 
@@ -134,7 +134,7 @@ def random_state(device: torch.device) -> Tensor:
 
 @contextlib.contextmanager
 def drawing_from(device: torch.device, state: Tensor | None) -> Iterator[None]:
-    """Draw from an earlier `random_state`, or from the present one, and then put that back."""
+    """Draw from an earlier `random_state`, or the current one, and restore the state afterwards."""
     before = random_state(device)
     if state is not None:
         _generator(device).set_state(state)
@@ -150,7 +150,7 @@ def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
 
 
 def upload(staged: Tensor, device: torch.device) -> Tensor:
-    """It does not wait, and a large copy runs beside the work that is already queued."""
+    """Start a copy to `device`. A large copy overlaps the work that is already queued."""
     if device.type != "cuda" or staged.nbytes < _LARGE_BYTES:
         return staged.to(device, non_blocking=True)
     with torch.cuda.device(device), torch.cuda.stream(_copy_stream(device)):
@@ -167,7 +167,7 @@ def _copy_stream(device: torch.device) -> Any:
 
 
 class Download:
-    """A tensor's present values, on their way to the host."""
+    """An asynchronous copy of a tensor's current values to the host."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._staged = staging(tensor.shape, tensor.dtype, tensor.device)
@@ -177,14 +177,14 @@ class Download:
         )
 
     def result(self) -> Tensor:
-        """It waits for the copy, and not for the work that was queued after it."""
+        """Wait for the copy, but not for the work that was queued after it."""
         if self._done:
             self._done.synchronize()
         return self._staged
 
 
 def memory_info(index: int) -> tuple[int, int]:
-    """The free bytes and all bytes."""
+    """A GPU's free and total memory, in bytes."""
     device = device_of(index)
     return torch.cuda.mem_get_info(device) if device.type == "cuda" else (_SIMULATED_BYTES,) * 2
 

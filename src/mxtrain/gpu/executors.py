@@ -58,14 +58,14 @@ class Executor(mx.executor.Executor):
         self._twin: HostTwin | None = None
         self._reason_for_host = self._graph.reason_for_host
         if any(map(is_sparse, [*self._inputs, *(grad for _, grad, _ in learnt)])):
-            self._reason_for_host = "sparse arrays stay there"
+            self._reason_for_host = "sparse arrays are not supported on PyTorch"
         if self._reason_for_host:
             self.outputs = [copies.on_place(x, self._place) for x in self._host_twin().real.outputs]
         else:
             self.outputs = self._new_outputs()
 
     def __del__(self) -> None:
-        """It has no handle to free."""
+        """There is no C handle to free."""
 
     def _new_outputs(self) -> list[Array]:
         given = dict(zip(self._symbol.list_inputs(), self._inputs, strict=True))
@@ -86,7 +86,7 @@ class Executor(mx.executor.Executor):
 
     @functools.cached_property
     def _differentiates_integers(self) -> bool:
-        """Integers that are only used as indices get zeros, as in MXNet."""
+        """Whether integer gradients must be computed. Plain indices get zeros, as in MXNet."""
         if all(np.dtype(grad.dtype).kind == "f" for _, grad, _ in self._learnt):
             return False
         casts = any(
@@ -96,7 +96,7 @@ class Executor(mx.executor.Executor):
 
     def _host_reason(self, training: bool) -> str | None:
         if training and self._differentiates_integers:
-            return "PyTorch has no gradients of integers; give those inputs grad_req='null'"
+            return "PyTorch does not support integer gradients; set grad_req='null' for such inputs"
         return self._reason_for_host
 
     def forward(self, is_train: bool = False, **inputs: Any) -> list[Array]:
@@ -160,19 +160,20 @@ class Executor(mx.executor.Executor):
             if not self._host_reason(self._training):
                 self._host_twin().forward(self._training)
                 usage.count_fallback(
-                    "A whole backward pass", "its gradients are integers, or do not fit the outputs"
+                    "A whole backward pass",
+                    "its gradients are integers or do not match the outputs",
                 )
             self._host_twin().backward(heads, is_train)
         elif self._learnt:
             self._backward(heads)
 
     def _backward(self, heads: Sequence[Array]) -> None:
-        if self._has_gone_back:  # a replay serves only one backward pass
+        if self._has_gone_back:  # a replay supports only one backward pass
             self._graph.may_replay = False
             if not self._tape:
                 usage.warn_once(
-                    "A second backward pass has repeated its forward pass, with the present "
-                    "weights. From now on this executor keeps its activations, and is slower."
+                    "A second backward pass had to rerun the forward pass, with the current "
+                    "weights. From now on this executor keeps its activations, which is slower."
                 )
         inputs, outputs, losses = self._tape or self._forward_again()
         retain = not self._is_replayed
@@ -191,7 +192,10 @@ class Executor(mx.executor.Executor):
         )
 
     def _forward_again(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        """After a prediction or a backward pass: the same numbers, and no statistics updated."""
+        """Repeat the forward pass with the same random numbers, without updating statistics.
+
+        This is needed after a prediction or a backward pass.
+        """
         inputs = self._tensors(taped=True)
         program = self._graph.program(inputs, self._training)
         with devices.drawing_from(self._place.device, self._random_state):
@@ -215,12 +219,12 @@ class Executor(mx.executor.Executor):
                 return array
             if name not in given and not partial_shaping:
                 raise mx.MXNetError(
-                    f"The shape of {name} would change, and its values be lost. If that is meant, "
-                    "set partial_shaping=True."
+                    f"The shape of {name} would change, and its values would be lost. To allow "
+                    "this, set partial_shaping=True."
                 )
             if math.prod(shape) > array.size and not allow_up_sizing:
                 raise mx.MXNetError(
-                    f"{name} would grow. To allocate it anew, set allow_up_sizing=True."
+                    f"{name} would grow. To reallocate it, set allow_up_sizing=True."
                 )
             view = within(array, shape, array.dtype)
             return zeros(shape, array.context, array.dtype, array.stype) if view is None else view
@@ -249,18 +253,18 @@ def _is_gradient_of(head: Array, output: Array) -> bool:
 
 
 def within(array: Array, shape: Shape, dtype: Any) -> Array | None:
-    """An array of this shape in the same memory, if there is room."""
+    """A view of `array` with this shape, or None if it does not fit."""
     if is_sparse(array) or array.dtype != dtype or array.size < math.prod(shape):
         return None
     return array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 def infer_shapes(symbol: Any, given: Mapping[str, Shape]) -> tuple[list[Shape], list[Shape]]:
-    """Those of the arguments, and those of the auxiliary states."""
+    """The shapes of the arguments, and of the auxiliary states."""
     known = {name: given[name] for name in symbol.list_inputs() if name in given}
     shapes, _, aux_shapes = symbol._infer_shape_impl(True, **known)
     least = 0 if mx.is_np_shape() else 1
     for name, shape in zip(symbol.list_arguments(), shapes, strict=True):
         if shape is None or min(shape, default=0) < least:
-            raise mx.MXNetError(f"The shape of {name} cannot be inferred. Give it too.")
+            raise mx.MXNetError(f"The shape of {name} cannot be inferred. Pass it explicitly.")
     return shapes, aux_shapes

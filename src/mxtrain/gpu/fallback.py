@@ -12,7 +12,7 @@ from mxtrain.gpu.handles import Array, is_sparse
 from mxtrain.runtime.mxnet_import import mx
 
 Call = Callable[[list[Array]], Sequence[Array]]
-"""From real arrays to real arrays."""
+"""A function from real arrays to real arrays."""
 Operand = Any
 """A tensor, or an array that is real already."""
 
@@ -29,10 +29,11 @@ def run_on_host(
     gradient_stypes: Mapping[int, str] | None = None,
     carries_integers: bool = False,
 ) -> list[tuple[Operand, Tensor | None]]:
-    """Each result, on `device` unless it is sparse, and the tensor that carries its gradient.
+    """Run `call` in MXNet. Returns each result, with the tensor that carries its gradient.
 
-    `carriers` take the operands' gradients. Operands that the call changes are changed. With
-    `carries_integers`, an integer result's carrier is a placeholder, and otherwise the result.
+    Results are on `device` unless they are sparse. `carriers` receive the operands' gradients, and
+    changes that the call makes to its operands are copied back. An integer result's carrier is a
+    placeholder with `carries_integers`, and otherwise the result itself.
     """
     wanted = [n for n, each in enumerate(carriers) if each is not None and each.requires_grad]
     run = _Run(call, operands, wanted, gradient_stypes or {}, device, training)
@@ -43,7 +44,7 @@ def run_on_host(
 
 
 class _Run:
-    """One forward pass, with MXNet's own tape of it."""
+    """One forward pass, recorded on MXNet's own tape."""
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class _Run:
 
     def _forward(self, *, widen: bool) -> None:
         self._sent: dict[int, tuple[Tensor, Tensor, Array]] = {}
-        """For each distinct tensor: itself, its values as they were sent, and the real array."""
+        """For each distinct tensor: the tensor, the values that were sent, and the real array."""
         with mx.Context(copies.CPU), mx.autograd.pause(self.training):
             self._arrays = [self._send(each, widen) for each in self.operands]
             for n in self.wanted:
@@ -77,7 +78,7 @@ class _Run:
             with mx.autograd._RecordingStateScope(bool(self.wanted), self.training):
                 self._outputs = self.call(self._arrays)
             for array in (*self._outputs, *self._arrays):
-                array.wait_to_read()  # which raises the kernel's errors
+                array.wait_to_read()  # raises the kernel's errors
         self.results = [
             copies.alias(each) if is_sparse(each) else copies.from_real(each, self.device)
             for each in self._outputs
@@ -95,7 +96,7 @@ class _Run:
         return self._sent[id(operand)][2]
 
     def _copy_changes_back(self) -> None:
-        """Such as running statistics, which some operators update in the backward pass."""
+        """Copy back changed operands, such as running statistics, which backward may update too."""
         for tensor, sent, array in self._sent.values():
             now = copies.from_real(array)
             if now.numpy().tobytes() != sent.numpy().tobytes():
@@ -128,7 +129,7 @@ class _Run:
     def recorded_backward(
         self, carriers: Sequence[Tensor], heads: Sequence[Tensor | None]
     ) -> list[Tensor]:
-        """For a gradient of the gradient: both passes again, as one more call on the host."""
+        """A differentiable backward pass: it reruns both passes as one more call on the host."""
         count, used = len(self.operands), [n for n, head in enumerate(heads) if head is not None]
 
         def both_passes(arrays: list[Array]) -> Sequence[Array]:
@@ -184,7 +185,7 @@ class _OnHost(torch.autograd.Function):
             gradients = context.run.recorded_backward(carriers, heads)
         else:
             gradients = context.run.backward(heads)
-        # Only a variable is sure to take a sparse gradient.
+        # Only a leaf variable is sure to accept a sparse gradient.
         pairs = zip(gradients, carriers, strict=True)
         return (
             None,

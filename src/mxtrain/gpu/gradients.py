@@ -1,4 +1,4 @@
-"""`mx.autograd`: variables, backward passes, and users' own functions."""
+"""`mx.autograd` on a GPU: variables, backward passes and custom functions."""
 
 import collections
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ def set_fresh(array: Array, state: int) -> None:
 
 
 def store(targets: Sequence[Array], gradients: Sequence[Any], requests: Sequence[str]) -> None:
-    """Write or add gradients, most of them by a few kernels. None stands for zeros."""
+    """Write or add gradients to their arrays, batched into a few kernels. None means zeros."""
     groups = collections.defaultdict(list)
     for target, gradient, request in zip(targets, gradients, requests, strict=True):
         if gradient is None:
@@ -97,13 +97,13 @@ def differentiate(
     retain: bool = False,
     create: bool = False,
 ) -> Sequence[Tensor | None]:
-    """The gradients of `leaves`, from results and their own gradients, which default to ones."""
+    """The gradients of `leaves`, given (result, head gradient) pairs. Heads default to ones."""
     pairs = [(x, torch.ones_like(x) if seed is None else seed) for x, seed in pairs]
     pairs += [(loss, torch.zeros_like(loss)) for loss in losses]
     pairs = [(x, seed) for x, seed in pairs if x.requires_grad]
     if not pairs or not leaves:
         return [None] * len(leaves)
-    # On this thread, where the script's own backward functions find MXNet's state.
+    # Stay on this thread: the script's own backward functions need MXNet's thread-local state.
     with torch.autograd.set_multithreading_enabled(False):
         results, seeds = zip(*pairs, strict=True)
         return torch.autograd.grad(results, leaves, seeds, retain, create, allow_unused=True)
@@ -112,8 +112,8 @@ def differentiate(
 def seed_for(result: Tensor, given: Tensor) -> Tensor:
     if given.numel() != result.numel():
         raise mx.MXNetError(
-            f"An output of the shape {tuple(result.shape)} cannot take a gradient of the shape "
-            f"{tuple(given.shape)}."
+            f"The head gradient has shape {tuple(given.shape)}, but its output has shape "
+            f"{tuple(result.shape)}."
         )
     return given.to(result).reshape(result.shape)
 
@@ -136,17 +136,17 @@ class _Pass:
             else:
                 raise mx.MXNetError(
                     "Cannot differentiate node because it is not in a computational graph. Compute "
-                    "it under autograd.record(), and give an earlier backward pass through it "
-                    "retain_graph=True."
+                    "it under autograd.record(), and pass retain_graph=True to any earlier "
+                    "backward call that goes through it."
                 )
         self.nodes = tape.reachable([head.handle.node for head, _ in self._heads])
         if any(node.training is (not training) for node in self.nodes):
             usage.warn_once(
-                "backward has another train_mode than its forward pass, and follows that pass. "
-                "MXNet's BatchNorm and Dropout would mix the two modes."
+                "backward was called with a different train_mode from the forward pass, and uses "
+                "the forward pass's mode. MXNet's BatchNorm and Dropout would mix the two modes."
             )
         self.sources: list[tape.Node] = [n for n in self.nodes if isinstance(n, tape.Variable)]
-        """What the gradients depend on. A pass through them leaves the heads on the tape."""
+        """The nodes that the gradients depend on. Backward through them keeps the heads taped."""
 
     def run(self, variables: Sequence[Any], retain: bool, create: bool) -> Sequence[Tensor | None]:
         pairs = [
@@ -176,7 +176,7 @@ class _Pass:
         return seed_for(head.handle.taped, *tape.tensors_of([given], place, carriers))
 
     def real_arguments(self) -> tuple[list[Array], list[Array | None]]:
-        """With a spare variable, since MXNet refuses a pass that reaches none."""
+        """Heads for MXNet's tape, plus a dummy variable: MXNet rejects a pass that reaches none."""
         spare = mx.nd.zeros(1, copies.CPU)
         with autograd.pause():
             spare.attach_grad()
@@ -206,7 +206,7 @@ def array_backward(
 
 
 def old_backward(outputs: Any, out_grads: Any = None, retain_graph: bool = False) -> None:
-    """That of `mx.contrib.autograd`."""
+    """Replaces `mx.contrib.autograd.backward`."""
     backward(outputs, out_grads, retain_graph)
 
 
@@ -238,7 +238,7 @@ def grad(
         real_heads, seeds = one_pass.real_arguments()
         gradients = autograd.grad(real_heads, real, seeds, retain, False, train_mode)
         results |= dict(zip(map(id, real), gradients, strict=True))
-    return [results[id(array)] for array in wanted]  # MXNet gives a list even for one variable
+    return [results[id(array)] for array in wanted]  # MXNet returns a list even for one variable
 
 
 def _gradient_array(variable: Array, gradient: Tensor | None, node: tape.Node | None) -> Array:
@@ -262,11 +262,11 @@ class _UserFunction(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *heads: Tensor) -> Any:
         if torch.is_grad_enabled():
-            raise UserError("An autograd.Function has no gradient of its gradient, as in MXNet.")
+            raise UserError("As in MXNet, autograd.Function has no second-order gradients.")
         arrays = [wrap(Handle(head.contiguous(), context.place), writable=False) for head in heads]
         with autograd.pause(context.training), torch.enable_grad():
             gradients = listed(context.function.backward(*arrays))
-        assert len(gradients) == len(context.inputs), "backward must give a gradient for each input"
+        assert len(gradients) == len(context.inputs), "backward must return one gradient per input"
         queue.flush()
         pairs = zip(gradients, context.inputs, strict=True)
         return (None,) * 3 + tuple(x and copies.tensor_of(g, x[0]).to(x[1]) for g, x in pairs)

@@ -36,13 +36,13 @@ class _Plan:
     text: str
     """The symbol, with the sizes of its constants filled in."""
     calls: int = 0
-    """Those that needed no fallback. The first proves every translation."""
+    """The number of calls that needed no fallback. The first call verifies every translation."""
     replay: replays.Replay | None = None
 
 
 class Graph:
     def __init__(self, symbol: Any, *, keeps_state: bool = True) -> None:
-        """With `keeps_state` a CustomOp is made once, as in an executor, not for each call."""
+        """With `keeps_state`, a CustomOp is created once, as in an executor, not on each call."""
         self._symbol, self._keeps_state = symbol, keeps_state
         self._lone_nodes: dict[str, fallback.Call] = {}
         self._text = symbol.tojson(remove_amp_cast=False)
@@ -55,9 +55,9 @@ class Graph:
         )
         self._local = threading.local()
         self.may_replay, self.has_replayed = True, False
-        """The second is of the last call."""
+        """`has_replayed` refers to the last call."""
         self.reason_for_host = next(filter(None, map(_reason_for_host, self.nodes)), None)
-        """Why real MXNet must run all of it."""
+        """Why MXNet must run the whole graph on the CPU, or None."""
         self.has_fallbacks = any(node["op"] not in (*OPERATORS, "null") for node in self.nodes)
 
     def program(self, inputs: Sequence[Tensor], training: bool) -> Program:
@@ -66,7 +66,7 @@ class Graph:
     def run(
         self, inputs: Sequence[Tensor], fixed: Collection[int], device: torch.device, training: bool
     ) -> tuple[list[Tensor], list[Tensor], list[int]]:
-        """The outputs, the losses, and the indices of the inputs that it may have changed.
+        """Run the graph. Returns the outputs, the losses and the indices of any changed inputs.
 
         The `fixed` inputs keep their address from call to call.
         """
@@ -82,7 +82,7 @@ class Graph:
         plan = self._plans.get(key) or self._new_plan(key, inputs)
         program = (self._plain if plan.calls else self._checked)(plan.text, training)
         changed = program.indices_of([*program.changed, *program.filled_with_ones])
-        # A CUDA graph has one set of buffers, so other threads go without.
+        # A CUDA graph has one set of buffers, so only the main thread replays it.
         is_main = threading.current_thread() is threading.main_thread()
         if plan.replay and plan.replay.is_spent:
             self.may_replay = False
@@ -116,7 +116,7 @@ class Graph:
         return self._plans.setdefault(key, _Plan(self._sized(inputs)))
 
     def _sized(self, inputs: Sequence[Tensor]) -> str:
-        """A 0 in the shape of a constant, as of an RNN's first state, means: whatever fits."""
+        """The symbol's JSON with constants' unknown (0) sizes inferred, as in an RNN's state."""
         if not self._unsized:
             return self._text
         graph = json.loads(self._text)
@@ -137,7 +137,7 @@ class Graph:
         )
 
     def _kernel(self, node: Node, training: bool) -> Kernel:
-        """The translation where it holds, and otherwise MXNet's own operator."""
+        """A kernel that runs the translation where it is valid, and otherwise MXNet's operator."""
         attributes = {k: v for k, v in node.get("attrs", {}).items() if not k.startswith("__")}
         operator = Operator(node["op"], attributes, training)
         known = operator.kernel or Kernel(lambda: None, is_loss=operator.is_loss)
@@ -168,14 +168,14 @@ class Graph:
 def _reason_for_host(node: Node) -> str | None:
     a = Attributes(node.get("attrs", {}), training=False)
     if node["op"] in _MAKE_SPARSE or "forward_stype" in a:
-        return "sparse arrays stay there"
+        return "sparse arrays are not supported on PyTorch"
     if node["op"] == "_zeros_without_dtype" or a.flag("infer_range"):
         return f"the result of its {node['op']} depends on the rest of the graph"
     return None
 
 
 def _node_by_itself(node: Node) -> fallback.Call:
-    """As a graph of its own: control flow has no imperative form, and a CustomOp's no state."""
+    """Run a node as its own graph: imperative calls have no control flow or CustomOp state."""
     attributes = {"mxnet_version": ["int", 10901], "is_np_shape": ["int", int(mx.is_np_shape())]}
     inner = mx.sym.load_json(json.dumps(lone_graph(node, 1, attributes))).get_internals()
     flags = [("static_alloc", True), ("static_shape", True)] if node["op"] == "Custom" else []
@@ -208,7 +208,7 @@ def call_cached_op(cached: Any, *inputs: Array, out: Any = None) -> Any:
 
 
 def moved_indices(arrays: Sequence[Array], place: Any) -> set[int]:
-    """Those of the arrays that a call on `place` gets as copies."""
+    """The indices of the arrays that must be copied to `place` for a call."""
     return {
         n for n, array in enumerate(arrays) if not is_held(array) or array.handle.place is not place
     }

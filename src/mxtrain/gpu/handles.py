@@ -1,4 +1,4 @@
-"""What stands in an NDArray's `handle` on a gpu context. It does not import PyTorch."""
+"""The objects that replace an NDArray's `handle` on a gpu context. Does not import PyTorch."""
 
 import ctypes
 import functools
@@ -24,7 +24,7 @@ _SPARSE = mx.nd.sparse.BaseSparseNDArray
 
 
 class Handle:
-    """A dense array's. Its place is the CPU only if it came from a GPU while being recorded."""
+    """A dense array's handle. Its place is the CPU only if it came from a GPU while recording."""
 
     __slots__ = ("node", "place", "taped", "tensor")
     stype = "default"
@@ -50,11 +50,14 @@ class Handle:
     @property
     def _as_parameter_(self) -> Any:
         """ctypes asks for this when a function that was not redirected passes the handle on."""
-        raise UserError("This function takes no array on a GPU here. Copy it to mx.cpu() first.")
+        raise UserError(
+            "This function does not support GPU arrays when mx.gpu() runs on PyTorch. Copy the "
+            "array to mx.cpu() first."
+        )
 
 
 class SparseHandle(ctypes.c_void_p):
-    """A real sparse array's. It stays on the host, and only says that it is on its place."""
+    """A real sparse array's handle. The data stays on the host, and `place` is only a label."""
 
     place: "Place"
     node: "Node | None" = None
@@ -70,7 +73,7 @@ def numpy_type(dtype: Any) -> type:
 
 
 def memory_of(tensor: "Tensor") -> int:
-    """The same number for all tensors that share their memory."""
+    """An id that is the same for all tensors that share memory."""
     return tensor.untyped_storage()._cdata
 
 
@@ -81,14 +84,14 @@ def wrap(handle: Handle, kind: Any = NDArray, *, writable: bool = True) -> Array
 
 
 def label(array: Array, place: "Place") -> Array:
-    """Make a real sparse array say that it is on `place`."""
+    """Make a real sparse array report `place` as its context."""
     array.handle = SparseHandle(array.handle.value)
     array.handle.place = place
     return array
 
 
 def is_held(array: Array) -> bool:
-    """Whether PyTorch holds its values."""
+    """Whether the array is backed by a PyTorch tensor."""
     return type(array.handle) is Handle
 
 
@@ -101,7 +104,7 @@ def listed(arrays: Any) -> list[Any]:
 
 
 def involves_gpu(*arguments: Any, **options: Any) -> bool:
-    """Whether a call has a gpu context or one of our arrays, also within lists and dicts."""
+    """Whether the arguments include a gpu context or one of our arrays, even in lists or dicts."""
     for value in (*arguments, *options.values()):
         if isinstance(value, NDArray):
             found = type(value.handle) in OURS

@@ -1,7 +1,7 @@
-"""Horovod for arrays on GPUs. Its own library reads C handles, so it gets host copies.
+"""Horovod for arrays on GPUs. Horovod's library reads C handles, so it gets host copies.
 
-A trainer's or an optimizer's gradients do not leave the GPUs: NCCL sums them, or Gloo on simulated
-ones. That needs every rank to call in the same order, which Horovod's other functions do not ask.
+A trainer's or an optimizer's gradients stay on the GPUs: NCCL sums them, or Gloo on simulated GPUs.
+That requires every rank to call in the same order, which Horovod's other functions do not.
 """
 
 import functools
@@ -24,7 +24,7 @@ _JOIN_SECONDS = 900
 
 
 def through_host(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Any of Horovod's collective functions, whose first argument is an array or a list of them."""
+    """Run a Horovod collective on host copies. Its first argument is an array or a list of them."""
     if not arguments:
         arguments = (options.pop("tensor" if "tensor" in options else "tensors"),)
     given, arrays = arguments[0], listed(arguments[0])
@@ -37,7 +37,7 @@ def through_host(stock: Callable[..., Any], *arguments: Any, **options: Any) -> 
             if is_held(array):
                 copies.upload_later(result, [array])
         return given
-    if isinstance(returned, tuple):  # alltoall also gives the sizes, on the CPU
+    if isinstance(returned, tuple):  # alltoall also returns the sizes, on the CPU
         return _like(given, returned[0]), *returned[1:]
     return _like(given, returned) if isinstance(given, NDArray) else [*map(_like, arrays, returned)]
 
@@ -55,7 +55,7 @@ def sum_for_trainer(stock: Callable[..., None], trainer: Any) -> None:
     if not _can_sum(trainer, grads):
         stock(trainer)
         return
-    _meet(sum(grad.size for grad in grads))
+    _sync_step(sum(grad.size for grad in grads))
     _sum(trainer, grads, halves=trainer._compression is not hvd.Compression.none)
 
 
@@ -65,7 +65,7 @@ def sum_for_optimizer(stock: Callable[..., None], optimizer: Any, index: Any, gr
         return
     first = index[0] if isinstance(index, list | tuple) else index
     if vars(optimizer).setdefault("mxtrain_first_index", first) == first:
-        _meet(listed(grad)[0].size)
+        _sync_step(listed(grad)[0].size)
     _sum(optimizer, listed(grad), halves=False)
 
 
@@ -77,7 +77,7 @@ def _can_sum(owner: Any, grads: Sequence[Array]) -> bool:
 
 @functools.cache
 def _joined(device: torch.device) -> bool:
-    """False where NCCL cannot serve: ranks share a GPU, or no job has named this host's address."""
+    """Join the process group. False if ranks share a GPU or this host's address is unknown."""
     address = os.environ.get("MXTRAIN_MPI_ADDRESS") or (
         "127.0.0.1" if hvd.cross_size() == 1 else ""
     )
@@ -94,11 +94,11 @@ def _joined(device: torch.device) -> bool:
     return True
 
 
-def _meet(size: int) -> None:
-    """Once a step, through Horovod, which raises if a rank has left where NCCL would wait."""
+def _sync_step(size: int) -> None:
+    """Sync through Horovod once per step. If a rank has left, Horovod raises but NCCL hangs."""
     ours = mx.nd.array([size], copies.CPU, "int64")
     if hvd.allreduce(ours, op=hvd.Sum, name="mxtrain.step").asscalar() != size * hvd.size():
-        raise UserError("The ranks' gradients differ in size. Give every rank the same network.")
+        raise UserError("The ranks' gradients differ in size. Use the same network on every rank.")
 
 
 def _sum(owner: Any, grads: Sequence[Array], *, halves: bool) -> None:

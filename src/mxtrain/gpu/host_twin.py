@@ -10,7 +10,7 @@ from mxtrain.gpu.handles import Array, is_held, is_sparse
 
 
 class HostTwin:
-    """It has copies of an executor's dense arrays, and shares the sparse ones."""
+    """A CPU executor with copies of a GPU executor's dense arrays. It shares the sparse ones."""
 
     def __init__(self, executor: Any, device: torch.device) -> None:
         self._device = device

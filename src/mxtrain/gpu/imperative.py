@@ -1,4 +1,4 @@
-"""The one door through which the functions of `mx.nd` and `mx.np` call their operators."""
+"""The entry point through which `mx.nd` and `mx.np` functions call their operators."""
 
 import functools
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def invoke(
     if name in UPDATES and updates.enqueue(name, inputs, given, out):
         return out
     call = Call(inputs, out, mx.np.ndarray if is_numpy else NDArray, str(given.get("ctx")))
-    if name.startswith("_random") and call.outs and not inputs:  # it takes these from `out`
+    if name.startswith("_random") and call.outs and not inputs:  # shape and dtype come from `out`
         shape, dtype = call.outs[0].shape, np.dtype(call.outs[0].dtype).name
         given = {"shape": shape, "dtype": dtype} | {
             k: v for k, v in given.items() if v not in (None, ())
@@ -81,7 +81,7 @@ def _is_in_place(call: Call, inputs: Sequence[Tensor]) -> bool:
 
 
 def _copy(operator: Operator, call: Call) -> list[Array]:
-    """`copyto`, which is behind `as_in_context` and `astype` too."""
+    """`copyto`, which also implements `as_in_context` and `astype`."""
     (source,), (target,) = call.inputs, call.outs
     if not call.reason_for_host and source.shape == target.shape:
         (x,) = call.tensors()
@@ -96,7 +96,7 @@ def _copy(operator: Operator, call: Call) -> list[Array]:
 
 
 def _cast(operator: Operator, call: Call) -> list[Array]:
-    """MXNet passes a gradient back through a cast to integers."""
+    """Cast. As in MXNet, the gradient passes back even through a cast to integers."""
     (result,) = _run(operator, call)
     if call.nodes and call.carriers and np.issubdtype(result.dtype, np.integer):
         tape.put_on_tape(result, result.handle.node, call.carriers[0])
@@ -104,10 +104,10 @@ def _cast(operator: Operator, call: Call) -> list[Array]:
 
 
 def _share_memory(operator: Operator, call: Call) -> list[Array]:
-    """MXNet would be asked about copies."""
+    """Whether two arrays overlap. The CPU fallback would only see copies of them."""
     one, other = call.tensors()
-    gap = one.data_ptr() - other.data_ptr()
-    shares = min(one.nbytes, other.nbytes) > 0 and -one.nbytes < gap < other.nbytes
+    offset = one.data_ptr() - other.data_ptr()
+    shares = min(one.nbytes, other.nbytes) > 0 and -one.nbytes < offset < other.nbytes
     return call.deliver([torch.full((), shares, device=call.place.device)])
 
 
@@ -120,7 +120,7 @@ def _reset_arrays(operator: Operator, call: Call) -> list[Array]:
 
 
 def _all_finite(operator: Operator, call: Call) -> list[Array]:
-    """AMP has it clear `out` if a value is not finite, and otherwise leave it."""
+    """As AMP expects, clear `out` if any value is not finite, and otherwise leave it unchanged."""
     if operator.kernel or call.reason_for_host or len(call.outs) != 1:
         return _run(operator, call)
     before = copies.tensor_of(call.outs[0], call.place.device)
@@ -138,7 +138,7 @@ _SPECIAL = {
 
 
 def numpy_zeros(shape: Any, dtype: str, context: str) -> Array:
-    """This and `tensordot` are the two functions of `mx.np` that have a door of their own."""
+    """`mx.np.zeros`. It and `tensordot` are the only two functions that bypass `invoke`."""
     shape = tuple(shape) if np.ndim(shape) else (shape,)
     return mx.nd.numpy._internal.zeros(shape=shape, dtype=dtype, ctx=context)
 

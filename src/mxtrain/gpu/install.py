@@ -1,6 +1,6 @@
 """Redirects MXNet's front end to PyTorch wherever a gpu context or one of its arrays appears.
 
-PyTorch is imported when the first of these calls arrives. MXNet is frozen, so they cannot move.
+PyTorch is imported on the first such call. MXNet is frozen, so the patched names cannot change.
 """
 
 import ctypes
@@ -30,7 +30,7 @@ _COLLECTIVES = (
 
 
 def install(*, reports_gpus: bool) -> None:
-    """Without PyTorch no GPUs are reported, so that a script which can do without them does."""
+    """Patch MXNet. Without PyTorch no GPUs are reported, so scripts can fall back to the CPU."""
     _redirect_arrays()
     _redirect_operators()
     _redirect_autograd()
@@ -45,7 +45,7 @@ def install(*, reports_gpus: bool) -> None:
 
 
 def _replace(owner: Any, name: str, new: Any) -> None:
-    """Also wherever another module of its package has imported it by name."""
+    """Replace an attribute, also in the package's other modules that imported it by name."""
     old = getattr(owner, name)
     setattr(owner, name, new)
     if isinstance(owner, type(sys)):
@@ -74,7 +74,7 @@ def _redirect(
 def _surround(
     owner: Any, name: str, target: str, when: Callable[..., object] = involves_gpu
 ) -> None:
-    """The target gets the stock function as its first argument."""
+    """Like `_redirect`, but the target gets the stock function as its first argument."""
     stock = getattr(owner, name)
     _replace(owner, name, _either(stock, target, when, stock))
 
@@ -165,7 +165,7 @@ def _redirect_operators() -> None:
         for array in inputs if out is None else (*inputs, *listed(out)):
             if type(array.handle) in OURS:
                 break
-        else:  # `ctx` counts only where no array says where to run
+        else:  # `ctx` matters only if no array determines the device
             context = values[keys.index("ctx")] if "ctx" in keys else None
             if inputs or out is not None or not _names_gpu(context):
                 return real(handle, inputs, keys, values, out, *rest)
@@ -243,7 +243,7 @@ def _redirect_kvstores() -> None:
     store.set_gradient_compression = compress
     for name in ("init", "broadcast", "push", "pull", "pushpull", "row_sparse_pull"):
         _redirect(store, name, f"kvstore:{name}", _concerns_gpu)
-    # `device` does the same sums. The CPU build has no `nccl`.
+    # The CPU build has no `nccl` store, and `device` computes the same sums.
     _replace(
         mx.kv,
         "create",
@@ -256,7 +256,7 @@ def _concerns_gpu(store: Any, *arguments: Any, **options: Any) -> bool:
 
 
 def _keep_horovod_local() -> None:
-    """Horovod would make MXNet's symbols global, and PyTorch then crashes on MXNet's oneDNN."""
+    """Stop Horovod from making MXNet's symbols global: PyTorch would crash on MXNet's oneDNN."""
     name, usual = "horovod.mxnet.mpi_ops", ctypes.RTLD_GLOBAL
     if name in sys.modules and "torch" not in sys.modules:
         raise UserError("Call mxtrain.enable_gpus() before you import Horovod.")

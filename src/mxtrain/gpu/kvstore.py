@@ -1,7 +1,7 @@
 """A kvstore's methods for arrays on GPUs.
 
-A store of one host keeps a dense key on a GPU from its first push. All else goes through host
-copies to the real store: other hosts' gradients, sparse arrays and compression.
+A single-host store keeps a dense key on a GPU from its first push. Everything else goes to the real
+store through host copies: other hosts' gradients, sparse arrays and compression.
 """
 
 import contextlib
@@ -93,7 +93,7 @@ def row_sparse_pull(
 
 
 def _sent(store: Any, arrays: Sequence[Array]) -> list[Array]:
-    """Real arrays for a push. Each device's is compressed by itself, so then they stay apart."""
+    """Real arrays for a push, summed first for a dist store. A local one compresses per device."""
     if len(arrays) > 1 and all(map(is_held, arrays)) and "dist" in store.type:
         total = _empty_like(arrays[0])
         _sum_later(queue.Phase.SUM, arrays, [total])
@@ -103,7 +103,7 @@ def _sent(store: Any, arrays: Sequence[Array]) -> list[Array]:
 
 @contextlib.contextmanager
 def _received(outs: Sequence[Array]) -> Iterator[list[Array]]:
-    """Real arrays for a pull, whose values then reach `outs`."""
+    """Real arrays to pull into. Their values are then copied to `outs`."""
     held = [array for array in outs if is_held(array)]
     staged = [mx.nd.empty(held[0].shape, copies.CPU, held[0].dtype)] if held else []
     yield [*staged, *(copies.on_host(array) for array in outs if not is_held(array))]
@@ -122,7 +122,7 @@ def _stays_on_gpu(store: Any, key: Any, arrays: Sequence[Array]) -> bool:
         or not all(map(is_held, arrays))
     ):
         return False
-    # The GPUs share the updates. An optimizer counts its steps by GPU, so a key always gets one.
+    # Spread the updates over the GPUs. Optimizers count steps per GPU, so a key stays on one.
     number = key if isinstance(key, int) else zlib.crc32(key.encode())
     stored = _empty_like(arrays[number % len(arrays)])
     pull(store, key, stored)
@@ -158,7 +158,7 @@ def _empty_like(array: Array) -> Array:
 
 
 def _sum_later(phase: queue.Phase, sources: Sequence[Array], targets: Sequence[Array]) -> None:
-    """Each of the targets becomes the sum of the sources."""
+    """Queue setting each target to the sum of the sources."""
     if targets:
         handles = [array.handle for array in (*sources, *targets)]
         common = len(sources), handles[0].tensor.dtype, *(handle.place for handle in handles)
@@ -167,7 +167,7 @@ def _sum_later(phase: queue.Phase, sources: Sequence[Array], targets: Sequence[A
 
 
 def _sum_all(common: Any, items: list[list[Tensor]]) -> None:
-    """All keys travel between two devices as one block."""
+    """Run the queued sums, moving all keys between two devices as one block."""
     count, _, *places = common
     columns, device = list(zip(*items, strict=True)), places[count].device
     total = flattened(columns[0]).to(device)

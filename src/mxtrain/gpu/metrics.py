@@ -1,6 +1,6 @@
-"""Lets MXNet's metrics count a batch one step late, so that reading it does not stall the GPU.
+"""Updates MXNet's metrics one batch late, so that reading the outputs does not stall the GPU.
 
-MXNet's own code does the counting, on copies. Reading a metric counts all that is left.
+MXNet's own code updates the metric, from copies. Reading a metric first applies any pending batch.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _MOST_BYTES = 16 << 20
 
 
 def update(stock: Callable[..., None], metric: Any, labels: Any, preds: Any) -> None:
-    is_first = _PENDING not in vars(metric)  # then a wrong shape raises at once
+    is_first = _PENDING not in vars(metric)  # not deferred, so that a wrong shape raises here
     batch = None if is_first else _batch(stock, metric, labels, preds)
     _settle(metric)
     vars(metric)[_PENDING] = batch

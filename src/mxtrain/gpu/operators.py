@@ -1,4 +1,4 @@
-"""An operator on a gpu context: its translation, where MXNet's own inference agrees with it."""
+"""An operator on a gpu context. Its translation is used if it matches MXNet's inferred shapes."""
 
 import contextlib
 import ctypes
@@ -33,7 +33,7 @@ def _handle_of(name: str) -> int:
 
 @functools.cache
 def describe(handle: int) -> tuple[str, str]:
-    """An operator's own name, of which others are aliases, and the attribute that counts inputs."""
+    """An operator's canonical name, and the attribute that gives its number of inputs."""
     name, counter = ctypes.c_char_p(), ctypes.c_char_p()
     lists = [ctypes.POINTER(ctypes.c_char_p)() for _ in range(3)]
     parts = [name, ctypes.c_char_p(), ctypes.c_uint(), *lists, counter, ctypes.c_char_p()]
@@ -43,16 +43,16 @@ def describe(handle: int) -> tuple[str, str]:
 
 @functools.lru_cache(maxsize=4096)
 def _verdicts(*operator: Any) -> dict[Any, bool]:
-    """By the inputs' shapes and types, whether the translation holds."""
+    """A cache of whether an operator's translation is valid, by input shapes and types."""
     return {}
 
 
 class Operator:
     """An operator with its attributes.
 
-    When it first meets a set of shapes and types, those of its translation's results are compared
-    with MXNet's inference. If they differ or either side fails, MXNet itself runs it, and so gives
-    its own answer or its own error.
+    On the first call with given input shapes and types, the shapes and types of the translation's
+    results are compared with MXNet's inference. If they differ or either side fails, MXNet runs the
+    operator, and so gives its own result or its own error.
     """
 
     def __init__(self, name: str, attributes: Mapping[str, str], training: bool) -> None:
@@ -94,7 +94,7 @@ class Operator:
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, ValueError, IndexError, TypeError, Untranslatable):
-            return None  # the values may be at fault, so it is no verdict
+            return None  # the values may be at fault, so cache nothing
         if verdict is None:
             outputs = results[: len(results) - len(self.kernel.changes)]
             found = [(tuple(x.shape), numpy_type(x.dtype)) for x in outputs]
@@ -158,7 +158,7 @@ def _signature(inputs: Sequence[Tensor]) -> Any:
 
 
 def owned(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Each result in memory of its own, as in MXNet, and row-major or channels last."""
+    """Copy any result that shares memory or is neither row-major nor channels-last."""
     seen, fresh = {memory_of(x) for x in inputs}, []
     for x in results:
         is_dense = x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)

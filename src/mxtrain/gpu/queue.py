@@ -1,7 +1,7 @@
-"""Work that waits, so that a few kernels can do it for all of a network's weights.
+"""Defers per-weight work, so that a few kernels can do it for all of a network's weights.
 
-MXNet's front end sums, updates and copies one weight at a time. Whatever else reads or writes an
-array calls `flush` first.
+MXNet's front end sums, updates and copies one weight at a time. Anything else that reads or writes
+an array must call `flush` first.
 """
 
 import enum
@@ -16,13 +16,13 @@ from mxtrain.gpu.handles import memory_of
 
 
 class Phase(enum.IntEnum):
-    """A weight goes through them in this order."""
+    """The phases of a weight's update, in order."""
 
     SUM, UPDATE, COPY = range(3)
 
 
 Runner = Callable[[Any, list[Any]], None]
-"""Takes what its items have in common, and the items."""
+"""Runs a group of queued items, given their common key and the items."""
 
 _groups: dict[tuple[Phase, Runner, Hashable], list[Any]] = {}
 _touched: dict[int, Phase] = {}
@@ -47,12 +47,12 @@ def flush() -> None:
         try:
             for (_, runner, common), items in sorted(_groups.items(), key=lambda each: each[0][0]):
                 runner(common, items)
-        finally:  # only now, so that another thread waits for the work too
+        finally:  # clear last, so that other threads wait for the work too
             _groups.clear()
             _touched.clear()
 
 
 def flush_for(tensors: Iterable[Tensor]) -> None:
-    """Flush only if these need it."""
+    """Flush if queued work uses any of these tensors."""
     if any(memory_of(tensor) in _touched for tensor in tensors):
         flush()

@@ -1,4 +1,4 @@
-"""A graph's two passes on buffers of their own: replayed as CUDA graphs, and compiled."""
+"""Runs a graph's forward and backward passes on fixed buffers, as CUDA graphs or compiled."""
 
 import contextlib
 import math
@@ -18,7 +18,7 @@ from mxtrain.torchops import tuning
 from mxtrain.torchops.program import Program
 
 COMPILE_VARIABLE = "MXTRAIN_TORCH_COMPILE"
-"""1 compiles every training graph at once, and 0 none."""
+"""1 compiles every training graph immediately, and 0 never compiles."""
 _LEAST_OPERATORS, _LEAST_TO_COMPILE = 5, 20
 
 
@@ -35,7 +35,7 @@ def can_replay(program: Program, device: torch.device) -> bool:
 
 
 def _has_room(device: torch.device) -> bool:
-    """A CUDA graph keeps its memory, so as much again must be left for batches of other shapes."""
+    """Whether enough memory is left for other batch shapes, as a CUDA graph keeps its own."""
     devices.free_unused_memory()
     return torch.cuda.mem_get_info(device)[0] > 2 * torch.cuda.max_memory_allocated(device)
 
@@ -43,7 +43,7 @@ def _has_room(device: torch.device) -> bool:
 def apply_changes(
     program: Program, inputs: Sequence[Tensor], results: Sequence[Tensor]
 ) -> list[Tensor]:
-    """Write into the inputs what MXNet would. Gives the rest of `run_whole`'s results."""
+    """Update the inputs that MXNet changes in place. Returns `run_whole`'s other results."""
     count = len(results) - len(program.changed)
     if program.changed:
         changed = [inputs[index].data for index in program.indices_of(program.changed)]
@@ -54,7 +54,7 @@ def apply_changes(
 
 
 class _Claim:
-    """Lives while a tape needs the activations of the last replay."""
+    """A token that stays alive while a tape needs the activations of the last replay."""
 
 
 class Replay:
@@ -74,7 +74,7 @@ class Replay:
         """The gradient of each output that has one."""
         self.claim: Callable[[], _Claim | None] = lambda: None
         self.is_spent = False
-        """A script that retains its graph is better served without replays."""
+        """Set once the script retains its graph. Such a script is better off without replays."""
         self._forward: tuning.Forward = program.run_whole
         self._run: tuning.Capturable = self._passes
         self._calls, self._compile_at = 0, math.inf
@@ -95,13 +95,13 @@ class Replay:
         return tuple(output.clone() for output in next(self._parts))
 
     def backward(self, heads: Sequence[Tensor]) -> list[Tensor]:
-        """The gradients stay valid until the next replay."""
+        """Replay the backward pass. The gradients stay valid until the next replay."""
         for index, buffer in self.heads.items():
             buffer.copy_(heads[index])
         return next(self._parts)
 
     def _passes(self, forward: tuning.Forward | None = None) -> Iterator[list[Tensor]]:
-        # New leaves each time: autograd ties one to the stream of its first use.
+        # New leaves each time: autograd ties a leaf to the stream of its first use.
         leaves = [x.data.requires_grad_(n in self.wanted) for n, x in enumerate(self._inputs)]
         with torch.enable_grad():
             results = (forward or self._forward)(leaves)
@@ -118,7 +118,7 @@ class Replay:
             ]
 
     def _tune(self, *, compiles: bool) -> None:
-        self._run = self._passes  # which frees any graphs' memory
+        self._run = self._passes  # frees any graphs' memory
         self._parts = iter(())
         with self._leaving_no_trace():
             if compiles:
@@ -129,7 +129,7 @@ class Replay:
     def _compile(self) -> None:
         start = time.monotonic()
         try:
-            # With PyTorch's own random numbers, a pass that is repeated draws the same ones.
+            # Use PyTorch's eager random numbers, so that a repeated pass draws the same ones.
             (self._forward,) = tuning.compiled(
                 [self.program.run_whole], lambda new: list(self._passes(*new)), fallback_random=True
             )
@@ -140,7 +140,7 @@ class Replay:
             log.info("Compiled a graph of %d operators in %.0f s", self.program.size, seconds)
 
     def _plan_compiling(self) -> None:
-        """A script does not say how long it will run, so it is taken to be half done."""
+        """Decide when to compile. The run's length is unknown, so assume that it is half done."""
         asked = os.environ.get(COMPILE_VARIABLE)
         if not self.wanted or asked == "0" or self.program.size < _LEAST_TO_COMPILE:
             return
@@ -162,9 +162,9 @@ class Replay:
 
 
 def _taped_anew(context: Any) -> tuple[list[Tensor], list[Tensor]]:
-    """The inputs and outputs of a repeat of a replayed forward pass. It changes nothing."""
+    """Repeat a replayed forward pass, without side effects. Returns its inputs and outputs."""
     with torch.enable_grad(), devices.drawing_from(context.replay.device, context.random_state):
-        # Views keep apart two inputs that are one tensor, and those that came from each other.
+        # Views separate inputs that are the same tensor, or were computed from each other.
         inputs = [x.view_as(x) for x in context.saved_tensors]
         return inputs, context.replay.program.run_whole(inputs)
 
@@ -190,8 +190,8 @@ class _Replayed(torch.autograd.Function):
         if not torch._C._autograd._get_current_graph_task_keep_graph() and context.tape is None:
             found: Sequence[Tensor | None] = replay.backward(heads)
         else:
-            # The recorded backward pass overwrites the activations, so it serves only once. These
-            # are computed now, before an update can change the weights.
+            # The recorded backward pass overwrites the activations, so it works only once.
+            # Recompute them now, before an update can change the weights.
             replay.is_spent = True
             inputs, outputs = context.tape = context.tape or _taped_anew(context)
             pairs, wanted = (

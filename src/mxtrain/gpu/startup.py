@@ -1,4 +1,4 @@
-"""Turns `mx.gpu()` on PyTorch on, and imports PyTorch when a GPU is first used."""
+"""Enables `mx.gpu()` on PyTorch, and imports PyTorch when a GPU is first used."""
 
 import functools
 import importlib
@@ -10,9 +10,9 @@ from mxtrain.gpu import choice, usage
 from mxtrain.job.errors import UserError
 
 _reason: str | None = None
-"""Why MXNet's own kernels will not do."""
+"""Why MXNet's own kernels cannot be used."""
 seeds: dict[int | None, int] = {}
-"""Those that the script has set before the first use: by GPU, or under None for all."""
+"""Seeds that the script set before first using a GPU, by GPU index. None means all GPUs."""
 is_started = False
 
 
@@ -22,7 +22,7 @@ def enable_gpus() -> None:
     Jobs and endpoints call it themselves. In a program of your own, call it before using MXNet.
     """
     global _reason
-    from mxtrain.runtime.mxnet_import import mx  # in a job, this import calls us too
+    from mxtrain.runtime.mxnet_import import mx  # in a job, this import calls enable_gpus too
 
     if _reason is None:
         has_torch, cuda_build = choice.has_torch(), mx.runtime.Features().is_enabled("CUDA")
@@ -33,11 +33,11 @@ def enable_gpus() -> None:
 
 @functools.cache
 def implementation(name: str) -> Callable[..., Any]:
-    """A function of this package, such as `arrays:reshape`."""
+    """Look up a function such as `arrays:reshape` in this package, starting PyTorch if needed."""
     global is_started
     if not is_started:
         if not choice.has_torch():
-            # No MXNetError, which scripts take for "no GPU here".
+            # Not an MXNetError, which scripts treat as "no GPU here".
             raise UserError(choice.refusal(str(_reason)))
         version = importlib.import_module("mxtrain.gpu.devices").start(seeds)
         is_started = True

@@ -1,4 +1,4 @@
-"""MXNet's tape. PyTorch computes the gradients, and these nodes decide who gets one.
+"""Emulates MXNet's tape. PyTorch computes the gradients; these nodes decide which arrays get one.
 
 MXNet's rules differ from PyTorch's. A variable behind BlockGrad gets zeros, and counts as fresh. A
 backward pass takes the arrays that it reaches off the tape, so that they can be used again.
@@ -26,9 +26,9 @@ class Node:
     ) -> None:
         self.training = training
         self.inputs: Sequence[Node] | None = inputs
-        """None once a backward pass has spent it."""
+        """The input nodes, or None once a backward pass has freed this node."""
         self.losses = losses
-        """The results of its loss heads, which start a gradient even if none reaches them."""
+        """The results of the call's loss heads, which emit a gradient even if they receive none."""
 
 
 class Variable(Node):
@@ -40,7 +40,7 @@ class Variable(Node):
 
 
 class Bridge(Node):
-    """A real array that is on MXNet's own tape, which its gradient is handed to."""
+    """A real array on MXNet's own tape. Its gradient is passed on to that tape."""
 
     __slots__ = ("array", "leaf")
 
@@ -63,7 +63,7 @@ def leaf_for(array: Array, device: torch.device) -> Tensor:
 
 
 def node_of(array: Array) -> Node | None:
-    """None if the array is not on our tape."""
+    """The array's node, or None if it is not on our tape."""
     node = getattr(array.handle, "node", None)
     return None if node is None or node.inputs is None else node
 
@@ -75,7 +75,7 @@ def has_integer_gradient(array: Array) -> bool:
 
 
 def carriers_of(arrays: Sequence[Array], place: devices.Place) -> tuple[list[Any], list[Node]]:
-    """For a recorded call: each input as autograd sees it or else None, and the inputs' nodes."""
+    """For a recorded call, each input's autograd tensor (or None), and the inputs' nodes."""
     carriers, nodes = [], []
     for array in arrays:
         if node := node_of(array):
@@ -117,7 +117,7 @@ def _is_on_real_tape(array: Array) -> bool:
 
 
 def _shallow_copy(array: Array) -> Array:
-    """It keeps its place on the tape, whatever becomes of the original."""
+    """A copy that stays on MXNet's tape, whatever happens to the original."""
     handle = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXShallowCopyNDArray(array.handle, ctypes.byref(handle)))
     return type(array)(handle)
@@ -134,7 +134,7 @@ def new_array(result: Tensor, place: devices.Place, kind: Any, node: Node | None
 
 
 def check_writable(outs: Sequence[Array], inputs: Sequence[Array], is_taped: bool) -> None:
-    """While recording."""
+    """Reject in-place writes to taped arrays while recording."""
     for out in outs:
         if node_of(out) or (is_taped and any(out.handle is each.handle for each in inputs)):
             raise mx.MXNetError(
@@ -144,8 +144,8 @@ def check_writable(outs: Sequence[Array], inputs: Sequence[Array], is_taped: boo
 
 
 def put_on_tape(array: Array, node: Node, carrier: Tensor | None) -> None:
-    """For an array that already holds its values. Its gradient goes to `carrier`."""
-    if type(array.handle) not in OURS:  # from here on there is one tape, and it is ours
+    """Record an array that already has its values. Its gradient goes to `carrier`."""
+    if type(array.handle) not in OURS:  # from here on, only our tape tracks it
         copies.adopt(array, devices.place_of(array.context))
     handle = array.handle
     handle.node, handle.taped = node, None
@@ -153,7 +153,7 @@ def put_on_tape(array: Array, node: Node, carrier: Tensor | None) -> None:
         return
     if is_held(array) and handle.tensor.is_floating_point():
         handle.taped = _StandsFor.apply(handle.tensor, carrier.to(handle.tensor))
-    elif is_held(array):  # the gradient of integers is integers
+    elif is_held(array):  # an integer array's gradient is truncated
         handle.taped = carrier.view_as(carrier)
         handle.taped.register_hook(lambda gradient: None if gradient is None else gradient.trunc())
     else:
@@ -177,8 +177,8 @@ def reachable(heads: Sequence[Node]) -> list[Node]:
     while pending:
         if (inputs := pending.pop().inputs) is None:
             raise mx.MXNetError(
-                "An earlier backward pass has freed a part of this computational graph. Give that "
-                "pass retain_graph=True."
+                "An earlier backward pass has freed part of this computational graph. Pass "
+                "retain_graph=True to that backward call."
             )
         for node in inputs:
             if node not in found:

@@ -18,7 +18,7 @@ _LAZY = ("sgd_update", "sgd_mom_update", "adam_update", "ftrl_update")
 
 
 def enqueue(name: str, inputs: Sequence[Array], given: Mapping[str, Any], out: Any) -> bool:
-    """False if this is no plain update in place. MXNet then runs it."""
+    """Queue an update. Returns False if it is not a plain in-place one, so MXNet must run it."""
     operator, outs = UPDATES[name], listed(out)
     count = len(outs) * operator.width
     rows = [inputs[start : start + operator.width] for start in range(0, count, operator.width)]
@@ -53,7 +53,7 @@ def _run(common: Any, rows: list[list[Tensor]]) -> None:
 def _numbers(
     name: str, given: Mapping[str, Any], extra: Sequence[Array], count: int
 ) -> list[dict[str, float]] | None:
-    """For each weight. Some operators take a few of them as arrays, which have to be read."""
+    """Each weight's hyperparameters. Some operators pass a few as arrays, which must be read."""
     expected = (
         ("lrs", "wds") if name.startswith("preloaded") else ("rescale_grad",) * ("adamw" in name)
     )
@@ -96,7 +96,7 @@ def _is_plain(operator: UpdateOperator, row: Sequence[Array]) -> bool:
 
 
 def _update_rows(operator: UpdateOperator, numbers: dict[str, float], row: Sequence[Array]) -> bool:
-    """A sparse gradient changes only its own rows of a dense weight, and of that one's states."""
+    """Apply a sparse gradient to only its rows of a dense weight and of the weight's states."""
     weight, gradient, *states = row
     if (
         not _is_plain(operator, [weight, weight, *states])

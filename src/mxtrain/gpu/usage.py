@@ -11,7 +11,7 @@ fallbacks: collections.Counter[str] = collections.Counter()
 
 
 def log_start(version: str, reason: str) -> None:
-    """These lines appear whether or not the script has set logging up."""
+    """Log that PyTorch is in use, whether or not the script has configured logging."""
     log.setLevel(logging.INFO)
     if not log.hasHandlers():
         log.addHandler(handler := logging.StreamHandler())

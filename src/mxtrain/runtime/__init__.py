@@ -1,1 +1,1 @@
-"""The machine and the MXNet library on it."""
+"""Inspects the machine, and loads MXNet on it."""

@@ -1,4 +1,4 @@
-"""The installed builds of MXNet and PyTorch, and the driver that they need. It imports neither."""
+"""Finds the installed MXNet and PyTorch builds, without importing them, and checks the driver."""
 
 import importlib.util
 import os
@@ -14,9 +14,10 @@ from mxtrain.runtime.driver import Driver
 from mxtrain.runtime.gpus import GpuSurvey
 
 FUSION_VARIABLE = "MXNET_USE_FUSION"
-# By NVIDIA's minor version compatibility, machine code runs on any driver of its CUDA's major.
+# With NVIDIA's minor version compatibility, machine code runs on any driver for the same major CUDA
+# version.
 _LEAST_DRIVERS = {11: "450.80.02", 12: "525.60.13", 13: "580.65.06"}
-# PTX is the exception. MXNet's fusion gets it from NVRTC 11.8, so it needs driver 520.
+# PTX is the exception. MXNet's fusion compiles PTX with NVRTC 11.8, so it needs driver 520.
 _FUSION_CUDA = (11, 8)
 
 
@@ -54,11 +55,13 @@ def _torch_cuda(origin: Path) -> CudaBuild | None:
 
 
 def check_driver(driver: Driver | None, build: CudaBuild | None, on_the_cpu: str) -> None:
-    """`on_the_cpu` is the sentence that says how to run without the GPU."""
+    """Reject a driver that is too old. `on_the_cpu` says how to run without the GPU."""
     if not driver or not build or driver.cuda[0] >= build.cuda_major:
         return
     major = build.cuda_major
-    least = f"driver {_LEAST_DRIVERS[major]}" if major in _LEAST_DRIVERS else "a driver for it"
+    least = (
+        f"driver {_LEAST_DRIVERS[major]}" if major in _LEAST_DRIVERS else f"a CUDA {major} driver"
+    )
     raise UserError(
         f"NVIDIA's driver is too old: this host has {driver}, but {build.package} is built for "
         f"CUDA {major} and needs {least} or later. Update the driver, use an instance type with a "
@@ -67,14 +70,14 @@ def check_driver(driver: Driver | None, build: CudaBuild | None, on_the_cpu: str
 
 
 def prepare_driver_for_script(survey: GpuSurvey) -> dict[str, str]:
-    """Refuse a driver that is too old. Returns the variables that the script needs on this one."""
+    """Reject a driver that is too old, or return the environment variables that a script needs."""
     if not survey.gpus or not survey.driver:
         return {}
     installed = Installed.here()
     check_driver(
         survey.driver,
         installed.mxnet_cuda or installed.torch_cuda,
-        "To run on the CPU on purpose, set CUDA_VISIBLE_DEVICES=-1 in the job's environment.",
+        "To run on the CPU instead, set CUDA_VISIBLE_DEVICES=-1 in the job's environment.",
     )
     too_old = installed.mxnet_cuda and survey.driver.cuda < _FUSION_CUDA
     if not too_old or FUSION_VARIABLE in os.environ:

@@ -1,11 +1,11 @@
-"""Reads the limits that a container sets, from either version of Linux's cgroups."""
+"""Reads a container's resource limits from cgroups v1 or v2."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 
 def cgroup_values(root: Path, controller: str, v1: list[str], v2: str) -> Iterator[list[int]]:
-    """The numbers in these files, for this process's cgroup and each one above that has a limit."""
+    """The numbers in the given files, for this process's cgroup and each ancestor with a limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and controller not in controllers.split(","):

@@ -6,7 +6,7 @@ from pathlib import Path
 from mxtrain.runtime.cgroups import cgroup_values
 
 THREADS_VARIABLE = "MXTRAIN_CPUS"
-"""Overrides the count; `mxtrain local` shares one machine among its hosts with it."""
+"""Overrides the CPU count. `mxtrain local` sets it to divide one machine among its hosts."""
 
 
 def usable_cpus(root: Path = Path("/")) -> int:

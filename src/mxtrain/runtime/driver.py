@@ -11,7 +11,7 @@ Version = tuple[int, int]
 
 DRIVER = "libcuda.so.1"
 _MAPS = Path("/proc/self/maps")
-# Only the GPU image has this file. It is off the loader's path, so it cannot hide a real driver.
+# Only the GPU image has this file. It is not on the loader's path, so it cannot hide a real driver.
 PLACEHOLDER = Path(sys.prefix) / "no-driver" / DRIVER
 
 
@@ -36,9 +36,9 @@ def use_placeholder_without_driver() -> None:
 @dataclass(frozen=True)
 class Driver:
     cuda: Version
-    """The newest CUDA that it supports in full."""
+    """The newest CUDA version that the driver fully supports."""
     release: str | None = None
-    """Such as 535.104.05."""
+    """The driver's version, such as 535.104.05."""
 
     def __str__(self) -> str:
         name = f"driver {self.release}" if self.release else "a driver"
@@ -48,7 +48,7 @@ class Driver:
 def describe_driver(driver: ctypes.CDLL) -> Driver:
     number = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(number))
-    # The library's own file name, because a forward-compatible one is newer than the kernel's.
+    # Use the library's file name: a forward-compatible library is newer than the kernel module.
     release = re.search(r"/libcuda\.so\.(\d+\.[\d.]+)$", _MAPS.read_text(errors="replace"), re.M)
     return Driver(
         (number.value // 1000, number.value % 1000 // 10), release[1] if release else None

@@ -1,4 +1,4 @@
-"""Which engine a host runs, and on which GPUs. It imports neither, as a supervisor asks too."""
+"""Chooses a host's engine and GPUs. The supervisor uses it too, so it imports neither engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from mxtrain.job.errors import UserError
 from mxtrain.runtime.builds import Installed, check_driver
 from mxtrain.runtime.gpus import Gpu, GpuSurvey, survey_gpus
 
-CPU_ON_PURPOSE = "To train on the CPU on purpose, set num_gpus=0."
+CPU_ON_PURPOSE = "To train on the CPU instead, set num_gpus=0."
 GET_TORCH = "Use the torch image (scripts/build-image torch), or pip install 'mxtrain[torch]'."
 
 
@@ -32,7 +32,7 @@ class EngineChoice:
     engine: Literal["mxnet", "torch"]
     reason: str
     gpus: Sequence[Gpu]
-    """Empty for the CPU, which is never a silent fallback."""
+    """The GPUs to use, or empty for the CPU. The CPU is never a silent fallback."""
 
     def __str__(self) -> str:
         return f"{self.engine}, on {'; '.join(map(str, self.gpus)) or 'the CPU'} ({self.reason})"
@@ -41,7 +41,7 @@ class EngineChoice:
 def choose_engine(
     settings: DeviceSettings, survey: GpuSurvey | None = None, installed: Installed | None = None
 ) -> EngineChoice:
-    """It takes milliseconds, so a worker calls it before its imports, to fail early."""
+    """Pick the engine and GPUs. This is fast, so workers call it before imports to fail early."""
     survey = GpuSurvey() if settings.num_gpus == 0 else survey or survey_gpus()
     gpus = _choose_gpus(settings, survey)
     if settings.engine != "torch" and not gpus:
@@ -57,11 +57,11 @@ def choose_engine(
 
 
 def workers_per_host(settings: DeviceSettings) -> int:
-    """The torch engine has one for each device. One MXNet process drives them all."""
+    """One worker per device on the torch engine. On MXNet, one worker drives all devices."""
     try:
         choice = choose_engine(settings)
     except UserError:
-        return 1  # that one meets the same error, and its report reaches all hosts
+        return 1  # that worker hits the same error and reports it to all hosts
     several = choice.engine == "torch" and settings.process_per_gpu
     return (len(choice.gpus) or settings.cpu_contexts) if several else 1
 
@@ -76,7 +76,7 @@ def _choose_installed(
 
     too_new = [gpu for gpu in gpus if not gpu.has_mxnet_kernels]
     if too_new:
-        obstacle = f"MXNet has no kernels for {too_new[0]}; it runs on 5.0 to 8.9"
+        obstacle = f"MXNet has no kernels for {too_new[0]}; it supports 5.0 to 8.9"
     elif not installed.mxnet_cuda:
         obstacle = f"this is MXNet's CPU build, which cannot drive {gpus[0]}"
     else:
@@ -104,7 +104,7 @@ def _choose_gpus(settings: DeviceSettings, survey: GpuSurvey) -> list[Gpu]:
     if wanted and max(wanted) >= present:
         asked = f"num_gpus={settings.num_gpus}" if settings.num_gpus else "gpus"
         raise UserError(
-            f"{asked} asks for GPU {max(wanted)}, but this host has {present} (counted from 0). "
-            f"Remove that hyperparameter to use all that there are. {CPU_ON_PURPOSE}"
+            f"{asked} asks for GPU {max(wanted)}, but this host has {present} (numbered from 0). "
+            f"Remove that hyperparameter to use all available GPUs. {CPU_ON_PURPOSE}"
         )
     return [survey.gpus[index] for index in wanted]

@@ -6,13 +6,13 @@ from mxtrain.job.errors import UserError
 
 _EXTRAS = {
     "onnx": (("onnx", "onnxruntime"), "It works on Python 3.11 and 3.12."),
-    "sagemaker": (("sagemaker_training",), "That takes a C compiler. Or use --image."),
+    "sagemaker": (("sagemaker_training",), "This needs a C compiler. Or use --image."),
     "torch": (("torch",), "Or use the torch image."),
 }
 
 
 def require_extras(**needs: str | None) -> None:
-    """Each keyword is an extra, with what needs it or None. One error names them all."""
+    """Raise one error for all missing extras. Each keyword is `extra=what needs it`, or None."""
     lines = []
     for extra, user in needs.items():
         packages, note = _EXTRAS[extra]

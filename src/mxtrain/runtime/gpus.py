@@ -1,4 +1,4 @@
-"""The machine's NVIDIA GPUs as the driver sees them, whatever MXNet makes of them."""
+"""Lists the machine's NVIDIA GPUs through the driver, independently of MXNet."""
 
 import ctypes
 import os
@@ -20,11 +20,11 @@ class Gpu:
     name: str
     capability: tuple[int, int]
     simulated: bool = False
-    """PyTorch's CPU device stands in for it."""
+    """Whether PyTorch's CPU device stands in for this GPU."""
 
     @property
     def has_mxnet_kernels(self) -> bool:
-        """mxnet-cu112 holds machine code for these generations and no PTX to compile for others."""
+        """mxnet-cu112 has machine code for these generations, and no PTX to compile for others."""
         return 5 <= self.capability[0] <= 8 and not self.simulated
 
     @property
@@ -62,7 +62,7 @@ def survey_gpus(devices: Path = Path("/dev")) -> GpuSurvey:
     if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)):
         if status == _NO_DEVICE and not nodes:
             return GpuSurvey()
-        return GpuSurvey(problem=f"NVIDIA's driver does not start (CUDA error {status})")
+        return GpuSurvey(problem=f"NVIDIA's driver failed to initialize (CUDA error {status})")
     gpus = tuple(_describe(driver, index) for index in range(found.value))
     return GpuSurvey(gpus, driver=describe_driver(driver))
 
@@ -71,7 +71,7 @@ def _simulated_count() -> int:
     text = os.environ.get(SIMULATED_VARIABLE, "").strip() or "0"
     if text not in map(str, range(_MOST_SIMULATED + 1)):
         raise UserError(
-            f"{SIMULATED_VARIABLE} is {excerpt(text)}. Set it to a count of GPUs up to "
+            f"{SIMULATED_VARIABLE} is {excerpt(text)}. Set it to a number of GPUs up to "
             f"{_MOST_SIMULATED}, or remove it."
         )
     return int(text)

@@ -14,13 +14,13 @@ _under_way: set[str] = set()
 
 
 def before_import(name: str, hook: Hook) -> None:
-    """The hook gets the module while it is still empty."""
+    """Call `hook` with the still empty module, before the module's code runs."""
     _before[name].append(hook)
     _watch()
 
 
 def after_import(name: str, hook: Hook) -> None:
-    """If the module is there already, the hook is called at once."""
+    """Call `hook` once the module is imported, or immediately if it already is."""
     if name in sys.modules and name not in _under_way:
         hook(sys.modules[name])
     else:
@@ -34,7 +34,7 @@ def _watch() -> None:
 
 
 class _HookedImport:
-    """Imports a module as the other finders would, between its hooks."""
+    """A finder that delegates to the other finders, and runs the hooks around the import."""
 
     @classmethod
     def find_spec(

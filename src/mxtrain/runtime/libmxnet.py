@@ -9,7 +9,7 @@ from mxtrain.job.errors import JobError
 from mxtrain.runtime.driver import DRIVER, use_placeholder_without_driver
 
 ACCUMULATE = "accumulate"
-"""The one command that our servers take: add each push to the stored value, not replace it."""
+"""The only custom server command: add each push to the stored value instead of replacing it."""
 
 _REMEDIES = {
     "libgomp": "Install it: apt-get install libgomp1 libquadmath0",
@@ -36,4 +36,4 @@ def load_library() -> ctypes.CDLL:
             (text for name, text in _REMEDIES.items() if name in str(error)),
             "Install the missing library, or reinstall MXNet.",
         )
-        raise JobError(f"MXNet's library does not load ({error}). {remedy}") from None
+        raise JobError(f"MXNet's library failed to load ({error}). {remedy}") from None

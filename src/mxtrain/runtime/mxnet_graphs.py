@@ -1,4 +1,4 @@
-"""Workarounds for running any of MXNet's graphs, on inputs of any shape."""
+"""Workarounds for running arbitrary MXNet graphs on inputs of any shape."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,8 +10,8 @@ from mxtrain.runtime.mxnet_import import mx
 
 
 def forward_pass(symbol: Any) -> Callable[[Mapping[str, Any]], list[NDArray[Any]]]:
-    """Takes MXNet's arrays by name. It runs as Gluon does: an executor fails on Faster R-CNN."""
-    # Without BlockGrad, CachedOp refuses an operator that has no gradient, even to predict.
+    """A forward function on named NDArrays. It uses CachedOp: an executor fails on Faster R-CNN."""
+    # Without BlockGrad, CachedOp rejects an operator that has no gradient, even for inference.
     graph = mx.sym.Group([mx.sym.BlockGrad(output) for output in symbol])
     operator, names, is_single = mx.nd.CachedOp(graph), graph.list_inputs(), len(graph) == 1
 
@@ -24,6 +24,6 @@ def forward_pass(symbol: Any) -> Callable[[Mapping[str, Any]], list[NDArray[Any]
 
 
 def reshape_fits(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
-    """MXNet does not check that a Reshape keeps the size, and then reads past its memory."""
+    """Whether a Reshape keeps the size. MXNet does not check, and then reads out of bounds."""
     is_known = before and after and all(before)
     return not is_known or math.prod(before) == math.prod(after)

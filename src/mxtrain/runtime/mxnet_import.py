@@ -1,7 +1,7 @@
 """Imports MXNet 1.9.1 on today's Python and numpy: `from mxtrain.runtime.mxnet_import import mx`.
 
-MXNet's import reads numpy names and a standard module that are gone. They are answered while it
-runs and withdrawn afterwards, so other code sees numpy as it really is.
+Importing MXNet needs numpy names and a standard module that no longer exist. They are patched in
+during the import and removed afterwards, so other code sees an unmodified numpy.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ _CONSTANTS = {
 
 
 def _removed_function(name: str) -> Callable[..., NoReturn]:
-    """MXNet only lists these in `mx.np`; nothing calls them unless a user does."""
+    """A stub for a removed numpy function. MXNet lists these in `mx.np` but never calls them."""
 
     def removed(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"numpy {numpy.__version__} has no {name}")
@@ -66,7 +66,7 @@ def _removed_numpy_names() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _stand_in_modules() -> Iterator[None]:
-    # MXNet imports these if it can, for test helpers and a base class, which takes a second.
+    # MXNet optionally imports these for test helpers and a base class, which takes a second.
     modules: dict[str, Any] = {"scipy.stats": None, "sklearn.base": None}
     if sys.version_info >= (3, 12):
         version: Any = types.ModuleType("distutils.version")
@@ -84,10 +84,10 @@ def _stand_in_modules() -> Iterator[None]:
 
 
 def _import_mxnet() -> Any:
-    # Unset, MXNet guesses from the machine's cores, not from those it was granted.
+    # By default MXNet counts the machine's cores, not the ones that this process may use.
     os.environ.setdefault("OMP_NUM_THREADS", str(usable_cpus()))
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
-    # Unset, MKL-DNN's kernels for every shape that a server has ever met stay in memory.
+    # By default MKL-DNN caches kernels for every shape that a server has ever seen.
     os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "512")
     load_library()  # its errors name the remedy
     with warnings.catch_warnings(), _removed_numpy_names(), _stand_in_modules():

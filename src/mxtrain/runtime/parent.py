@@ -1,10 +1,11 @@
-"""Ties a process's life to its parent's."""
+"""Ends a process when its parent dies."""
 
 import ctypes
 import signal
 
 _PR_SET_PDEATHSIG = 1
-# Looked up now: between fork and exec, the loader's lock may belong to a thread that is gone.
+# Looked up at import: between fork and exec, a thread that no longer exists may hold the loader's
+# lock.
 _prctl = ctypes.CDLL(None).prctl
 
 

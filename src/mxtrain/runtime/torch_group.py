@@ -15,7 +15,7 @@ from mxtrain.job.errors import PeerLost, UserError, first_line
 from mxtrain.runtime.interfaces import interface_of
 
 AllGather = Callable[[Any], Sequence[Any]]
-# The supervisors end a job that stalls, and can say which host is at fault.
+# No timeout here: the supervisors end a stalled job, and can say which host is at fault.
 _NEVER = datetime.timedelta(days=7)
 _joined = contextlib.ExitStack()
 # A group that outlives the interpreter can abort the process.
@@ -25,9 +25,9 @@ _leave = atexit.register(_joined.close)
 def join(
     device: torch.device, rank: int, size: int, address: str, all_gather: AllGather, timeout: float
 ) -> None:
-    """All ranks call this together. `address` is the one at which the others reach this host."""
-    store, is_gpu = _meet(rank, address, all_gather, timeout), device.type == "cuda"
-    _leave()  # an earlier `fit` of the same program
+    """Join the process group. All ranks call this together, each with its own host's `address`."""
+    store, is_gpu = _open_store(rank, address, all_gather, timeout), device.type == "cuda"
+    _leave()  # the group of an earlier `fit` in this process
     if distributed.is_initialized():
         raise UserError(
             "The torch engine needs torch.distributed's default group for itself. Call "
@@ -39,13 +39,13 @@ def join(
         rank=rank,
         world_size=size,
         timeout=_NEVER,
-        device_id=device if is_gpu else None,  # or it is guessed from the rank
+        device_id=device if is_gpu else None,  # or PyTorch guesses it from the rank
     )
     _joined.callback(distributed.destroy_process_group)
 
 
-def _meet(rank: int, address: str, all_gather: AllGather, timeout: float) -> Any:
-    """The store where the hosts swap addresses. Left to itself it listens on every interface."""
+def _open_store(rank: int, address: str, all_gather: AllGather, timeout: float) -> Any:
+    """Open the rendezvous store on `address` only. By default it listens on every interface."""
     limit = datetime.timedelta(seconds=timeout)
     if rank:
         return distributed.TCPStore(*all_gather(None)[0], timeout=limit)
@@ -59,7 +59,7 @@ def _meet(rank: int, address: str, all_gather: AllGather, timeout: float) -> Any
 
 
 def confine(device: torch.device, address: str) -> None:
-    """Left to themselves, the libraries listen on whichever interface they find first."""
+    """Restrict NCCL or Gloo to the interface of `address`. By default they use the first found."""
     is_gpu = device.type == "cuda"
     variable, exactly = ("NCCL_SOCKET_IFNAME", "=") if is_gpu else ("GLOO_SOCKET_IFNAME", "")
     if variable not in os.environ:
@@ -70,8 +70,8 @@ def confine(device: torch.device, address: str) -> None:
             )
         os.environ[variable] = exactly + interface
     os.environ.setdefault("NCCL_SOCKET_FAMILY", "AF_INET")
-    os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # one more listener, for diagnostics
-    # By default PyTorch kills a worker whose peer is lost, and it would be blamed for the crash.
+    os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # it would open another port, for diagnostics
+    # By default PyTorch kills a worker that loses a peer, and that worker would get the blame.
     os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
 
 

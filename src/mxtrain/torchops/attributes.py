@@ -1,4 +1,4 @@
-"""An operator's attributes, which MXNet writes as text."""
+"""Parses an operator's attributes, which MXNet stores as strings."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ DTYPES = {
 }
 """The types that MXNet and PyTorch share, by numpy's names."""
 
-# These choose among MXNet's own kernels, or are the optimizer's business, or repeat the shapes.
+# These select among MXNet's own kernels, are meant for the optimizer, or repeat the shapes.
 _NOT_ARITHMETIC = {
     *("workspace", "cudnn_tune", "cudnn_off", "mkldnn_off", "ctx", "ctx_group", "lr_mult"),
     *("wd_mult", "force_mirroring", "mirror_stage", "num_args", "num_arrays", "num_filter"),
@@ -22,11 +22,11 @@ _NOT_ARITHMETIC = {
 
 
 class Untranslatable(UserError):
-    """An operator that PyTorch cannot stand in for. Any argument is the attribute at fault."""
+    """An operator has no PyTorch translation. The argument, if any, is the attribute at fault."""
 
 
 class Attributes:
-    """Remembers what was read, so that nothing that changes the result can go unnoticed."""
+    """An operator's attributes. Tracks which were read, so that none is silently ignored."""
 
     def __init__(self, values: Mapping[str, str], *, training: bool) -> None:
         self.training = training
@@ -38,7 +38,7 @@ class Attributes:
         return name in self._values
 
     def is_none(self, name: str) -> bool:
-        """Whether it is given as None, which for some operators is not their default."""
+        """Whether the attribute is explicitly None, which for some operators is not the default."""
         return self._given.get(name) == "None"
 
     def text(self, name: str, default: str = "") -> str:

@@ -1,4 +1,4 @@
-"""Finds attention in a graph, which PyTorch has one kernel for."""
+"""Finds attention patterns in a graph, and replaces each with PyTorch's fused kernel."""
 
 import collections
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ Node = dict[str, Any]
 
 
 def fuse_attention(nodes: Sequence[Node], wanted: Collection[int]) -> dict[int, Node]:
-    """The nodes by index, less those that are fused. `wanted` are those whose values must stay."""
+    """The nodes by index, with attention fused. Nodes in `wanted` are never fused away."""
     readers = collections.Counter([*wanted, *(e[0] for node in nodes for e in node["inputs"])])
     fused = dict(enumerate(nodes))
     for index, node in enumerate(nodes):

@@ -1,4 +1,4 @@
-"""What a translated operator is, and the helpers that translations share."""
+"""`Kernel`, a translated operator, and the helpers that translations share."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -10,15 +10,15 @@ from torch import Tensor
 from mxtrain.torchops.attributes import Attributes
 
 Operator = Callable[..., Any]
-"""From input tensors, which it leaves unchanged, to one output or a tuple of them.
+"""A function from input tensors, which it leaves unchanged, to one output or a tuple of them.
 
-An operator that has no inputs is given one tensor all the same, which shows it the device.
+An operator that has no inputs still gets one tensor, from which it takes the device.
 """
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """An operator with its attributes set, and what its callers must know of it."""
+    """An operator with its attributes bound, and the properties that its callers need."""
 
     run: Operator
     changes: tuple[int, ...] = ()
@@ -26,16 +26,16 @@ class Kernel:
     fills_with_ones: tuple[int, ...] = ()
     """The inputs that MXNet overwrites with ones."""
     precision: Literal["low", "float32", "any"] = "any"
-    """In mixed precision, it gains from 16 bits, loses too much in them, or takes what comes."""
+    """The precision to use in mixed-precision training: 16 bits, float32, or that of the inputs."""
     channels_last: bool = False
-    """Tensor cores want its images that way, and the layers after it keep them so."""
+    """Whether to convert images to channels-last for tensor cores. Later layers keep the layout."""
     random: bool = False
     capturable: bool = True
-    """A CUDA graph can hold it: neither pass reads a value back or depends on one for a shape."""
+    """Whether a CUDA graph can capture it: no pass reads values back or has dynamic shapes."""
     is_loss: bool = False
-    """It gives its input a gradient even if its output gets none."""
+    """Whether the input gets a gradient even if the output gets none."""
     in_place: Operator | None = None
-    """The same work, written into the first input."""
+    """A variant of `run` that writes into the first input."""
 
     def __call__(self, inputs: Sequence[Tensor], dtype: torch.dtype | None = None) -> Any:
         """The results as a sequence. Floating-point inputs are first cast to `dtype`."""
@@ -61,7 +61,7 @@ def plain(operator: Operator) -> Builder:
 
 
 def marked(builders: Mapping[str, Builder], **facts: Any) -> dict[str, Builder]:
-    """Builders whose kernels all have these fields."""
+    """Wrap builders so that their kernels all have the given fields."""
 
     def mark(build: Builder) -> Builder:
         return lambda a: dataclasses.replace(as_kernel(build(a)), **facts)
@@ -70,14 +70,14 @@ def marked(builders: Mapping[str, Builder], **facts: Any) -> dict[str, Builder]:
 
 
 def as_stored(value: float, dtype: torch.dtype) -> float:
-    """A number as an array of this type holds it. PyTorch refuses one that overflows."""
+    """Convert a number as an array of `dtype` would store it. PyTorch rejects overflows."""
     if not dtype.is_floating_point:
         return int(value)
     return value * float("inf") if abs(value) > torch.finfo(dtype).max else value
 
 
 def with_gradient_of(value: Tensor, stand_in: Tensor) -> Tensor:
-    """`value`, with its gradient passed to `stand_in`: for where MXNet's is not the derivative."""
+    """`value`, with its gradient passed to `stand_in`. Used where MXNet's is not the derivative."""
     return _Substitute.apply(value.detach(), stand_in)
 
 

@@ -1,4 +1,4 @@
-"""One operator as a graph of its own, for MXNet to run where there is no translation."""
+"""Wraps an untranslated operator in a one-node graph, for MXNet to run."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +12,11 @@ from mxtrain.torchops.fusion import Node
 from mxtrain.torchops.kernel import Kernel
 
 HostRunner = Callable[[str], Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]]]
-"""From a symbol that has no weights to its forward pass in MXNet, on inputs by name."""
+"""Turns a symbol without weights into an MXNet forward pass on named inputs."""
 
 
 def lone_graph(node: Node, outputs: int, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A graph of the node's first `outputs`. `attributes` are the graph's, such as its version."""
+    """A graph of a node's first `outputs` outputs. `attributes` are graph-level, like `version`."""
     count = len(node["inputs"])
     nodes = [_variable(index) for index in range(count)]
     nodes.append(node | {"inputs": [[index, 0, 0] for index in range(count)]})
@@ -27,9 +27,9 @@ def lone_graph(node: Node, outputs: int, attributes: Mapping[str, Any]) -> dict[
 def host_kernel(
     runner: HostRunner, node: Node, outputs: int, attributes: Mapping[str, Any]
 ) -> Kernel:
-    """A kernel that takes its inputs to the host and back. It has no backward pass."""
+    """A kernel that runs a node in MXNet on the host. It has no backward pass."""
     graph = lone_graph(node, outputs, attributes)
-    if not node["inputs"]:  # MXNet runs no graph without one, so the device's tensor passes through
+    if not node["inputs"]:  # MXNet needs an input, so pass the device's tensor through
         graph["nodes"].append(_variable(0))
         graph |= {"arg_nodes": [1], "heads": [*graph["heads"], [1, 0, 0]]}
     forward = runner(json.dumps(graph))

@@ -23,44 +23,44 @@ class _Call:
     kernel: Kernel
     sources: tuple[int, ...]
     results: tuple[tuple[int, int], ...]
-    """For each result that is used, its index among the kernel's results and its place."""
+    """For each result that is used, its index among the kernel's results and its value id."""
     dtype: torch.dtype | None
-    """What its floating-point inputs are cast to."""
+    """The type that floating-point inputs are cast to."""
     spent: tuple[int, ...] = ()
-    """The sources that nothing needs after it."""
+    """The sources that can be freed after this call."""
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Consecutive operators of a program, with a backward pass of their own."""
+    """Consecutive operators of a program, with their own backward pass."""
 
     calls: tuple[_Call, ...]
     reads: tuple[int, ...]
-    """The places of the values that it takes from variables and from earlier segments."""
+    """The ids of the values that the segment reads from variables and from earlier segments."""
     writes: tuple[int, ...]
-    """The places of the values that outlive it."""
+    """The ids of the values that outlive the segment."""
     differentiated: frozenset[int]
-    """Those of `writes` that can lead to the loss."""
+    """The `writes` that can lead to the loss."""
     weights: tuple[str, ...]
-    """Those that no earlier segment reads, so that its backward pass completes their gradients."""
+    """The weights that no earlier segment reads. This segment's backward pass finishes them."""
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = _evaluate(self.calls, dict(zip(self.reads, inputs, strict=True)))
-        return [values[p] if p in self.differentiated else values[p].detach() for p in self.writes]
+        return [values[v] if v in self.differentiated else values[v].detach() for v in self.writes]
 
 
 def _evaluate(calls: Sequence[_Call], values: dict[int, Tensor]) -> dict[int, Tensor]:
     for call in calls:
         results = call.kernel([values[source] for source in call.sources], call.dtype)
-        for index, place in call.results:
-            values[place] = results[index]
-        for place in call.spent:  # or every layer's output would stay in memory
-            del values[place]
+        for index, value_id in call.results:
+            values[value_id] = results[index]
+        for value_id in call.spent:  # or every layer's output would stay in memory
+            del values[value_id]
     return values
 
 
 class Program:
-    """A graph's operators in order. A value is known by its place: its node's index."""
+    """A graph's operators in order. Each value has an id, based on its node's index."""
 
     def __init__(
         self,
@@ -74,18 +74,18 @@ class Program:
     ) -> None:
         """With a `precision`, the program chooses each operator's type and fuses attention.
 
-        Without one it runs the graph as written. `kernel_for` replaces the translations.
-        `on_host` runs the operators that have none, for a program that does not train.
+        Without one it runs the graph as written. `kernel_for` replaces the translations. `on_host`
+        runs untranslated operators, for inference only.
         """
         graph = json.loads(symbol)
         self._nodes = nodes = graph["nodes"]
-        self.outputs = tuple(outputs or map(self._place, graph["heads"]))
-        self.inputs = [place for place, node in enumerate(nodes) if node["op"] == "null"]
-        """In the order of the symbol's `list_inputs`."""
-        self.variables = {nodes[place]["name"]: place for place in self.inputs}
+        self.outputs = tuple(outputs or map(self._id_of, graph["heads"]))
+        self.inputs = [value_id for value_id, node in enumerate(nodes) if node["op"] == "null"]
+        """The inputs' ids, in the order of the symbol's `list_inputs`."""
+        self.variables = {nodes[value_id]["name"]: value_id for value_id in self.inputs}
         used = collections.defaultdict(set)
-        for place in [*self.outputs, *(self._place(e) for n in nodes for e in n["inputs"])]:
-            used[place % len(nodes)].add(place // len(nodes))
+        for value_id in [*self.outputs, *(self._id_of(e) for n in nodes for e in n["inputs"])]:
+            used[value_id % len(nodes)].add(value_id // len(nodes))
 
         self._calls: list[_Call] = []
         missing: dict[str, str] = {}
@@ -93,7 +93,7 @@ class Program:
         chosen = dict(enumerate(nodes))
         if precision:
             chosen = fuse_attention(with_one_row_states(nodes), self.outputs)
-        for place, node in chosen.items():
+        for value_id, node in chosen.items():
             if node["op"] == "null":
                 continue
             try:
@@ -103,17 +103,17 @@ class Program:
                     kernel = translate(node["op"], node.get("attrs", {}), training=training)
             except Untranslatable as error:
                 missing.setdefault(" with ".join([node["op"], *error.args]), node["name"])
-                if not on_host or is_unsized(node):  # only the whole graph tells such a size
+                if not on_host or is_unsized(node):  # that size depends on the whole graph
                     refused = True
                     continue
-                count = max(used[place], default=0) + 1
+                count = max(used[value_id], default=0) + 1
                 kernel = host_kernel(on_host, node, count, graph.get("attrs", {}))
-            self._calls.append(self._call(kernel, place, node, used[place], precision))
+            self._calls.append(self._call(kernel, value_id, node, used[value_id], precision))
         self.untranslated = [f"{what} (in {name})" for what, name in missing.items()]
         if refused:
             raise UserError(
-                f"The torch engine has no translation for {some_of(self.untranslated)}. Take that "
-                "out of the network, or train it with engine=mxnet on a CPU or a GPU older than "
+                f"The torch engine has no translation for {some_of(self.untranslated)}. Remove "
+                "that from the network, or train with engine=mxnet on a CPU or a GPU older than "
                 "the H100."
             )
 
@@ -123,12 +123,12 @@ class Program:
         """The inputs that a pass updates: the running statistics."""
         self.filled_with_ones = self._inputs_where(lambda kernel: kernel.fills_with_ones)
         self.losses = [
-            place
+            value_id
             for call in self._calls
-            for index, place in call.results
+            for index, value_id in call.results
             if call.kernel.is_loss and index >= 0
         ]
-        """The results of loss heads, which start a gradient whether or not they are outputs."""
+        """The results of loss heads, which emit a gradient whether or not they are outputs."""
         self._kept = {*self.outputs, *self.inputs, *self.losses}
         last_use = {source: call for call in self._calls for source in call.sources}
         self._calls = [
@@ -142,29 +142,29 @@ class Program:
     def size(self) -> int:
         return len(self._calls)
 
-    def names_of(self, places: Sequence[int]) -> list[str]:
-        return [self._nodes[place]["name"] for place in places]
+    def names_of(self, ids: Sequence[int]) -> list[str]:
+        return [self._nodes[value_id]["name"] for value_id in ids]
 
-    def indices_of(self, places: Sequence[int]) -> list[int]:
-        """Where these come among the `inputs`."""
-        return [bisect.bisect_left(self.inputs, place) for place in places]
+    def indices_of(self, ids: Sequence[int]) -> list[int]:
+        """The positions of these values in `inputs`."""
+        return [bisect.bisect_left(self.inputs, value_id) for value_id in ids]
 
     def run(self, arrays: Mapping[str, Tensor]) -> list[Tensor]:
         """The outputs, from the inputs by name."""
         # Several variables may have one name.
-        values = _evaluate(self._calls, {p: arrays[self._nodes[p]["name"]] for p in self.inputs})
-        return [values[place] for place in self.outputs]
+        values = _evaluate(self._calls, {v: arrays[self._nodes[v]["name"]] for v in self.inputs})
+        return [values[value_id] for value_id in self.outputs]
 
     def run_whole(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs, the losses, and the new values of the inputs that change.
 
-        A graph that has no inputs is given one tensor, which shows it the device.
+        A graph that has no inputs still gets one tensor, from which it takes the device.
         """
         values = _evaluate(self._calls, dict(zip(self.inputs or [-1], inputs, strict=True)))
-        return [values[place] for place in (*self.outputs, *self.losses, *self.changed)]
+        return [values[value_id] for value_id in (*self.outputs, *self.losses, *self.changed)]
 
     def split(self, weights: Mapping[str, int], limits: Iterator[float]) -> list[Segment]:
-        """Cuts it wherever the sizes of a segment's `weights` reach the next of `limits`."""
+        """Split into segments, each ending once its `weights` sizes reach the next of `limits`."""
         unread = {self.variables[name]: name for name in weights}
         runs: list[tuple[list[_Call], set[str]]] = []
         room = 0.0
@@ -184,7 +184,7 @@ class Program:
             made: set[int] = set()
             for call in calls:
                 reads |= set(call.sources) - made
-                made |= {place for _, place in call.results}
+                made |= {value_id for _, value_id in call.results}
             writes = tuple(sorted(made & (read_later | self._kept)))
             own = tuple(name for name in weights if name in names)
             segment = Segment(
@@ -194,20 +194,25 @@ class Program:
             read_later |= reads
         return segments
 
-    def _place(self, edge: Sequence[int]) -> int:
-        """A node's later outputs have places beyond the last node's."""
+    def _id_of(self, edge: Sequence[int]) -> int:
+        """The value id of an edge. A node's second and later outputs get ids past the last node."""
         return edge[0] + edge[1] * len(self._nodes)
 
     def _call(
-        self, kernel: Kernel, place: int, node: Node, used: set[int], precision: torch.dtype | None
+        self,
+        kernel: Kernel,
+        value_id: int,
+        node: Node,
+        used: set[int],
+        precision: torch.dtype | None,
     ) -> _Call:
-        # An operator with no inputs gets any of the graph's, which shows it the device.
-        sources = tuple(map(self._place, node["inputs"])) or (min(self.inputs, default=-1),)
-        results = [(index, self._place((place, index))) for index in sorted(used)]
+        # An operator with no inputs gets one of the graph's, from which it takes the device.
+        sources = tuple(map(self._id_of, node["inputs"])) or (min(self.inputs, default=-1),)
+        results = [(index, self._id_of((value_id, index))) for index in sorted(used)]
         results += [(n, sources[i]) for n, i in enumerate(kernel.changes, -len(kernel.changes))]
         dtypes = {"low": precision, "float32": precision and torch.float32, "any": None}
         return _Call(kernel, sources, tuple(results), dtypes[kernel.precision])
 
     def _inputs_where(self, indices: Callable[[Kernel], Sequence[int]]) -> list[int]:
-        places = (call.sources[index] for call in self._calls for index in indices(call.kernel))
-        return [place for place in dict.fromkeys(places) if place in self.inputs]
+        ids = (call.sources[index] for call in self._calls for index in indices(call.kernel))
+        return [value_id for value_id in dict.fromkeys(ids) if value_id in self.inputs]

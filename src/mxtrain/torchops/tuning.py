@@ -12,22 +12,22 @@ from torch import Tensor
 from mxtrain.job.errors import JobError, RestartNeeded, first_line
 
 Capturable = Callable[[], Iterator[list[Tensor]]]
-"""Work on the same tensors every time, which never asks the device for a value.
+"""Work that uses the same tensors every time, and never reads a value back from the device.
 
-It pauses between its parts, and each part becomes a CUDA graph of its own.
+It yields between its parts, and each part becomes a separate CUDA graph.
 """
 Forward = Callable[[Sequence[Tensor]], list[Tensor]]
 
 GRAPHS_VARIABLE = "MXTRAIN_CUDA_GRAPHS"
-"""0 turns CUDA graphs off. The supervisor sets it for the workers that follow a failed capture."""
+"""0 turns CUDA graphs off. The supervisor sets it when it restarts after a failed capture."""
 SHARE_SAVED_BY_COMPILING = 0.25
 _WARM_UPS = _TIMED_PASSES = 3
-# Every device, stage and segment compiles the same function anew, and the default allows 8.
+# Every device, stage and segment recompiles the same function, and the default limit is 8.
 _MOST_COMPILATIONS = 256
 
 
 class CompileFailed(JobError):
-    """The work can go on as it was."""
+    """torch.compile failed. Training can continue without it."""
 
 
 def seconds_to_compile(operators: int) -> float:
@@ -37,7 +37,7 @@ def seconds_to_compile(operators: int) -> float:
 
 @contextlib.contextmanager
 def restoring(changed: Sequence[Tensor]) -> Iterator[None]:
-    """Trial runs must leave no trace in the training."""
+    """Restore the tensors on exit, so that trial runs do not affect training."""
     saved = [tensor.clone() for tensor in changed]
     try:
         yield
@@ -64,7 +64,7 @@ def seconds_of(device: torch.device, work: Capturable) -> float:
 def compiled(
     functions: Sequence[Forward], attempt: Callable[[list[Forward]], object], **options: Any
 ) -> list[Forward]:
-    """Compiling happens at the first call, which `attempt` must make. `options` are Inductor's."""
+    """Compile `functions` with Inductor's `options`. `attempt` must call them to trigger it."""
     try:
         faster = [
             torch.compile(each, fullgraph=True, dynamic=False, options=options or None)
@@ -72,7 +72,7 @@ def compiled(
         ]
         with torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
             attempt(faster)
-    except Exception as error:  # of the tracer, the C compiler or Triton: they share no base
+    except Exception as error:  # the tracer, C compiler and Triton share no base class
         raise CompileFailed(
             f"torch.compile failed, so training is slower: {first_line(error)}"
         ) from None
@@ -81,8 +81,8 @@ def compiled(
 
 def captured(device: torch.device, work: Capturable) -> Capturable:
     stream, graphs = torch.cuda.Stream(device), []
-    # The parts hand tensors on, so they share their memory. In the default mode, NCCL's watchdog
-    # thread would spoil the capture.
+    # The parts pass tensors to each other, so they share a memory pool. In the default error mode,
+    # NCCL's watchdog thread would break the capture.
     options = {"pool": torch.cuda.graph_pool_handle(), "capture_error_mode": "thread_local"}
     wait_for(device)
     with torch.cuda.stream(stream), _without_garbage_collection():
@@ -94,11 +94,11 @@ def captured(device: torch.device, work: Capturable) -> Capturable:
                 with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream, **options):
                     graphs.append((graph, next(parts)))
         except RuntimeError as error:
-            # PyTorch's allocator and random generator now take the capture to be still under way.
+            # PyTorch's allocator and random generator now believe that a capture is still running.
             raise RestartNeeded(
-                f"No CUDA graph could be captured ({first_line(error)}), and PyTorch cannot go on "
-                f"in this process. A new one can, a little slower, with {GRAPHS_VARIABLE}=0 in its "
-                "environment.",
+                f"No CUDA graph could be captured ({first_line(error)}), and PyTorch cannot "
+                f"continue in this process. A new process with {GRAPHS_VARIABLE}=0 in its "
+                "environment can run without CUDA graphs, a little more slowly.",
                 {GRAPHS_VARIABLE: "0"},
             ) from None
     wait_for(device)
@@ -113,7 +113,7 @@ def captured(device: torch.device, work: Capturable) -> Capturable:
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Freeing an older graph would spoil the capture."""
+    """Pause garbage collection: freeing an older graph would break the capture."""
     was_on = gc.isenabled()
     gc.collect()
     gc.disable()

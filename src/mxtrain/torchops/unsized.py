@@ -1,4 +1,4 @@
-"""Constants with a 0 in their shape, which means whatever fits, as in an RNN's first state."""
+"""Constants with a 0 in their shape, meaning a size to infer, as in an RNN's initial state."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def is_unsized(node: Node) -> bool:
 
 
 def with_one_row_states(nodes: Sequence[Node]) -> list[Node]:
-    """Gives such zeros a single row, where only the layers of an RNN read them: it broadcasts."""
+    """Give unsized zeros one row if only RNN-style layers read them, as those broadcast it."""
     others = {e[0] for node in nodes if node["op"] not in _BROADCASTING for e in node["inputs"]}
 
     def sized(node: Node) -> Node:

@@ -13,21 +13,21 @@ Numbers = Mapping[str, float]
 
 class Formula(NamedTuple):
     apply: Callable[..., None]
-    """Updates in place, from the numbers, the weights, their scaled gradients and their states."""
+    """Updates in place, given hyperparameters, weights, their scaled gradients and their states."""
     states: int
     defaults: Numbers
-    """Its attributes, beside those that all formulas have."""
+    """The defaults of the attributes that are specific to this formula."""
 
 
 @dataclass(frozen=True)
 class UpdateOperator:
     formula: Formula
     keeps_master: bool
-    """A float32 copy of each weight follows its states."""
+    """Whether a float32 master copy of each weight follows its states."""
 
     @property
     def width(self) -> int:
-        """The count of inputs for each weight."""
+        """The number of inputs per weight."""
         return 2 + self.formula.states + self.keeps_master
 
     @property
@@ -35,7 +35,7 @@ class UpdateOperator:
         return {"lr": 0, "wd": 0, "rescale_grad": 1, "clip_gradient": -1, **self.formula.defaults}
 
     def apply(self, numbers: Numbers, rows: Sequence[Sequence[Tensor]]) -> None:
-        """Each row holds one weight's inputs. All rows have the same types and device."""
+        """Update the weights, one per row of inputs. All rows have the same types and device."""
         stored, given, *states = map(list, zip(*rows, strict=True))
         if self.keeps_master:
             weights = states.pop()
@@ -103,7 +103,7 @@ def _adam(n: Numbers, w: Tensors, g: Tensors, means: Tensors, squares: Tensors) 
 
 
 def _adamw(n: Numbers, w: Tensors, g: Tensors, means: Tensors, squares: Tensors) -> None:
-    if not 0 < abs(n["rescale_grad"]) < float("inf"):  # how a script says to skip the step
+    if not 0 < abs(n["rescale_grad"]) < float("inf"):  # scripts skip a step this way
         return
     _moments(n, _clip(g, n["clip_gradient"]), means, squares)
     torch._foreach_mul_(w, 1 - n["eta"] * n["wd"])
@@ -201,4 +201,4 @@ UPDATES = {
     for prefix in ("", "_", "multi_", "_multi_", "preloaded_multi_")
     for master in ("", "mp_")
 }
-"""By MXNet's names, such as `multi_mp_sgd_mom_update`. It does not have every combination."""
+"""Update operators by name, such as `multi_mp_sgd_mom_update`. MXNet lacks some combinations."""

@@ -1,8 +1,8 @@
 """Trains Deconvolution on a CPU without MKL-DNN's kernel for it.
 
-That kernel swaps two axes of the weight and its gradient by relabelling their storage. A view
-shares its storage, as our weights and any computed weight do, so the result is a failed check, a
-wrong gradient or a crash. It also fails for some layers with one output channel.
+That kernel swaps two axes of the weight and its gradient by relabelling their storage. Views, such
+as our weights and any computed weight, share their storage, so the result is a failed check, a
+wrong gradient or a crash. The kernel also fails for some layers with one output channel.
 """
 
 import json
@@ -18,14 +18,14 @@ _INPUTS = ("data", "weight", "bias")
 
 
 def with_plain_deconvolutions(symbol: Any, shapes: Mapping[str, tuple[int, ...]]) -> Any:
-    """The same function, as a 1 by 1 convolution and `col2im`. `shapes` are its variables'."""
+    """Rewrite each Deconvolution as a 1x1 convolution and `col2im`. `shapes` is by variable."""
     if not any(map(_is_deconvolution, json.loads(symbol.tojson())["nodes"])):
         return symbol
     inner = symbol.get_internals()
     graph, known = json.loads(inner.tojson()), {name: shapes[name] for name in inner.list_inputs()}
     outputs = zip(graph["heads"], inner.infer_shape(**known)[1], strict=True)
     shape_of = {(at, output): shape for (at, output, *_), shape in outputs}
-    sizes = (  # in the order that `rewritten` meets them
+    sizes = (  # in the order that `rewritten` visits them
         (shape_of[tuple(node["inputs"][0][:2])], shape_of[at, 0])
         for at, node in enumerate(graph["nodes"])
         if _is_deconvolution(node)
@@ -70,14 +70,14 @@ def _replacement(node: Node, before: tuple[int, ...], after: tuple[int, ...]) ->
 
 
 def _spread(columns: Any, sides: tuple[int, ...], axes: list[tuple[int, ...]]) -> Any:
-    """`col2im`, whose gradient needs exactly two axes. `axes` holds its arguments for each."""
-    places = math.prod(sides)
+    """Apply `col2im`, whose gradient needs exactly two axes. `axes` has its arguments per axis."""
+    positions = math.prod(sides)
     if len(axes) == 1:
         axes = [*axes, (1, 1, 1, 1, 0)]
     elif len(axes) == 3:  # first each plane, then along the depth
         _, rows, across = axes
-        planes = columns.reshape((0, -1, rows[1] * across[1], sides[0], places // sides[0]))
+        planes = columns.reshape((0, -1, rows[1] * across[1], sides[0], positions // sides[0]))
         columns = _spread(planes.transpose((0, 1, 3, 2, 4)), sides[1:], axes[1:])
         axes = [axes[0], (rows[0] * across[0], 1, 1, 1, 0)]
-        places = sides[0] * rows[0] * across[0]
-    return mx.sym.col2im(columns.reshape((0, -1, places)), *zip(*axes, strict=True))
+        positions = sides[0] * rows[0] * across[0]
+    return mx.sym.col2im(columns.reshape((0, -1, positions)), *zip(*axes, strict=True))

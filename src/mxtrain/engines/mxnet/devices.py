@@ -1,4 +1,4 @@
-"""MXNet on a host's devices: what they can run, their kvstore, and the CPU's threads."""
+"""Device checks, kvstore choice and CPU thread counts for the MXNet engine."""
 
 import ctypes
 from collections.abc import Sequence
@@ -22,8 +22,9 @@ def check_kernels_run(gpus: Sequence[Gpu]) -> None:
             (mx.nd.ones(1, mx.gpu(gpu.index)) + 1).asnumpy()
         except mx.MXNetError as error:
             raise UserError(
-                f"{gpu} does not run MXNet's kernels: {str(error).strip().splitlines()[-1]}. "
-                "Check the driver and that no other process holds the GPU, or leave it out of gpus."
+                f"{gpu} cannot run MXNet's kernels: {str(error).strip().splitlines()[-1]}. "
+                "Check the driver and that no other process is using the GPU, or set gpus to "
+                "exclude it."
             ) from None
 
 
@@ -51,9 +52,10 @@ def choose_kvstore(asked: str | None, hosts: int, gpus: int) -> tuple[str, str]:
 
 
 def threads_for(graph: Graph, weights: Arrays) -> int:
-    """A tiny step leaves one core to Python, which would otherwise keep stalling all the others.
+    """The number of compute threads. For a tiny step, one core is left free for Python.
 
-    It goes by the graph and not by the clock, because the thread count changes the rounding.
+    Python would otherwise keep stalling the other threads. The choice depends on the graph rather
+    than on timing, because the thread count affects rounding.
     """
     multiplications = graph.rows * sum(array.size for array in weights.values())
     is_dense = all(array.ndim <= 2 for name, array in weights.items() if name.endswith("weight"))
@@ -62,7 +64,7 @@ def threads_for(graph: Graph, weights: Arrays) -> int:
 
 
 def set_threads(context: Any, count: int) -> None:
-    """OpenMP keeps its count for each thread, so it must be set on the context's own."""
+    """Set the thread count from the context's worker thread, as OpenMP stores it per thread."""
     library = mx.base._LIB
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
     task = signature(lambda *_: library.MXSetNumOMPThreads(count))

@@ -1,4 +1,4 @@
-"""The engine itself: devices, one kvstore, and trainers and predictors on them."""
+"""The MXNet engine: owns the devices and the kvstore, and creates trainers and predictors."""
 
 import functools
 import os
@@ -30,13 +30,14 @@ class MxnetEngine:
         self.choice, gpus = choice, choice.gpus
         devices.check_precision(settings, gpus)
         devices.check_kernels_run(gpus)
-        # MXNet's fused GPU kernels have given wrong results, and need a newer driver than the rest.
+        # MXNet's fused GPU kernels have given wrong results, and need a newer driver than its
+        # others.
         os.environ.setdefault(FUSION_VARIABLE, "0")
         self._on_cpu = not gpus
         allowed = [*Shortcut] if settings.engine == "auto" else [Shortcut.FUSED]
         self.shortcuts: Sequence[Shortcut] = () if gpus else allowed
         self._half_precision = settings.precision_dtype == "float16"
-        # From cpu(1) on, so that a program's own work on cpu(0) keeps its thread count.
+        # Start at cpu(1), so that the caller's own work on cpu(0) keeps its thread count.
         cpus = [mx.cpu(1 + index) for index in range(settings.cpu_contexts)]
         self._contexts = own_devices([mx.gpu(gpu.index) for gpu in gpus] or cpus, comm)
         kind, reason = devices.choose_kvstore(settings.kv_store, len(comm.hosts), len(gpus))
@@ -65,7 +66,7 @@ class MxnetEngine:
         prepare: Callable[[Arrays], Arrays] = dict
         if self._on_cpu:
             graph, prepare = normalize_on_host(graph, weights)
-        # On copies: for inference, MKL-DNN reorders weights in place and caches fused ones.
+        # Copy the weights: for inference, MKL-DNN reorders them in place and caches fused ones.
         symbol = mx.sym.load_json(graph.symbol)
         names = [name for name in symbol.list_inputs() if name not in graph.inputs]
         arrays: list[dict[str, Any]] = [

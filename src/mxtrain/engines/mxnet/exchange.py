@@ -1,7 +1,7 @@
-"""Keeps the replicas on all devices of all hosts together, through MXNet's kvstore.
+"""Keeps the replicas on all devices of all hosts in sync, through MXNet's kvstore.
 
-The servers only add. With the optimizer on them, MXNet cannot save its state, and ignores
-multipliers and changes of the learning rate.
+The parameter servers only sum. When the optimizer runs on them, MXNet cannot save its state, and
+ignores multipliers and learning rate changes.
 """
 
 import functools
@@ -21,7 +21,7 @@ PerDevice = Sequence[Any]
 
 # How far one host may run ahead of another under dist_async.
 ASYNC_STEPS = 16
-# A process can join the servers only once, and a key that is registered twice hangs them.
+# A process can join the servers only once, and registering a key twice hangs them.
 _keys = itertools.count()
 
 
@@ -36,7 +36,7 @@ class ArrayCopies:
 @functools.cache
 def _distributed_store(kind: str, threshold: float | None) -> Any:
     store = mx.kv.create(kind)
-    # Otherwise a worker that raised waits at exit for the others, who wait for its gradients.
+    # Otherwise a failed worker waits at exit for the others, which wait for its gradients.
     mx.base.check_call(mx.base._LIB.MXKVStoreSetBarrierBeforeExit(store.handle, 0))
     if kind == "dist_async":
         store._send_command_to_servers(0, ACCUMULATE)
@@ -48,7 +48,7 @@ def _distributed_store(kind: str, threshold: float | None) -> Any:
 def open_exchange(
     kind: str, threshold: float | None, comm: Communicator, arrays: ArrayCopies
 ) -> "Exchange":
-    """All hosts call this together. `threshold` turns 2-bit compression on."""
+    """Create the exchange. All hosts call this together. `threshold` enables 2-bit compression."""
     if not kind.startswith("dist"):
         return Exchange(mx.kv.create(kind) if len(arrays.weights[0]) > 1 else None, comm, arrays)
     variant = (
@@ -70,8 +70,8 @@ class Exchange:
         self._groups: dict[int, PerDevice] = {}
         if store is not None:
             self._groups = {next(_keys): group for group in self._stored()}
-            # Registering is itself a push. If it is still under way when the first gradients are
-            # pushed, it is summed with them: so it gets copies, and every host waits for it.
+            # Registering a key is itself a push. If it is still in flight when the first gradients
+            # are pushed, it is summed with them. So register copies, and make every host wait.
             store.init(list(self._groups), [group[0].copy() for group in self._groups.values()])
             self._wait_for_all()
 
@@ -96,11 +96,11 @@ class Exchange:
 
 
 class CompressedExchange(Exchange):
-    """The store would compress aux states too, so they are averaged only when they are read."""
+    """Compresses gradients. Aux states must not be, so they are averaged only when read."""
 
     def before_update(self) -> None:
         for order, (key, group) in enumerate(self._groups.items()):
-            self._store.push(key, group, priority=-order)  # pushpull refuses compression
+            self._store.push(key, group, priority=-order)  # pushpull does not support compression
             self._store.pull(key, out=group, priority=-order)
 
     def synchronize(self) -> None:
@@ -115,7 +115,7 @@ class CompressedExchange(Exchange):
 
 
 class AsyncExchange(Exchange):
-    """Each host updates by its own batch, and adds its share of the change on the servers."""
+    """Each host updates on its own batch, and adds its share of the change on the servers."""
 
     sync_interval = ASYNC_STEPS
 
@@ -126,7 +126,7 @@ class AsyncExchange(Exchange):
 
     def before_update(self) -> None:
         for group in self._arrays.gradients:
-            # The loss was divided by the global batch; this host's step wants its own mean.
+            # The loss was divided by the global batch size, but this step needs this host's mean.
             total = self._hosts * _sum(group)
             for gradient in group:
                 total.copyto(gradient)

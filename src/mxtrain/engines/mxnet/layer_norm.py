@@ -9,11 +9,11 @@ from mxtrain.engines.protocol import Arrays
 from mxtrain.runtime.mxnet_import import mx
 
 _INPUTS = ("data", "gamma", "beta")
-_LEAST_WIDTH = 64  # below this, launching the further operators can cost more than they save
+_LEAST_WIDTH = 64  # below this, launching the extra operators can cost more than they save
 
 
 def with_dense_layer_norms(symbol: Any, weights: Arrays) -> Any:
-    """The same function of the same arguments, up to rounding."""
+    """Rewrite each LayerNorm as dense layers. The result is the same up to rounding."""
     return rewritten(symbol, _INPUTS, lambda node, nodes: _replacement(node, nodes, weights))
 
 

@@ -12,14 +12,14 @@ from mxtrain.runtime.mxnet_import import mx
 
 
 def normalize_on_host(graph: Graph, weights: Arrays) -> tuple[Graph, Callable[[Arrays], Arrays]]:
-    """The graph without its scaling, and a function that does the same to a batch's inputs."""
+    """The graph without its input scaling, and a function that scales a batch in numpy instead."""
     parsed = json.loads(graph.symbol)
     nodes = parsed["nodes"]
     scaling = next((node for node in nodes if node["name"] == NORMALIZED), None)
     chain = [scaling] if scaling else []
     while chain and chain[-1]["inputs"]:
         chain.append(nodes[chain[-1]["inputs"][0][0]])
-    # A user may have built a network of their own around one of our models.
+    # A user may have wrapped one of our models in a larger network.
     if [node["name"] for node in chain] != [NORMALIZED, CENTERED, FLOATS, DATA]:
         return graph, dict
     mean, scale = (

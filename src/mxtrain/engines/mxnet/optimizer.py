@@ -37,7 +37,7 @@ class SegmentOptimizer:
             "adam" if self._kind == "adamw" else self._kind,
             wd=0.0 if self._kind == "adamw" else self._decay,
             clip_gradient=rule.clip_gradient,
-            param_idx2name={0: name},  # LARS spares biases, by name
+            param_idx2name={0: name},  # LARS exempts biases by name
             **options,
         )
         self._optimizer.wd_mult = {}
@@ -69,10 +69,10 @@ class SegmentOptimizer:
         optimizer.lr = lr
         optimizer._index_update_count[0] = step.number
         if self._kind == "nadam":
-            # MXNet advances this product once per tensor; it is meant once per step.
+            # MXNet advances this product once per tensor, but it should be once per step.
             optimizer.m_schedule = nadam_product(optimizer.beta1, step.number)
         elif self._kind == "adamax":
-            # MXNet divides by this, which stays 0 for a weight that has had no gradient.
+            # MXNet divides by this state, which stays 0 for a weight that has had no gradient.
             mx.nd.clip(self._state[1], 1e-30, 1e38, out=self._state[1])
         optimizer.update(0, self._weights, self._gradients, self._state)
 

@@ -15,7 +15,7 @@ from mxtrain.runtime.mxnet_import import mx
 def in_half_precision(symbol: Any, inputs: Sequence[str]) -> Any:
     """Cast around convolutions and dense layers. Weights, gradients and the loss stay float32."""
     amp = importlib.import_module("mxnet.contrib.amp")
-    # AMP leaves the inputs of these as they come, so float16 would meet labels or weights.
+    # AMP does not cast these operators' inputs, so float16 would meet float32 labels or weights.
     joining = {
         node["op"] for node in json.loads(symbol.tojson())["nodes"] if len(node["inputs"]) > 1
     }
@@ -33,10 +33,10 @@ def in_half_precision(symbol: Any, inputs: Sequence[str]) -> Any:
 
 
 class LossScaler:
-    """Halves the scale on overflow and doubles it after a clean stretch.
+    """Halves the scale on overflow, and doubles it after a run of steps without one.
 
-    Skipping the update would mean asking the device at every step, so a step that overflows
-    gets a gradient of zero instead.
+    Skipping the update would need a device sync at every step, so a step that overflows gets a zero
+    gradient instead.
     """
 
     def __init__(self, context: Any, saved: NDArray[Any] | None) -> None:
@@ -45,7 +45,7 @@ class LossScaler:
         self._clean_steps = mx.nd.array([clean_steps], context)
 
     def unscale(self, gradients: Sequence[Any]) -> None:
-        """Call it on the summed gradients, so that all replicas decide alike."""
+        """Unscale in place. Pass the summed gradients, so that all replicas agree on overflow."""
         finite = mx.nd.multi_all_finite(*gradients, num_arrays=len(gradients))
         for gradient in gradients:
             row = mx.nd.broadcast_div(gradient, self.scale).reshape(1, -1)

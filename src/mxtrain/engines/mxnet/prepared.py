@@ -1,7 +1,7 @@
 """Calls into MXNet with their arguments marshalled once.
 
 MXNet's Python wrappers spend about 100 microseconds on each operator call. That is as long as a
-small network's layers take, and it is taken from the cores that compute them.
+small network's layers take, and it uses the cores that compute them.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ class Operator:
     """One operator on fixed arrays. Only its learning rate may change from call to call."""
 
     def __init__(self, name: str, inputs: Sequence[Any], out: Any, **attributes: Any) -> None:
-        self._arrays = (*inputs, out)  # their handles live only as long as they do
+        self._arrays = (*inputs, out)  # keeps the handles alive
         handle = ctypes.c_void_p()
         _check(_LIBRARY.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
         self._values = mx.base.c_str_array([str(value) for value in attributes.values()])
@@ -49,7 +49,7 @@ class HostBuffer:
         device = device_array.context
         host = mx.cpu_pinned(device.device_id) if device.device_type == "gpu" else device
         self._array = mx.nd.zeros(device_array.shape, host, device_array.dtype)
-        self._array.wait_to_read()  # it has no memory until then
+        self._array.wait_to_read()  # its memory is allocated lazily
         dtype = np.dtype(device_array.dtype)
         memory = (ctypes.c_char * (self._array.size * dtype.itemsize)).from_address(
             address_of(self._array)
@@ -59,12 +59,12 @@ class HostBuffer:
         self.download = Operator("_copyto", [device_array], self._array)
 
     def upload(self, values: NDArray[Any]) -> None:
-        """The upload before this one must be over."""
+        """Start copying `values` to the device. The previous upload must have finished."""
         self._view[...] = values
         self._upload()
 
     def read(self) -> NDArray[Any]:
-        """Waits for the download. The result is valid until the next one."""
+        """Wait for the download. The result is valid until the next download."""
         self._array.wait_to_read()
         return self._view
 

@@ -1,4 +1,4 @@
-"""One executor for each device, and the way batches get in and outputs get out."""
+"""One executor per device, and the transfer of batches and outputs."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class _Slot(NamedTuple):
 
 
 class Replicas:
-    """Batches pass through a pool of host buffers, so filling one never waits for a device."""
+    """Runs a graph on each device. Batches use a pool of host buffers, so filling never blocks."""
 
     def __init__(
         self,
@@ -74,10 +74,13 @@ class Replicas:
         return wait
 
     def _free_slots(self) -> list[_Slot]:
-        """A batch's own outputs need not depend on all of its inputs; a later batch's do."""
-        for place, (number, slots) in enumerate(self._read):
+        """Reuse a batch's buffers once a later batch's outputs are read, or allocate new ones.
+
+        A batch's own outputs may be ready before all of its inputs have been uploaded.
+        """
+        for position, (number, slots) in enumerate(self._read):
             if number < self._newest_read:
-                del self._read[place]
+                del self._read[position]
                 return slots
         return [
             _Slot({n: HostBuffer(a) for n, a in inputs.items()}, [*map(HostBuffer, outputs)])

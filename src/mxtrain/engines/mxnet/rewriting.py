@@ -1,4 +1,4 @@
-"""Replaces single operators of a graph by small graphs that compute the same."""
+"""Replaces single operators in a graph with equivalent subgraphs."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -12,14 +12,14 @@ Node = dict[str, Any]
 def rewritten(
     symbol: Any, inputs: Sequence[str], replacement_for: Callable[[Node, list[Node]], Any]
 ) -> Any:
-    """`replacement_for` gets a node and all nodes, and gives a symbol, or None to keep the node.
+    """Replace each node with the symbol from `replacement_for(node, nodes)`, unless that is None.
 
-    That symbol's variables are named by `inputs`, in the order of the node's own.
+    `inputs` names the replacement's variables, in the order of the node's inputs.
     """
     parsed = json.loads(symbol.tojson())
     nodes = parsed["nodes"]
     count = len(nodes)
-    for place, node in enumerate(nodes[:count]):
+    for position, node in enumerate(nodes[:count]):
         if (replacement := replacement_for(node, nodes)) is None:
             continue
         given = dict(zip(inputs, node["inputs"], strict=False))
@@ -31,5 +31,5 @@ def rewritten(
             sources = [entries[source] for source, *_ in part["inputs"]]
             entries.append([len(nodes), 0, 0])
             nodes.append(part | {"name": f"{node['name']}_part{index}", "inputs": sources})
-        nodes[place] = nodes.pop() | {"name": node["name"]}
+        nodes[position] = nodes.pop() | {"name": node["name"]}
     return symbol if len(nodes) == count else mx.sym.load_json(json.dumps(parsed))

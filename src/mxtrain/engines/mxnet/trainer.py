@@ -73,7 +73,7 @@ class MxnetTrainer:
         self._rule, self._start = rule, weights
         nodes = json.loads(graph.symbol)["nodes"]
         self._is_random = any(map(is_random, nodes))
-        # In the order that backward finishes them, so that sending overlaps the rest of it.
+        # Ordered as backward finishes them, so that sending overlaps the rest of the pass.
         trained = [name for name in reversed(symbol.list_arguments()) if name in rule.trainable]
         self._buckets = plan_buckets(
             {name: weights[name].shape for name in trained},
@@ -112,8 +112,8 @@ class MxnetTrainer:
             )
         )
         self.sync_interval = self._exchange.sync_interval
-        # MKL-DNN updates aux states in the backward pass, which claims only to read them. A
-        # write makes whatever reads them next wait for it.
+        # MKL-DNN updates aux states in the backward pass, but declares them as read-only. A dummy
+        # write makes the next reader wait for that pass.
         self._fences = [
             Operator("_mul_scalar", [device.aux_states], device.aux_states, scalar=1)
             for device in self._devices
@@ -122,7 +122,7 @@ class MxnetTrainer:
         self._kept_gradients: list[Any] = []
 
     def step(self, inputs: Arrays, step: Step) -> OutputFuture:
-        # The generator's state cannot be saved, so each step seeds it anew.
+        # The generator's state cannot be saved, so each step reseeds it.
         for index, device in enumerate(self._devices if self._is_random else ()):
             seed = step.seed + self._exchange.first_replica + index
             mx.random.seed(seed % 2**31, device.context)
@@ -190,7 +190,7 @@ class MxnetTrainer:
 
 
 def with_seeded_dropout(symbol: str) -> str:
-    """cuDNN's dropout keeps a state of its own, which no seed reaches."""
+    """Turn off cuDNN's dropout, which keeps its own random state and ignores the seed."""
     graph = json.loads(symbol)
     for node in graph["nodes"]:
         if node["op"] == "Dropout":

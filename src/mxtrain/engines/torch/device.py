@@ -1,4 +1,4 @@
-"""One GPU, or the CPU. PyTorch gives the CPU idle streams and events, so both take one path."""
+"""One GPU, or the CPU. PyTorch has no-op streams and events for the CPU, so both share the code."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -33,7 +33,7 @@ class Device:
         return self.is_gpu
 
     def computing(self) -> AbstractContextManager[Any]:
-        """Also makes this the current device."""
+        """Switch to the compute stream, and make this the current device."""
         return self._api.stream(self.stream)
 
     def copying(self) -> AbstractContextManager[Any]:
@@ -47,7 +47,7 @@ class Device:
         self._api.synchronize(self.place)
 
     def seed(self, seed: int) -> None:
-        """It costs nothing, and a CUDA graph reads the seed anew at each replay."""
+        """Seed the generator. This is cheap, and a CUDA graph rereads the seed at each replay."""
         self._generator.manual_seed(seed)
 
     def floats(self, array: Any) -> Tensor:
@@ -74,7 +74,7 @@ def _proven(gpu: Gpu) -> torch.device:
         (torch.ones(1, device=place) + 1).item()
     except RuntimeError as error:
         raise UserError(
-            f"{gpu} does not run PyTorch {torch.__version__}: {first_line(error)} Check that the "
-            f"driver supports CUDA {torch.version.cuda} and that no other process holds the GPU."
+            f"{gpu} cannot run PyTorch {torch.__version__}: {first_line(error)} Check that the "
+            f"driver supports CUDA {torch.version.cuda} and that no other process is using the GPU."
         ) from None
     return place

@@ -49,7 +49,7 @@ def _gathered(resident: Tensor, references: Tensor) -> Tensor:
     a, b, c, d, e, f = references[:, 1:, None, None].float().unbind(1)
     x = torch.arange(width, dtype=torch.float32, device=resident.device)
     y = torch.arange(height, dtype=torch.float32, device=resident.device)[:, None]
-    # grid_sample counts from -1 at one outer edge to 1 at the other.
+    # grid_sample's coordinates run from -1 at one outer edge to 1 at the other.
     across = (a * x + b * y + c + 0.5) * (2 / width) - 1
     down = (d * x + e * y + f + 0.5) * (2 / height) - 1
     grid = torch.stack([across, down], dim=3)

@@ -1,4 +1,4 @@
-"""The engine itself: devices, one exchange, and trainers and predictors on them."""
+"""The torch engine: owns the devices and the exchange, and creates trainers and predictors."""
 
 import dataclasses
 import json
@@ -46,7 +46,7 @@ class TorchEngine:
         torch.set_num_threads(available_threads())
         places: Sequence[Gpu | None] = choice.gpus or [None] * settings.cpu_contexts
         self._devices = [*map(Device, own_devices(places, comm))]
-        if gpus and local_size(comm) > 1:  # or each would open a context on GPU 0 to pin memory
+        if gpus and local_size(comm) > 1:  # or every rank opens GPU 0 too, to pin memory
             torch.cuda.set_device(self._devices[0].place)
         if gpus:
             torch.backends.cudnn.benchmark = True  # every batch has the same shape
@@ -56,7 +56,7 @@ class TorchEngine:
         self._tuning = Tuning(
             precision=torch.float32,
             graphs=graphs and self._devices[0].has_graphs,
-            # Never by the clock on a CPU, where a resumed job must round as the first run did.
+            # On a CPU, never decide by timing: a resumed job must round as the first run did.
             compiles=settings.torch_compile if gpus else bool(settings.torch_compile),
             timeout=settings.startup_timeout,
             heartbeat=heartbeat,
@@ -89,9 +89,10 @@ class TorchEngine:
 
 
 def automatic_precision(graph: Graph, gpus: Sequence[Gpu]) -> str:
-    """bfloat16 halves the time of convolutions, and keeps all 8 bits of a pixel.
+    """bfloat16 for convolutional networks on uint8 images, and otherwise float32.
 
-    It would round other inputs, such as a table's, whose networks are too small to gain.
+    bfloat16 halves the time of convolutions and keeps all 8 bits of a pixel. It would round other
+    inputs, such as tabular features, whose networks are too small to gain anyway.
     """
     has_pixels = any(each.dtype == "uint8" for each in graph.inputs.values())
     convolves = any(node["op"] == "Convolution" for node in json.loads(graph.symbol)["nodes"])
@@ -102,4 +103,4 @@ def automatic_precision(graph: Graph, gpus: Sequence[Gpu]) -> str:
 def _check(settings: ClusterSettings, gpus: Sequence[Gpu]) -> None:
     for gpu in gpus:
         if settings.precision_dtype == "bfloat16" and not gpu.has_bfloat16:
-            raise UserError(f"{gpu} has no bfloat16. Set precision_dtype=float16.")
+            raise UserError(f"{gpu} does not support bfloat16. Set precision_dtype=float16.")

@@ -23,7 +23,7 @@ class Exchange:
         self.first_replica: int = sum(counts[: comm.rank])
         self.replicas: int = sum(counts)
         self.overlaps = self.replicas == len(counts) > 1
-        """Whether `start_sum` serves. NCCL can deadlock if a process's own sums run beside it."""
+        """Whether `start_sum` is usable. NCCL can deadlock if an in-process sum overlaps it."""
         self._started: list[Any] = []
         several_hosts = len(set(comm.hosts)) > 1
         address = os.environ.get("DMLC_NODE_HOST", _LOOPBACK) if several_hosts else _LOOPBACK
@@ -35,7 +35,7 @@ class Exchange:
             self.confirm()
 
     def sum(self, tensors: Sequence[Tensor]) -> None:
-        """One on each device; each ends as the sum. On GPUs this only queues the work."""
+        """Sum one tensor per device, in place. On GPUs this only queues the work."""
         first, *others = tensors
         by_nccl = bool(others) and self._first.is_gpu and nccl.is_available(tensors)
         if by_nccl:
@@ -52,19 +52,19 @@ class Exchange:
                 other.copy_(first)
 
     def start_sum(self, tensor: Tensor) -> None:
-        """It runs beside the work that is queued next, until `finish_sums`."""
+        """Start a sum that overlaps the work queued after it, until `finish_sums`."""
         if len(self.comm.hosts) > 1:
             with losing_peers(), self._first.computing():
                 self._started.append(distributed.all_reduce(tensor, async_op=True))
 
     def finish_sums(self) -> None:
-        """On a GPU it is the stream that waits, and not the caller."""
+        """Wait for the started sums. On a GPU the stream waits, not the caller."""
         with losing_peers(), self._first.computing():
             while self._started:
                 self._started.pop(0).wait()
 
     def confirm(self) -> None:
-        """NCCL reports a failed sum only at the next one. Call this before trusting a result."""
+        """Check that earlier sums succeeded: NCCL reports a failed sum only at the next one."""
         if len(self.comm.hosts) > 1:
             self._first.wait()
             self.sum([torch.zeros(1, device=self._first.place)])

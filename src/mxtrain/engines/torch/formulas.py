@@ -1,6 +1,7 @@
 """MXNet 1.9's update formulas, quirks included. Each changes the weights and slots in place.
 
-They differ in whether decay is added before or after clipping, and none is PyTorch's namesake.
+They differ in whether weight decay is added before or after clipping, and none matches the PyTorch
+optimizer of the same name.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ FACTORS = 3
 
 @dataclass(frozen=True)
 class Update:
-    """All tensors lie flat, side by side, so that one kernel serves all of them."""
+    """The inputs of an update. Tensors are flattened and joined, so one kernel covers them all."""
 
     stock: Any
     """MXNet's optimizer, for its settings and their defaults."""
@@ -27,9 +28,9 @@ class Update:
     lr: Tensor
     decay: Tensor | None
     factors: Sequence[Tensor]
-    """This step's `factors`."""
+    """The result of `factors()` for this step."""
     trust: Callable[[Tensor, Callable[[Tensor, Tensor, Tensor], Tensor]], Tensor]
-    """For each value, a function of its tensor's norm, its norm in the argument, and its decay."""
+    """Per-element trust ratios, from each tensor's weight norm, norm in the argument and decay."""
 
     def clipped(self, x: Tensor) -> Tensor:
         limit = self.stock.clip_gradient
@@ -47,7 +48,7 @@ class Update:
 
 
 def factors(kind: str, stock: Any, count: int) -> tuple[float, ...]:
-    """What update number `count` depends on, worked out on the host in double precision."""
+    """The scalar factors of update number `count`, computed on the host in double precision."""
     found: tuple[float, ...] = ()
     if kind in ("adam", "adamw"):
         found = (adam_correction(stock.beta1, stock.beta2, count),)

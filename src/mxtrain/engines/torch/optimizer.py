@@ -1,4 +1,4 @@
-"""One update for all of a device's weights. Whatever changes from step to step is in tensors."""
+"""Updates all of a device's weights together. Values that change between steps live in tensors."""
 
 from collections.abc import Callable, Sequence
 
@@ -38,7 +38,7 @@ class Optimizer:
             clip_gradient=rule.clip_gradient,
             **rule.options,
         )
-        # MXNet says which slots there are. Each starts as 0, or as a copy of the weights.
+        # MXNet's optimizer defines the slots. Each starts as zeros or as a copy of the weights.
         fresh = self._stock.create_state(0, mx.nd.ones(1, mx.cpu()))
         self.slots = {
             index: device.floats(
@@ -67,7 +67,7 @@ class Optimizer:
             self._owners = device.tensor(np.arange(len(lengths), dtype=np.int32).repeat(lengths))
 
     def numbers(self, step: Step) -> list[float]:
-        """For `update`. They travel with the batch."""
+        """The step's scalars for `update`. They are uploaded with the batch."""
         return [step.lr, *factors(self._kind, self._stock, step.number + 1)]
 
     def update(self, gradients: Tensor, numbers: Tensor) -> None:
@@ -115,7 +115,7 @@ class LossScaler:
         self.scale, self._clean_steps = self.numbers.unbind()
 
     def unscale(self, gradients: Tensor) -> None:
-        """Call it on the summed gradients, so that all replicas decide alike."""
+        """Unscale in place. Pass the summed gradients, so that all replicas agree on overflow."""
         finite = gradients.isfinite().all()
         gradients.div_(self.scale).masked_fill_(~finite, 0)
         grow = self._clean_steps.add_(1).mul_(finite) >= GROWTH_INTERVAL

@@ -1,4 +1,4 @@
-"""Forward passes. In float32 they are exact, so that reported figures are those of stock MXNet."""
+"""Forward passes. In float32 they are exact, so that reported metrics match stock MXNet's."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ from mxtrain.torchops.program import Program
 from mxtrain.torchops.tuning import Capturable, captured
 
 BATCHES_BEFORE_CAPTURE = 8
-"""A capture takes about as long as these, so a short validation goes without."""
+"""Capturing a CUDA graph takes about as long as this many batches, so short runs skip it."""
 
 
 class Predictor:
@@ -53,11 +53,14 @@ class Predictor:
 def any_shape(
     symbol: str, weights: Arrays, device: Device
 ) -> Callable[[Arrays], list[NDArray[Any]]]:
-    """A pass with no CUDA graph or staging buffers, which would each fit one shape."""
+    """A forward pass for any shape: it uses no CUDA graph or staging buffers, which fix one."""
     on_host = functools.partial(on_mxnet, weights={}, context=mx.cpu())
     program = Program(symbol, training=False, precision=torch.float32, on_host=on_host)
     if program.untranslated:
-        log.warning("MXNet runs these on the CPU: %s", some_of(list(program.untranslated)))
+        log.warning(
+            "These operators have no PyTorch translation, so MXNet runs them on the CPU: %s",
+            some_of(list(program.untranslated)),
+        )
     kept = {name: device.tensor(weights[name]) for name in program.variables if name in weights}
 
     def run(inputs: Arrays) -> list[NDArray[Any]]:
@@ -70,7 +73,7 @@ def any_shape(
 
 @contextlib.contextmanager
 def _without_tensor_float() -> Iterator[None]:
-    """TensorFloat-32 keeps three digits. A script that uses `mx.gpu()` has it on for products."""
+    """Turn off TensorFloat-32, which keeps three digits. `mx.gpu()` turns it on for matmuls."""
     products = torch.backends.cuda.matmul
     before, products.allow_tf32 = products.allow_tf32, False
     try:

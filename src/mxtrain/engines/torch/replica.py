@@ -1,4 +1,4 @@
-"""One device's copy of the training: a pass that leaves gradients, and an update."""
+"""One device's replica: a forward and backward pass that stores gradients, and an update."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,7 +35,7 @@ class ReplicaSpec:
     aux_states: Layout
     rows: int
     replicas: int
-    """In all processes."""
+    """The number of replicas across all processes."""
     scales_loss: bool
 
 
@@ -48,7 +48,7 @@ class Replica:
         self._transfer = BatchTransfer(device, specs)
         aux_size = spec.aux_states.size
         self.summed = torch.zeros(aux_size + trained.size, device=device.place)
-        """Aux states, then gradients: one sum over the replicas serves both."""
+        """Aux states, then gradients, so that one all-reduce covers both."""
         self.aux_states, self.gradients = self.summed[:aux_size], self.summed[aux_size:]
         starts = [aux_size + trained.places[each.weights[0]][0] for each in spec.segments[1:]]
         bounds = itertools.pairwise([0, *starts, len(self.summed)])
@@ -76,7 +76,7 @@ class Replica:
             self._transfer.load(inputs | {_NUMBERS: np.array(self.optimizer.numbers(step))})
 
     def run_pass(self, seed: int, on_bucket: Callable[[Tensor], object]) -> PendingOutputs:
-        """`on_bucket` gets each part of `summed` as soon as the work that fills it is queued."""
+        """Run both passes. `on_bucket` gets each part of `summed` once its work is queued."""
         with self.device.computing():
             if self._spec.program.is_random:
                 self.device.seed(seed)
@@ -93,7 +93,7 @@ class Replica:
                 self.optimizer.flush_tiny_values()
 
     def compile(self) -> bool:
-        """This and the next two need a batch to be loaded."""
+        """Compile the pass. Like `capture` and `pass_seconds`, this needs a loaded batch."""
         self._run_pass, self._run_update = self._pass, self._update  # frees any graphs' memory
         try:
             with self.device.computing(), self._restoring_state():
@@ -117,35 +117,35 @@ class Replica:
         """Yields the outputs after each segment's backward pass, which fills one bucket."""
         for gamma in self._fixed_gammas:  # MXNet overwrites them too
             gamma.fill_(1)
-        program, places = self._spec.program, self._spec.program.variables
+        program, ids = self._spec.program, self._spec.program.variables
         trained = {name: view.detach().requires_grad_() for name, view in self._trained.items()}
         arrays = self.arrays | trained | self.dataset.samples(self._transfer.inputs)
-        values = {place: arrays[name] for name, place in places.items()}
+        values = {value_id: arrays[name] for name, value_id in ids.items()}
         tape = []
         for segment, forward in zip(self._spec.segments, forwards or self._forwards, strict=True):
-            # New leaves each time: autograd ties one to the stream of its first use.
+            # New leaves each time: autograd ties a leaf to the stream of its first use.
             leaves = {
-                p: values[p].detach().requires_grad_(values[p].requires_grad) for p in segment.reads
+                v: values[v].detach().requires_grad_(values[v].requires_grad) for v in segment.reads
             }
             with torch.enable_grad():
                 results = dict(zip(segment.writes, forward([*leaves.values()]), strict=True))
             values |= results
             tape.append((segment, leaves, results))
 
-        loss, *outputs = (values[place].detach() for place in program.outputs)
+        loss, *outputs = (values[value_id].detach() for value_id in program.outputs)
         outputs = [output.float() for output in outputs]
         ones = torch.ones_like(loss)
         gradients = {program.outputs[0]: ones * self.scaler.scale if self.scaler else ones}
-        aux_states = {name: values[places[name]] for name in self._spec.aux_states.places}
+        aux_states = {name: values[ids[name]] for name in self._spec.aux_states.places}
         while tape:
             segment, leaves, results = tape.pop()
             _backward(leaves, results, gradients)
-            done = {name: gradients.pop(places[name], None) for name in segment.weights}
+            done = {name: gradients.pop(ids[name], None) for name in segment.weights}
             self._store(done if tape else done | aux_states)
             yield outputs
 
     def _store(self, found: Mapping[str, Tensor | None]) -> None:
-        # Flat, so that the strides agree and one kernel copies many.
+        # Flatten, so that the strides match and one kernel copies many tensors.
         flat = {name: new.to_dense().reshape(-1) for name, new in found.items() if new is not None}
         if flat:
             torch._foreach_copy_([self._results[name].view(-1) for name in flat], [*flat.values()])
@@ -166,17 +166,21 @@ class Replica:
 def _backward(
     leaves: dict[int, Tensor], results: dict[int, Tensor], gradients: dict[int, Tensor]
 ) -> None:
-    """Replaces the gradients of a segment's results by those of its leaves. All go by place."""
-    ends = [place for place, value in results.items() if value.requires_grad and place in gradients]
-    starts = [place for place, value in leaves.items() if value.requires_grad]
+    """Replace the gradients of a segment's results with those of its leaves, keyed by value id."""
+    ends = [
+        value_id
+        for value_id, value in results.items()
+        if value.requires_grad and value_id in gradients
+    ]
+    starts = [value_id for value_id, value in leaves.items() if value.requires_grad]
     if not ends:
         return
     found = torch.autograd.grad(
-        [results[place] for place in ends],
-        [leaves[place] for place in starts],
-        [gradients.pop(place) for place in ends],
+        [results[value_id] for value_id in ends],
+        [leaves[value_id] for value_id in starts],
+        [gradients.pop(value_id) for value_id in ends],
         allow_unused=True,
     )
-    for place, new in zip(starts, found, strict=True):
+    for value_id, new in zip(starts, found, strict=True):
         if new is not None:  # a later segment may have read the same value
-            gradients[place] = gradients[place] + new if place in gradients else new
+            gradients[value_id] = gradients[value_id] + new if value_id in gradients else new

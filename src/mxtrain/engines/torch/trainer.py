@@ -38,7 +38,7 @@ class TorchTrainer:
         program = Program(graph.symbol, training=True, precision=tuning.precision)
         sizes = {name: weights[name].size for name in program.variables if name in rule.trainable}
         bucket = max(BUCKET_FLOATS, sum(sizes.values()) / _MOST_BUCKETS)
-        # The first layers' sum comes last, when nothing is left to hide it, so theirs is small.
+        # The first layers are summed last, with no work left to overlap, so their bucket is small.
         limits = itertools.chain([bucket / 4], itertools.repeat(bucket))
         segments = program.split(sizes, limits if exchange.overlaps else iter([math.inf]))
         trained = [name for segment in segments for name in segment.weights]
@@ -94,23 +94,21 @@ class TorchTrainer:
 
     def activations(self, inputs: Arrays, wanted: Callable[[str], object]) -> Arrays:
         symbol, first = self._spec.graph.symbol, self._replicas[0]
-        places = {
-            name: place
-            for place, node in enumerate(json.loads(symbol)["nodes"])
+        ids = {
+            name: value_id
+            for value_id, node in enumerate(json.loads(symbol)["nodes"])
             if node["op"] != "null" and wanted(name := f"{node['name']}_output")
         }
-        if not places:
+        if not ids:
             return {}
-        program = Program(
-            symbol, training=True, precision=torch.float32, outputs=[*places.values()]
-        )
+        program = Program(symbol, training=True, precision=torch.float32, outputs=[*ids.values()])
         with first.device.computing(), torch.no_grad():
             sent = {name: first.device.tensor(array) for name, array in inputs.items()}
             outputs = [x.float() for x in program.run(first.arrays | first.dataset.samples(sent))]
-        return dict(zip(places, map(to_numpy, outputs), strict=True))
+        return dict(zip(ids, map(to_numpy, outputs), strict=True))
 
     def _tune(self, steps: int) -> None:
-        """On the first batch, while the supervisor still allows startup_timeout."""
+        """Compile and capture on the first batch, while startup_timeout still applies."""
         self._is_tuned, tuning, comm = True, self._tuning, self._exchange.comm
         compiles, first = tuning.compiles, self._replicas[0]
         if compiles is None:
@@ -125,9 +123,9 @@ class TorchTrainer:
             log.info("Compiled the step in %.0f s", time.monotonic() - start)
         for replica in self._replicas if tuning.graphs else ():
             replica.capture()
-        comm.all_gather(None)  # a rank that waits here is not taken for a stalled one
+        comm.all_gather(None)  # a rank that waits here is not treated as stalled
 
     def _compile(self, replica: Replica) -> bool:
-        """PyTorch compiles one function at a time, so each device gets its own startup_timeout."""
+        """Compile one replica. PyTorch compiles serially, so each gets a full startup_timeout."""
         self._tuning.heartbeat.beat("starting")
         return replica.compile()

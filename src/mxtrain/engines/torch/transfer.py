@@ -1,4 +1,4 @@
-"""Takes batches to a device and outputs back, without waiting for it."""
+"""Copies batches to a device and outputs back, asynchronously."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,13 +25,13 @@ class _Slot:
     pinned: Tensor
     views: Arrays
     staging: Tensor
-    """The copy arrives here while the device still reads the batch before."""
+    """Receives the upload while the device is still reading the previous batch."""
     done: Any
     outputs: list[Tensor] = field(default_factory=list)
 
 
 class BatchTransfer:
-    """A batch's arrays travel as one block of bytes, in their own types."""
+    """Uploads a batch's arrays as one block of bytes, each in its own dtype."""
 
     def __init__(self, device: Device, specs: Mapping[str, TensorSpec]) -> None:
         self._device, self._specs = device, specs
@@ -43,7 +43,7 @@ class BatchTransfer:
             size += -(-length // _ALIGNMENT) * _ALIGNMENT
         self._block = torch.zeros(size, dtype=torch.uint8, device=device.place)
         self.inputs = self._views(self._block)
-        """Always the same tensors, as a CUDA graph needs."""
+        """The input tensors. Their addresses never change, as a CUDA graph requires."""
         self._free: list[_Slot] = []
 
     def load(self, arrays: Arrays) -> None:
@@ -64,7 +64,7 @@ class BatchTransfer:
         slot.done.record(device.stream)
 
         def wait() -> list[NDArray[Any]]:
-            slot.done.synchronize()  # it follows both of the slot's uploads
+            slot.done.synchronize()  # recorded after both of the slot's uploads
             self._free.append(slot)
             return [host.numpy() for host in slot.outputs]
 

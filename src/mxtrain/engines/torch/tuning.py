@@ -1,4 +1,4 @@
-"""How the engine makes its steps fast, and whether compiling them is worth it."""
+"""The engine's speed settings, and the estimate of whether compiling is worth it."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Tuning:
     precision: torch.dtype
     graphs: bool
     compiles: bool | None
-    """None: if it is worth it."""
+    """Whether to use torch.compile. None means only if it is worth it."""
     timeout: float
     """The seconds that the supervisor allows for each device's compilation."""
     heartbeat: Heartbeat
@@ -22,7 +22,7 @@ class Tuning:
 def worth_compiling(
     pass_seconds: float, steps: int, operators: int, devices: int, timeout: float
 ) -> tuple[bool, str]:
-    """The verdict, and the figures behind it."""
+    """Whether compiling would save time, and the reason for the log."""
     each = seconds_to_compile(operators)
     cost, saving = devices * each, SHARE_SAVED_BY_COMPILING * pass_seconds * steps
     reason = f"it would take about {cost:.0f} s and save about {saving:.0f} s"

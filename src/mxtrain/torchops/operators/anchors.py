@@ -1,4 +1,4 @@
-"""The layers of MXNet's own SSD and Faster R-CNN, which lay out anchors and choose among them."""
+"""The anchor, detection and proposal layers of MXNet's own SSD and Faster R-CNN."""
 
 import math
 from collections.abc import Sequence
@@ -38,17 +38,17 @@ def _priors(a: Attributes) -> Operator:
 
 
 def _detections(a: Attributes) -> Operator:
-    a.ignore("background_id")  # MXNet takes the first class, whatever this says
+    a.ignore("background_id")  # MXNet always uses the first class
     least_score, clips = a.number("threshold", 0.01), a.flag("clip", True)
-    deviations = a.numbers("variances", (0.1, 0.1, 0.2, 0.2))
+    stds = a.numbers("variances", (0.1, 0.1, 0.2, 0.2))
     threshold, most = a.number("nms_threshold", 0.5), a.integer("nms_topk", -1)
     across_classes = a.flag("force_suppress")
     # Unlike box_nms, it also suppresses at the threshold itself.
     just_below = float(np.nextafter(np.float32(threshold), np.float32(0)))
 
-    def detect(chances: Tensor, codes: Tensor, anchors: Tensor) -> Tensor:
-        scores, classes = chances.detach()[:, 1:].max(1)
-        boxes = decoded(codes.reshape(len(codes), -1, 4), anchors, "corner", deviations)
+    def detect(probs: Tensor, codes: Tensor, anchors: Tensor) -> Tensor:
+        scores, classes = probs.detach()[:, 1:].max(1)
+        boxes = decoded(codes.reshape(len(codes), -1, 4), anchors, "corner", stds)
         boxes = boxes.clamp(0, 1) if clips else boxes
         rows = torch.cat([classes[..., None].to(boxes.dtype), scores[..., None], boxes], -1)
         weak = (scores < least_score)[..., None]
@@ -60,7 +60,7 @@ def _detections(a: Attributes) -> Operator:
         best = rows.take_along_dim(order[:, : min(count, most) if most > 0 else count], 1)
         ids = best[..., 0]
         kept = survivors(best[..., 2:], None if across_classes else ids, ids >= 0, just_below)
-        # A box that loses keeps its row, and has the class -1.
+        # A suppressed box keeps its row, with class -1.
         ids.masked_fill_(~kept, -1)
         rows[..., 0] = -1
         rows[:, : best.shape[1]] = best
@@ -70,7 +70,7 @@ def _detections(a: Attributes) -> Operator:
 
 
 def _proposals(a: Attributes) -> Operator:
-    """Its corners are the first and the last pixel of a box, so a side is their distance plus 1."""
+    """Region proposals. Box corners are inclusive, so a side is their distance plus 1."""
     a.must_be_off("iou_loss")
     before, after = a.integer("rpn_pre_nms_top_n", 6000), a.integer("rpn_post_nms_top_n", 300)
     threshold, least_side = a.number("threshold", 0.7), a.integer("rpn_min_size", 16)
@@ -81,8 +81,8 @@ def _proposals(a: Attributes) -> Operator:
         height = math.floor(np.float32(width) * np.float32(ratio) + 0.5)
         sizes += [(width * by, height * by) for by in a.numbers("scales", (4, 8, 16, 32))]
 
-    def candidates(chances: Tensor, codes: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """`images` has each one's height, width and scale. A box that is unfit scores -1."""
+    def candidates(probs: Tensor, codes: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes and scores, -1 if invalid. `images` has each image's height, width and scale."""
         ys, xs = (torch.arange(n, dtype=codes.dtype, device=codes.device) for n in codes.shape[2:])
         anchors = _on_grid((xs + 0.5) * stride, (ys + 0.5) * stride, sizes)
         boxes = decoded(codes.movedim(1, -1).reshape(len(codes), -1, 4), anchors, "corner")
@@ -90,7 +90,7 @@ def _proposals(a: Attributes) -> Operator:
         boxes = boxes.minimum(images[:, None, [1, 0, 1, 0]] - 1).clamp_min(0)
         rows, columns = (images[:, :2, None, None, None] / stride).trunc().unbind(1)
         padding = (ys[:, None] >= rows) | (xs >= columns)
-        scores = chances[:, len(sizes) :].masked_fill(padding, -1).movedim(1, -1).flatten(1)
+        scores = probs[:, len(sizes) :].masked_fill(padding, -1).movedim(1, -1).flatten(1)
         least = least_side * images[:, None, 2:]
         small = (boxes[..., 2:] - boxes[..., :2] + 1 < least).any(-1, keepdim=True)
         grown = boxes + least / 2 * boxes.new_tensor([-1, -1, 1, 1])
@@ -102,7 +102,7 @@ def _proposals(a: Attributes) -> Operator:
         order = order[:, :before] if before > 0 else order
         edges = boxes.take_along_dim(order, 1) + boxes.new_tensor([0, 0, 1, 1])
         kept = survivors(edges, None, torch.ones_like(order[..., 0], dtype=torch.bool), threshold)
-        # Too few survivors are repeated.
+        # If too few boxes survive, repeat them.
         turns = torch.arange(after, device=kept.device) % kept.sum(1, keepdim=True)
         chosen = (~kept).byte().argsort(dim=1, stable=True).gather(1, turns)
         order = order.take_along_dim(chosen[..., None], 1)

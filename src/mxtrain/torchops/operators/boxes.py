@@ -47,32 +47,32 @@ def _iou(a: Attributes) -> Operator:
 
 
 def _encode(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-    samples, matches, anchors, truths, means, deviations = [x.detach() for x in inputs]
+    samples, matches, anchors, truths, means, stds = [x.detach() for x in inputs]
     chosen = matches.long().clamp(0, truths.shape[1] - 1)[..., None].expand(-1, -1, 4)
     middle, size = _middle_and_size(truths.gather(1, chosen))
     anchor_middle, anchor_size = _middle_and_size(anchors)
     codes = torch.cat([(middle - anchor_middle) / anchor_size, (size / anchor_size).log()], -1)
     mask = (samples > 0.5)[..., None].expand(-1, -1, 4)
-    return torch.where(mask, (codes - means) / deviations, 0), mask.to(anchors.dtype)
+    return torch.where(mask, (codes - means) / stds, 0), mask.to(anchors.dtype)
 
 
 def _decode(a: Attributes) -> Operator:
-    deviations = [a.number(f"std{index}", 1) for index in range(4)]
+    stds = [a.number(f"std{index}", 1) for index in range(4)]
     limit, given_as = a.number("clip", -1), a.choice("format", _FORMATS, "center")
-    return lambda codes, anchors: decoded(codes, anchors, given_as, deviations, limit)
+    return lambda codes, anchors: decoded(codes, anchors, given_as, stds, limit)
 
 
 def decoded(
     codes: Tensor,
     anchors: Tensor,
     given_as: str,
-    deviations: Sequence[float] = (1, 1, 1, 1),
+    stds: Sequence[float] = (1, 1, 1, 1),
     limit: float = -1,
 ) -> Tensor:
-    """The corners of the anchors, once the codes have moved and resized them."""
+    """Decode offsets against their anchors, into box corners."""
     codes, anchors = codes.detach(), anchors.detach()
     middle, size = _middle_and_size(anchors) if given_as == "corner" else anchors.split(2, -1)
-    scaled = [code * by for code, by in zip(codes.unbind(-1), deviations, strict=True)]
+    scaled = [code * by for code, by in zip(codes.unbind(-1), stds, strict=True)]
     shift, growth = torch.stack(scaled, -1).split(2, -1)
     growth = growth.clamp_max(limit) if limit > 0 else growth
     return _as_corners(torch.cat([middle + shift * size, growth.exp() * size], -1), "center")
@@ -110,7 +110,7 @@ def _suppression(a: Attributes) -> Kernel:
 
 
 def survivors(boxes: Tensor, classes: Tensor | None, kept: Tensor, threshold: float) -> Tensor:
-    """Greedy suppression of sorted boxes, a block at a time and not a box at a time."""
+    """Greedy non-maximum suppression of sorted boxes, a block of boxes at a time."""
     count = kept.shape[1]
     size = max(_LEAST_BOXES_AT_ONCE, _PAIRS_AT_ONCE // kept.numel())
     for first in range(0, count, size):
@@ -118,7 +118,7 @@ def survivors(boxes: Tensor, classes: Tensor | None, kept: Tensor, threshold: fl
         beats = (_overlaps(boxes[:, block], boxes[:, first:]) > threshold).triu(1)
         if classes is not None:
             beats &= classes[:, block, None] == classes[:, None, first:]
-        # Each round settles at least one more box, and nearly always all are settled in a few.
+        # Each round settles at least one more box, and a few rounds nearly always settle all.
         within, candidates, alive = beats[..., : last - first], kept[:, block], kept[:, block]
         while not torch.equal(alive, new := candidates & ~(within & alive[..., None]).any(1)):
             alive = new

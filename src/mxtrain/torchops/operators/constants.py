@@ -11,7 +11,7 @@ from mxtrain.torchops.kernel import Builder, Kernel, Operator, as_stored, plain
 
 
 def filled(value: float, *, scalars: bool = False) -> Builder:
-    """With `scalars`, as in mx.np, the shape () is that of one number and not an unknown one."""
+    """A constant array. With `scalars`, as in mx.np, the shape () is a scalar, not unknown."""
 
     def build(a: Attributes) -> Operator:
         shape, number = a.integers("shape"), a.number("value", value)
@@ -25,7 +25,7 @@ def filled(value: float, *, scalars: bool = False) -> Builder:
 
 def _like(make: Operator) -> Builder:
     def build(a: Attributes) -> Operator:
-        a.ignore("dtype")  # GluonCV's CenterNet gives one, and MXNet ignores it
+        a.ignore("dtype")  # GluonCV's CenterNet passes it, and MXNet ignores it
         return make
 
     return build
@@ -65,7 +65,7 @@ def _arange_like(a: Attributes) -> Kernel:
 
 
 def _integers(like: Tensor, values: Sequence[int]) -> Tensor:
-    """Filled in on the device: a CUDA graph cannot copy them from the host."""
+    """An int64 tensor filled in on the device, as a CUDA graph cannot copy from the host."""
     return torch.cat([like.new_full((1,), value, dtype=torch.int64) for value in values])
 
 

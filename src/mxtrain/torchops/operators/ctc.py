@@ -1,6 +1,6 @@
 """The CTC loss, by the forward algorithm.
 
-PyTorch's own reads the labels' lengths back from the device, which a CUDA graph cannot.
+PyTorch's own CTC loss reads the label lengths back from the device, which a CUDA graph cannot do.
 """
 
 import torch
@@ -20,7 +20,7 @@ def _ctc_loss(a: Attributes) -> Operator:
     def loss(scores: Tensor, labels: Tensor, *lengths: Tensor) -> Tensor:
         """`scores` are (time, rows, alphabet), and `labels` are padded at their ends."""
         blank, padding = (scores.shape[2] - 1, -1) if blank_is_last else (0, 0)
-        if has_durations:  # what follows a row's end may be NaN
+        if has_durations:  # the padding after a row's end may be NaN
             times = torch.arange(len(scores), device=scores.device)[:, None]
             scores = scores.masked_fill((times >= lengths[0])[..., None], 0)
         given = (labels == padding).cumsum(1) == 0
@@ -32,8 +32,8 @@ def _ctc_loss(a: Attributes) -> Operator:
         states = functional.pad(states, (0, 1), value=blank)
         can_skip = states != _shifted(states, 2, blank)
         first, *later = scores.log_softmax(2).gather(2, states.expand(len(scores), -1, -1))
-        places = torch.arange(states.shape[1], device=scores.device)
-        paths = torch.where(places < 2, first, _NEVER)
+        positions = torch.arange(states.shape[1], device=scores.device)
+        paths = torch.where(positions < 2, first, _NEVER)
         for time, emitted in enumerate(later, 1):
             skipping = torch.where(can_skip, _shifted(paths, 2, _NEVER), _NEVER)
             ways = torch.stack([paths, _shifted(paths, 1, _NEVER), skipping])
@@ -42,8 +42,10 @@ def _ctc_loss(a: Attributes) -> Operator:
                 torch.where(time < lengths[0][:, None], longer, paths) if has_durations else longer
             )
         last = 2 * given.sum(1, keepdim=True)
-        total = torch.where((places == last) | (places == last - 1), paths, _NEVER).logsumexp(1)
-        return torch.where(total > _NEVER / 2, -total, 0)  # MXNet's, for a label too long to emit
+        total = torch.where((positions == last) | (positions == last - 1), paths, _NEVER).logsumexp(
+            1
+        )
+        return torch.where(total > _NEVER / 2, -total, 0)  # as in MXNet, 0 if a label is too long
 
     return loss
 

@@ -1,4 +1,4 @@
-"""Deformable convolution, in which each tap of the kernel reads at an offset of its own."""
+"""Deformable convolution, in which each kernel tap reads at its own offset."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from mxtrain.torchops.kernel import Builder, Operator, marked
 def _neighbours(points: Tensor, side: int, *, fades: bool) -> list[tuple[Tensor, Tensor]]:
     """The two pixels around each point of an axis, with their weights.
 
-    Past the edge, values fade to 0 over one pixel, or else they end at once.
+    Past the edge, values fade to 0 over one pixel if `fades`, and otherwise drop straight to 0.
     """
     below = points.detach().floor()
     pairs = []
@@ -44,7 +44,7 @@ def _deformable(*, modulated: bool) -> Builder:
             return offsets[:, :, :, :, axis] + (plain if axis else plain[..., None])
 
         def convolve(x: Tensor, offsets: Tensor, *rest: Tensor) -> Tensor:
-            """The `rest` are any mask, the weight and any bias."""
+            """`rest` is the mask (if modulated), the weight and an optional bias."""
             weight, *bias = rest[modulated:]
             rows, channels, height, width = x.shape
             pixels, read = x.reshape(rows, parts, channels // parts, -1), x.new_zeros(())
@@ -52,9 +52,9 @@ def _deformable(*, modulated: bool) -> Builder:
                 _neighbours(points(offsets, 0), height, fades=modulated),
                 _neighbours(points(offsets, 1), width, fades=modulated),
             ):
-                places = (ys * width + xs).reshape(rows, parts, 1, -1)
-                values = pixels.gather(3, places.expand(-1, -1, channels // parts, -1))
-                read = read + values * (y_weights * x_weights).reshape(places.shape)
+                indices = (ys * width + xs).reshape(rows, parts, 1, -1)
+                values = pixels.gather(3, indices.expand(-1, -1, channels // parts, -1))
+                read = read + values * (y_weights * x_weights).reshape(indices.shape)
             read = read * rest[0].reshape(rows, parts, 1, -1) if modulated else read
             taps = read.reshape(rows, channels * math.prod(kernel), *offsets.shape[2:])
             return functional.conv2d(taps, weight.flatten(1)[..., None, None], *bias, groups=groups)

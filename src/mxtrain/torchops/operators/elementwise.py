@@ -1,4 +1,4 @@
-"""Arithmetic on each element. A result has the type of its inputs, integers included."""
+"""Elementwise arithmetic. A result has the type of its inputs, integers included."""
 
 import functools
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Operand: TypeAlias = Tensor | float
 
 
 def _in_floats(function: Operator) -> Operator:
-    """MXNet computes these in float32 for integers, and truncates the result."""
+    """As in MXNet, compute `function` in float32 for integers, and truncate the result."""
 
     def run(x: Tensor, *others: Operand) -> Tensor:
         if x.is_floating_point():
@@ -56,7 +56,7 @@ def _modulo(x: Tensor, other: Operand) -> Tensor:
     return torch.remainder(x, other.masked_fill(other == 0, 1)).masked_fill(other == 0, 0)
 
 
-# Where values tie, PyTorch shares the gradient out, and MXNet gives all of it to the first.
+# On a tie, PyTorch splits the gradient, but MXNet gives all of it to the first operand.
 def _larger(x: Tensor, other: Operand) -> Tensor:
     return torch.where((x >= other) | x.isnan(), x, other)
 
@@ -66,7 +66,7 @@ def _smaller(x: Tensor, other: Operand) -> Tensor:
 
 
 def _maximum(a: Attributes) -> Operator:
-    a.ignore("axis")  # Gluon's CosineEmbeddingLoss gives one, and MXNet ignores it
+    a.ignore("axis")  # Gluon's CosineEmbeddingLoss passes it, and MXNet ignores it
     return _larger
 
 
@@ -95,7 +95,7 @@ def _rounding(function: Operator) -> Operator:
 
 
 def round_halves_away(x: Tensor) -> Tensor:
-    """Halves go away from zero, and in PyTorch to the even number."""
+    """Round halves away from zero, as MXNet does. PyTorch rounds them to even."""
     return torch.where(x.frac().abs() == 0.5, x.trunc() + x.sign(), x.round())
 
 

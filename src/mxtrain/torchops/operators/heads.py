@@ -1,4 +1,4 @@
-"""Loss heads: their backward pass starts a gradient of its own, whatever reaches their output."""
+"""Loss heads. Their backward pass emits its own gradient, and ignores the incoming one."""
 
 import math
 from collections.abc import Callable
@@ -82,7 +82,7 @@ def _loss(a: Attributes) -> Operator:
     def gradient(x: Tensor) -> Tensor:
         if by == "valid":
             return torch.full_like(x, scale) / (x > least).sum().clamp_min(1)
-        rows = math.prod(x.shape[:-1])  # MXNet takes all axes but the last for the batch
+        rows = math.prod(x.shape[:-1])  # MXNet treats all axes but the last as the batch
         return torch.full_like(x, scale / rows if by == "batch" else scale)
 
     return lambda x: _head(x, x.detach(), lambda: gradient(x.detach()))

@@ -22,7 +22,7 @@ def _in_range(a: Attributes) -> Callable[[Tensor, int], Tensor]:
 
 
 def _embedding(a: Attributes) -> Kernel:
-    a.ignore("dtype")  # that of the weight
+    a.ignore("dtype")  # the weight's dtype is used
     sparse = a.flag("sparse_grad")
     return Kernel(
         lambda ids, weight: functional.embedding(
@@ -60,7 +60,7 @@ def _one_hot(a: Attributes) -> Operator:
     on, off = (as_stored(a.number(*each), dtype) for each in (("on_value", 1), ("off_value", 0)))
 
     def one_hot(indices: Tensor) -> Tensor:
-        # PyTorch's own reads the indices back to check them.
+        # PyTorch's one_hot reads the indices back to check them.
         hits = indices.long()[..., None] == torch.arange(depth, device=indices.device)
         return torch.full_like(hits, off, dtype=dtype).masked_fill(hits, on)
 
@@ -74,7 +74,7 @@ def _where(condition: Tensor, x: Tensor, other: Tensor) -> Tensor:
 
 
 def _flat_indices(indices: Tensor, shape: Sequence[int]) -> Tensor:
-    """One index over the first axes. One that is out of range stays so, and raises as in MXNet."""
+    """Flatten indices over the leading axes. An out-of-range index still raises, as in MXNet."""
     indices = indices.detach().long().reshape(len(indices), -1)
     flat, outside = torch.zeros_like(indices[0]), torch.zeros_like(indices[0], dtype=torch.bool)
     for along, size in zip(indices, shape, strict=False):

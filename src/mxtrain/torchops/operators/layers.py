@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Operator] = {
 
 
 def in_layout(a: Attributes, operator: Operator) -> Operator:
-    """An operator on images and weights with their channels first, for the layout in `a`."""
+    """Adapt a channels-first operator to the layout that `a` specifies."""
     if a.choice("layout", _CHANNELS_FIRST + _CHANNELS_LAST) in _CHANNELS_FIRST:
         return operator
     return lambda *xs: operator(*[x.movedim(-1, 1) if x.ndim > 1 else x for x in xs]).movedim(1, -1)
@@ -69,7 +69,7 @@ def _fully_connected(a: Attributes) -> Kernel:
 
 
 def _leaky_relu(a: Attributes) -> Operator:
-    a.ignore("lower_bound", "upper_bound")  # for rrelu alone
+    a.ignore("lower_bound", "upper_bound")  # only rrelu uses them
     slope = a.number("slope", 0.25)
     kinds: dict[str, Operator] = {
         "leaky": lambda x: functional.leaky_relu(x, slope),
@@ -82,7 +82,7 @@ def _leaky_relu(a: Attributes) -> Operator:
 
 
 def _selu(x: Tensor) -> Tensor:
-    """Below 0, MXNet's gradient is scale * (alpha + y), which is not quite the derivative."""
+    """SELU with MXNet's gradient below 0, scale * (alpha + y). It is not quite the derivative."""
     y = functional.selu(x.detach())
     if not x.requires_grad:
         return y

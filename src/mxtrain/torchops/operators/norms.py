@@ -9,7 +9,7 @@ from mxtrain.torchops.kernel import Builder, Kernel, Operator, marked
 
 
 def _batch_norm(a: Attributes) -> Kernel:
-    """Its kernels take 16 bits and compute in 32."""
+    """BatchNorm. PyTorch's kernels accept 16-bit inputs and compute in float32."""
     a.must_be_off("output_mean_var")
     eps, weight_of_batch = a.number("eps", 1e-3), 1 - a.number("momentum", 0.9)
     axis, fixed = a.integer("axis", 1), a.flag("fix_gamma", True)
@@ -25,7 +25,7 @@ def _batch_norm(a: Attributes) -> Kernel:
     def moving(
         x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        # PyTorch keeps the unbiased variance and MXNet the biased one, which is this share of it.
+        # PyTorch tracks the unbiased variance and MXNet the biased one. `share` is their ratio.
         share = 1 - len(mean) / x.numel()
         mean, unbiased = mean.detach().clone(), variance.detach() / (share or 1)
         y = normalize(x, gamma, beta, mean, unbiased)
@@ -60,7 +60,7 @@ def _instance_norm(a: Attributes) -> Operator:
 
 
 def _group_norm(a: Attributes) -> Operator:
-    """MXNet has a gamma and a beta for each group, and not for each channel."""
+    """GroupNorm. MXNet has a gamma and a beta per group, not per channel."""
     a.must_be_off("output_mean_var")
     groups, eps = a.integer("num_groups", 1), a.number("eps", 1e-5)
     return lambda x, gamma, beta: torch.group_norm(

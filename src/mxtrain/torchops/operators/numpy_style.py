@@ -1,7 +1,7 @@
 """The operators of `mx.np` that networks and losses use.
 
-They differ from those of `mx.nd` in having arrays with no axes, and comparisons that give booleans.
-Arithmetic is translated for floats: on integers and mixed types, MXNet's rules are its own.
+Unlike in `mx.nd`, arrays can have no axes, and comparisons return booleans. Arithmetic is
+translated only for floats, as MXNet has its own rules for integers and mixed types.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Sorting, and the indices of extremes. Of equal values the first comes first."""
+"""Sorting, argmax and argmin. Equal values keep their order."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def _index_of(find: Operator) -> Builder:
 
 
 def _sorter(a: Attributes, *, ascending: bool) -> tuple[Operator, int]:
-    """A function that gives the values and their indices, and the axis of both."""
+    """A function that returns the sorted values and their indices, and the axis that it sorts."""
     flatten, descending = a.is_none("axis"), not a.flag("is_ascend", ascending)
     axis = 0 if flatten else a.integer("axis", -1)
 

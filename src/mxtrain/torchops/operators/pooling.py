@@ -16,7 +16,7 @@ _MEANS = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)
 
 
 def _pooling(a: Attributes) -> Operator:
-    a.ignore("p_value")  # for lp alone
+    a.ignore("p_value")  # only lp pooling uses it
     kind = a.choice("pool_type", ("max", "avg", "sum"), "max")
     full = a.choice("pooling_convention", ("valid", "full"), "valid") == "full"
     kernel, counts_padding = a.integers("kernel"), a.flag("count_include_pad", True)
@@ -56,7 +56,7 @@ def _padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float
 
 def _whole(x: Tensor, kind: str) -> Tensor:
     axes = tuple(range(2, x.ndim))
-    if kind == "max":  # as in a window, the gradient goes to one of equal values
+    if kind == "max":  # as in windowed pooling, only one of tied values gets the gradient
         return _MAXIMA[len(axes) - 1](x, x.shape[2:])
     return x.mean(axes, keepdim=True) if kind == "avg" else x.sum(axes, keepdim=True)
 

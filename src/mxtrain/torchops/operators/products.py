@@ -1,4 +1,4 @@
-"""Products of matrices, and attention."""
+"""Matrix products and attention."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from mxtrain.torchops.attributes import Attributes
 from mxtrain.torchops.kernel import Builder, Operator, marked, plain
 
 ATTENTION = "mxtrain_attention"
-"""No operator of MXNet's: `fusion` puts it in place of a product, a softmax and a product."""
+"""Not an MXNet operator: `fusion` substitutes it for a matmul, a softmax and another matmul."""
 
 
 def _dot(a: Attributes) -> Operator:

@@ -10,7 +10,7 @@ from mxtrain.torchops.attributes import Attributes, Untranslatable
 from mxtrain.torchops.kernel import Builder, Operator, marked, plain, with_gradient_of
 
 Reduce = Callable[[Tensor, list[int], bool], Tensor]
-"""From an array, the axes and whether to keep them."""
+"""A reduction, given an array, the axes and whether to keep them."""
 
 
 def total(x: Tensor, axes: list[int], keep: bool) -> Tensor:
@@ -24,7 +24,7 @@ def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
 
 
 def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
-    """PyTorch's own gradient looks for zeros on the host. MXNet's just divides."""
+    """A product whose gradient divides, like MXNet's. PyTorch's checks for zeros on the host."""
     product = still = x.detach()
     for axis in axes:
         product = product.prod(axis, keepdim=True, dtype=x.dtype)
@@ -34,7 +34,7 @@ def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
 
 
 def extreme(find: Reduce) -> Reduce:
-    """MXNet gives all of the gradient to each of the values that tie."""
+    """Wrap max or min so that, as in MXNet, every tied value gets the whole gradient."""
 
     def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
         found = find(x.detach(), axes, True)
@@ -93,7 +93,7 @@ def _softmax_activation(a: Attributes) -> Operator:
     by_channel = a.choice("mode", ("instance", "channel"), "instance") == "channel"
 
     def run(x: Tensor) -> Tensor:
-        if x.ndim != 2 and not by_channel:  # MXNet's two passes then take different axes
+        if x.ndim != 2 and not by_channel:  # MXNet's forward and backward then use different axes
             raise Untranslatable("SoftmaxActivation of an instance with several axes")
         return x.softmax(1)
 
@@ -107,11 +107,11 @@ def _sums_of_squares(*xs: Tensor) -> Tensor:
 def _lars_rates(a: Attributes) -> Operator:
     eta, epsilon, scale = a.number("eta"), a.number("eps"), a.number("rescale_grad", 1.0)
 
-    def run(rates: Tensor, weights: Tensor, gradients: Tensor, decays: Tensor) -> Tensor:
-        """`weights` and `gradients` are their sums of squares."""
+    def run(lrs: Tensor, weights: Tensor, gradients: Tensor, decays: Tensor) -> Tensor:
+        """`weights` and `gradients` contain each tensor's sum of squares."""
         norms = weights.sqrt()
-        trusted = rates * eta * norms / (gradients.sqrt() * scale + decays * norms + epsilon)
-        return torch.where((norms > 0) & (gradients > 0), trusted, rates).detach()
+        trusted = lrs * eta * norms / (gradients.sqrt() * scale + decays * norms + epsilon)
+        return torch.where((norms > 0) & (gradients > 0), trusted, lrs).detach()
 
     return run
 

@@ -22,7 +22,7 @@ def _bilinear_resize(a: Attributes) -> Operator:
         new = size if like is None else like.shape[2:]
         if like is None and scales[0]:
             new = [int(np.float32(s * n)) for s, n in zip(scales, x.shape[2:], strict=True)]
-        # For a side of one pixel MXNet takes the first, and PyTorch the middle one.
+        # When resizing a side to one pixel, MXNet takes the first pixel and PyTorch the middle one.
         x = x[:, :, : 1 if new[0] == 1 else None, : 1 if new[1] == 1 else None]
         return functional.interpolate(x, tuple(new), mode="bilinear", align_corners=corners)
 
@@ -74,7 +74,7 @@ def _roi_align(a: Attributes) -> Kernel:
         rows, row_weights = rows + images.long().clamp_min(0) * height, row_weights * (images > -1)
         pixels = rows[:, :, None, :, None] * width + columns[:, None, :, None, :]
         weights = row_weights[:, :, None, :, None] * column_weights[:, None, :, None, :]
-        # A weighted sum of rows of a table, which never holds all that it has read.
+        # embedding_bag computes the weighted sums without materializing every value that it reads.
         sums = functional.embedding_bag(
             pixels.reshape(len(rois) * math.prod(bins), -1),
             x.permute(0, 2, 3, 1).reshape(-1, channels).to(dtype),
@@ -90,8 +90,8 @@ def _roi_pooling(a: Attributes) -> Kernel:
     bins, scale = a.integers("pooled_size"), a.number("spatial_scale")
 
     def along(first: Tensor, last: Tensor, count: int, side: int) -> tuple[Tensor, Tensor]:
-        """The pixels of each bin along one axis, as (reads, rois, bins), and which have none."""
-        # On a GPU, PyTorch divides by a number through its inverse, which would move some edges.
+        """Each bin's pixels along one axis, as (reads, rois, bins), and a mask of empty bins."""
+        # On a GPU, PyTorch divides by a scalar through its reciprocal, which would move some edges.
         size = (last - first + 1).clamp_min(1) / torch.full_like(first, count)
         edges = torch.arange(count + 1, device=size.device) * size
         starts = (edges[:, :-1].floor() + first).clamp(0, side).long()

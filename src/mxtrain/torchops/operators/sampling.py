@@ -9,9 +9,9 @@ from mxtrain.torchops.attributes import Attributes, Untranslatable
 from mxtrain.torchops.kernel import Builder, Operator, marked, plain
 
 Draw = Callable[..., Tensor]
-"""From an empty array and a distribution's parameters, as numbers or arrays, to samples."""
+"""Draws samples, given an empty array and the distribution's parameters as numbers or arrays."""
 Distribution = tuple[Draw, dict[str, float]]
-"""With the names and the defaults of its parameters."""
+"""A `Draw`, with the names and defaults of its parameters."""
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     "uniform": (lambda x, low, high: x.uniform_() * (high - low) + low, {"low": 0, "high": 1}),
@@ -36,7 +36,7 @@ def _drawn(
 def _parameters(a: Attributes, defaults: dict[str, float]) -> list[float]:
     values = {name: a.number(name, default) for name, default in defaults.items()}
     for name in values.keys() & _POSITIVE:
-        if values[name] <= 0:  # MXNet has the error for it
+        if values[name] <= 0:  # let MXNet raise its own error
             raise Untranslatable(f"{name}={values[name]}")
     return list(values.values())
 

@@ -1,4 +1,4 @@
-"""The fused RNN, and operators on sequences of several lengths."""
+"""The fused RNN, and operators on variable-length sequences."""
 
 import warnings
 from typing import Any
@@ -11,7 +11,7 @@ from mxtrain.torchops.attributes import Attributes
 from mxtrain.torchops.kernel import Builder, Kernel, Operator, as_stored
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
-# MXNet orders its flat array of weights otherwise than cuDNN, so each call must copy them.
+# MXNet's flat weight array is in a different order from cuDNN's, so each call must copy it.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
@@ -23,7 +23,7 @@ def _rnn(a: Attributes) -> Kernel:
     dropout, gates, width = a.number("p") * a.training, size * _GATES[kind], projected or size
 
     def layer_weights(flat: Tensor, inputs: int) -> list[Tensor]:
-        """MXNet holds every layer's matrices, and then every layer's two biases."""
+        """Split MXNet's flat array: every layer's matrices, then every layer's two biases."""
         shapes = []
         for index in range(depth * ways):
             shapes += [(gates, inputs if index < ways else width * ways), (gates, width)]
@@ -41,7 +41,7 @@ def _rnn(a: Attributes) -> Kernel:
     def run(x: Tensor, flat: Tensor, *rest: Tensor) -> Any:
         given = rest[: 1 + (kind == "lstm")]
         states = [state.expand(-1, x.shape[1], -1).contiguous() for state in given]
-        # cuDNN keeps what a backward pass needs only if it is told that it trains.
+        # cuDNN saves what a backward pass needs only in training mode.
         trains = a.training or any(each.requires_grad for each in (x, flat, *states))
         options = layer_weights(flat, x.shape[2]), True, depth, dropout, trains, ways == 2
         cell = getattr(torch, kind)
@@ -58,14 +58,14 @@ def _rnn(a: Attributes) -> Kernel:
 
 
 def _steps_and_lengths(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Both in the shape that broadcasts over `x`, which has time on its first axis."""
+    """Step indices and lengths, shaped to broadcast over the time-major `x`."""
     ones = (1,) * (x.ndim - 2)
     steps = torch.arange(len(x), device=x.device)
     return steps.reshape(-1, 1, *ones), lengths.detach().long().reshape(1, -1, *ones)
 
 
 def _mask(a: Attributes) -> Operator:
-    a.ignore("use_sequence_length")  # the count of inputs tells
+    a.ignore("use_sequence_length")  # implied by the number of inputs
     axis, value = a.integer("axis"), a.number("value")
 
     def mask(x: Tensor, lengths: Tensor | None = None) -> Tensor:

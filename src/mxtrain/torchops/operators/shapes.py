@@ -22,7 +22,7 @@ def _reshape(a: Attributes) -> Operator:
 
 
 def new_shape(old: Sequence[int], codes: Sequence[int], *, reverse: bool = False) -> list[int]:
-    """The sizes that MXNet's codes for a reshape stand for. One may still be -1."""
+    """Resolve MXNet's special reshape codes to sizes. One size may still be -1."""
     if reverse:
         return new_shape(old[::-1], codes[::-1])[::-1]
     sizes, pending, new = list(old), list(codes), []

@@ -17,7 +17,7 @@ def _slices(a: Attributes) -> list[slice]:
 
 
 def _forwards(x: Tensor, slices: Sequence[slice]) -> tuple[tuple[slice, ...], list[int]]:
-    """The same elements with positive steps, since PyTorch has no others, and the axes to flip."""
+    """The same slices with positive steps, as PyTorch requires, and the axes to flip."""
     parts, flipped = list(slices), []
     for axis, part in enumerate(slices):
         if (part.step or 1) < 0:
