@@ -60,12 +60,12 @@ def test_several_inputs_in_every_form_give_every_output(recommender):
 @pytest.mark.parametrize(
     ("samples", "words"),
     [
-        (USER, "has the inputs data0, data1. Give them by name"),
-        (encoded(pixels(0)), "Give them by name"),
+        (USER, "has the inputs data0, data1. Pass them by name"),
+        (encoded(pixels(0)), "Pass them by name"),
         ({"data0": USER, "item": ITEM}, "inputs are data0, data1, but the names given are"),
         ({"data0": USER, "data1": ITEM[:3]}, "a row for each sample"),
         ({"data0": [1, 30], "data1": [1, 1]}, "Sample 1: The input data0 has the id 30"),
-        ({"data0": [1, np.nan], "data1": [1, 1]}, "Sample 1: The input data0 holds NaN"),
+        ({"data0": [1, np.nan], "data1": [1, 1]}, "Sample 1: The input data0 contains NaN"),
         ({"data0": [-1], "data1": [1]}, "has the id -1"),
         ({"data0": [1.7], "data1": [1]}, "must be whole numbers"),
         ({"data0": ["ann"], "data1": [1]}, "must be numbers"),

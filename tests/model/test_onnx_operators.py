@@ -1,4 +1,4 @@
-"""Each operator and each of Gluon's layers either exports and matches MXNet, or is named."""
+"""Each operator and Gluon layer either exports and matches MXNet, or is named in an error."""
 
 import json
 

@@ -159,8 +159,11 @@ def refusal(folder, middle):
 @pytest.mark.parametrize(
     ("middle", "words"),
     [
-        (lambda x: sym.erfinv(x / 2, name="odd"), "erfinv (node odd) has no ONNX form. Replace"),
-        (lambda x: sym.Dropout(x, mode="always", name="odd"), "with its settings (mode=always)"),
+        (
+            lambda x: sym.erfinv(x / 2, name="odd"),
+            "erfinv (node odd) has no ONNX equivalent. Replace",
+        ),
+        (lambda x: sym.Dropout(x, mode="always", name="odd"), "with these settings (mode=always)"),
         (lambda x: x + sym.random.uniform_like(x, name="odd"), "_uniform_like (node odd) gives"),
         (lambda x: sym.sqrt(-abs(x) - 1), "all NaN in MXNet"),
     ],
@@ -183,10 +186,10 @@ def test_a_shape_that_the_graph_does_not_take_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("converter", "words"),
     [
-        (lambda n: n.Cos(n.x), "gives other results in onnxruntime than in MXNet (off by"),
+        (lambda n: n.Cos(n.x), "gives different results in onnxruntime than in MXNet (off by"),
         (
             lambda n: n.Flatten(n.Sin(n.x)),
-            "gives other results in onnxruntime than in MXNet (anoth",
+            "gives different results in onnxruntime than in MXNet (a different shape",
         ),
         (lambda n: n.Add(n.x, 1), "fails in onnxruntime: "),
         (lambda n: n.Gather(n.x, [7]), "fails in onnxruntime: 'indices element out of data bounds"),

@@ -15,7 +15,7 @@ from mxtrain.model.onnx.graph import Graph
 
 @pytest.fixture
 def tiles(monkeypatch):
-    """The tile's side for each layer that was converted."""
+    """The tile size of each layer that was converted."""
     sides, convert = [], winograd._convolution
     monkeypatch.setattr(winograd, "_convolution", lambda n, t: sides.append(t) or convert(n, t))
     return sides

@@ -145,7 +145,7 @@ def test_weights_that_do_not_fit_are_listed(tmp_path, caplog):
         **STILL,
     }
     with pytest.raises(
-        UserError, match=r"allow_missing_weights.*fc2_weight \(\(5, 6\) for \(4, 6\)"
+        UserError, match=r"allow_missing_weights.*fc2_weight \(\(5, 6\) instead of \(4, 6\)"
     ):
         mxtrain.fit("mlp", PAIR, **options)
     caplog.clear()
@@ -157,7 +157,7 @@ def test_weights_that_do_not_fit_are_listed(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("harm", "given", "message"),
     [
-        (lambda f: f.write_bytes(f.read_bytes()[:99]), {}, "net-0012.params is cut"),
+        (lambda f: f.write_bytes(f.read_bytes()[:99]), {}, "net-0012.params is truncated"),
         (lambda f: None, {"load_epoch": 5}, "load_epoch=5.*net-0003.params, net-0012.params"),
         (lambda f: f.with_name("net-symbol.json").unlink(), {}, "Set `network`"),
         (lambda f: shutil.copy(f, f.with_name("other.params")), {}, "one set of weights"),

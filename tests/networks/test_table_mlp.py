@@ -1,4 +1,4 @@
-"""The members of an ensemble learn apart, and predict together."""
+"""The members of an ensemble train separately, and predict together."""
 
 import numpy as np
 

@@ -58,7 +58,7 @@ def test_images_too_small_for_a_network_are_explained():
 
 
 @pytest.mark.parametrize(
-    ("given", "deviation"),
+    ("given", "std"),
     [
         ({}, (2 / 400) ** 0.5),
         (
@@ -69,9 +69,9 @@ def test_images_too_small_for_a_network_are_explained():
         ({"initializer": "normal", "normal_std": 0.3}, 0.3),
     ],
 )
-def test_initialisers(given, deviation):
+def test_initialisers(given, std):
     settings = NetworkSettings(hidden_units=(100,), **given)
     network = built_in("mlp", 3, (400,), settings)
     weights = random_weights(network, network.shapes((400,))[0], settings, seed=1)
-    assert weights["fc1_weight"].std() == pytest.approx(deviation, rel=0.02)
+    assert weights["fc1_weight"].std() == pytest.approx(std, rel=0.02)
     assert not weights["fc1_bias"].any()

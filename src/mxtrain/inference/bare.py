@@ -1,4 +1,4 @@
-"""Works out what model.json would say, for a model that mxtrain did not export."""
+"""Infers the contents of model.json for a bare model: one that mxtrain did not export."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -24,27 +24,27 @@ from mxtrain.settings.config import Config
 from mxtrain.tasks.registry import TASKS
 
 InputShapes = Sequence[int] | Mapping[str, Sequence[int]]
-"""One sample's shape: that of the first input, or those of any inputs by name."""
+"""The sample shape of the first input, or sample shapes by input name."""
 Scores = Literal["logits", "dense", "other"] | None
-"""What one output with no last activation is: `logits` if it is known to be class scores, and
-`dense` if a dense layer gives it, as a classifier's does."""
+"""The kind of a single output with no final activation: `logits` if it is known to be class
+scores, or `dense` if it comes from a dense layer, as in a classifier."""
 
 _TRIAL_SIDE = 256
 _LAYERS = ("FullyConnected", "Convolution")
 
 
 class Described(NamedTuple):
-    """A graph that is ready to run, with all that is known of it."""
+    """A graph that is ready to run, with its weights and metadata."""
 
     symbol: Any
     weights: Arrays
     card: ModelCard
     signature: Signature
     images: ImageForm | str
-    """How it takes images, or why it does not."""
+    """The image format that the model expects, or the reason why it cannot take images."""
     scores: Scores = None
     whole: Any = None
-    """The exported symbol, if it has outputs beside its prediction, as a clustering's does."""
+    """The exported symbol, if it has outputs besides the prediction, as a clustering model does."""
 
 
 def described(
@@ -70,14 +70,14 @@ def described(
         multi_label=kind == "sigmoid",
         normalization=chosen_normalization(config.network, UNSCALED) or UNSCALED,
     )
-    # The order in which a graph meets its inputs need not be the one that their owner has in mind.
+    # The order of the inputs in the graph may not be the order that the model's author intended.
     is_ordered = all(each in stated or re.fullmatch(r"data\d*", each) for each in inputs)
     signature = Signature(symbol, weights, inputs, rows, is_ordered=is_ordered)
     card, images = _with_image_options(card, signature, config)
     if isinstance(images, ImageForm) and not images.has_size and _is_unscaled(symbol, config):
         images = (
-            "The model's files do not say how its pixels are scaled. Set normalization to "
-            "imagenet, or to none for 0 to 255, or set rgb_mean and rgb_std."
+            "The model's files do not say how to scale pixels. Set normalization to imagenet, or "
+            "to none for raw values from 0 to 255, or set rgb_mean and rgb_std."
         )
     scores = _kind_of_scores(symbol, card) if kind == "scores" else None
     if card.normalization != UNSCALED or config.network.normalization in ("data", "robust"):
@@ -96,7 +96,7 @@ def described(
 
 
 def _label_of(output: Any, weights: Arrays, inputs: list[str]) -> str:
-    """The variable from which a loss head took its labels, or "" if there is none."""
+    """The name of a loss head's label variable, or "" if there is none."""
     return next((n for n in output.list_inputs() if n not in weights and n not in inputs), "")
 
 
@@ -113,7 +113,7 @@ def _saved_shapes(name: str, entries: Any) -> tuple[int, dict[str, Shape]]:
     except (AttributeError, LookupError, TypeError, ValueError):
         pass
     raise UserError(
-        f'{name}: model-shapes.json should be like [{{"name": "data", "shape": [1, 784]}}].'
+        f'{name}: model-shapes.json should look like [{{"name": "data", "shape": [1, 784]}}].'
     )
 
 
@@ -135,7 +135,7 @@ def _shapes(
 def _with_image_options(
     card: ModelCard, signature: Signature, config: Config
 ) -> tuple[ModelCard, ImageForm | str]:
-    """The graph shows by the shapes that it takes whether the channels come first or last."""
+    """Applies the image options, and tries both layouts to detect where the channels go."""
     data, first, known = config.data, card.input, form_of(card, is_bare=True)
     others = tuple(each.shape for each in list(card.inputs.values())[1:])
     *stated, height, width = data.image_shape or (_TRIAL_SIDE, _TRIAL_SIDE)
@@ -148,7 +148,7 @@ def _with_image_options(
         first = replace(first, shape=trials[layout or layouts[0]])
     shape = trials[layout] if layout else first.shape
     is_classifier = not shape or row_width(signature.passes((shape, *others)))
-    # A classifier looks at the centre. Any other model's answer is about the whole image.
+    # A classifier gets a centre crop. Other models predict for the whole image, so nothing is cut.
     keeps_fit = is_classifier or data.resize or "image_fit" in config.sources
     first = replace(first, resize=data.resize, fit=data.image_fit if keeps_fit else "whole")
     card = card.model_copy(update={"inputs": card.inputs | {card.first_input: first}})
@@ -156,8 +156,8 @@ def _with_image_options(
         return card, form_of(card, is_bare=True)
     if not layout or is_classifier:
         return card, (
-            "Images need the shape of the model's input, which its files do not give. Set "
-            "image_shape, or add a model-shapes.json."
+            "The model's files do not specify its input shape, which is needed to read images. "
+            "Set image_shape, or add a model-shapes.json."
         )
     return card, ImageForm(replace(first, shape=(layout[0], 0, 0)), layout[1])
 
@@ -175,7 +175,8 @@ def _scaling(card: ModelCard, images: ImageForm | str, config: Config) -> tuple[
     shape = form.input.shape
     if config.network.normalization in ("data", "robust") or not shape:
         raise UserError(
-            "Scaling the input needs image_shape, and rgb_mean and rgb_std or imagenet."
+            "To scale the input, set image_shape, and either normalization=imagenet or rgb_mean "
+            "and rgb_std."
         )
     scaled, constants = normalized_input(
         card.normalization, shape, channels_last=form.channels_last
@@ -196,8 +197,8 @@ def _kind_of_scores(symbol: Any, card: ModelCard) -> Scores:
 def _check_classes(name: str, card: ModelCard, signature: Signature, outputs: int) -> None:
     if card.classes and (outputs > 1 or (signature.usual and not signature.is_flat)):
         raise UserError(
-            f"{name} does not give one row of class scores. Leave out the classes, or choose "
-            "such an output with network_output."
+            f"{name} does not output one row of class scores per sample. Leave out the classes, "
+            "or set network_output to an output that does."
         )
     if card.classes and (width := row_width(signature.usual)) not in (0, len(card.classes)):
         raise UserError(f"{name} has {width} outputs, but {len(card.classes)} class names.")

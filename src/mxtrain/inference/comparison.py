@@ -1,4 +1,4 @@
-"""Scores outputs that are not known to be classes or targets, by the form of their labels."""
+"""Scores outputs that are not known to be classes or targets. The labels' shape picks metrics."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,21 +11,21 @@ from mxtrain.inference.named import numbers
 
 
 class Comparison:
-    """One output against its labels, sample by sample."""
+    """Accumulates the metrics of one output against its labels, sample by sample."""
 
     def __init__(self) -> None:
         self._samples = 0
         self._values: list[NDArray[Any]] = []
         self._counts: Any = None
-        """For each class: the labels, the guesses, and the guesses that were right."""
+        """For each class, the counts of labels, predictions and correct predictions."""
         self._are_masks = False
 
     def add(self, output: NDArray[Any], given: Any) -> None:
         label = numbers(given)
         if not np.isfinite(label).all():
-            raise BadInput("The label holds NaN or infinity.")
+            raise BadInput("The label contains NaN or infinity.")
         sides, of_label = _sides(output.shape), _sides(label.shape)
-        # A mask's classes come first, as a convolution gives them, and a text's come last.
+        # The class axis comes first in a segmentation output, and last in a sequence of tokens.
         axes = (0, -1) if output.ndim > 2 else (-1, 0)
         by_class = [a for a in axes if sides and _sides(np.delete(output.shape, a)) == of_label]
         if sides == of_label:
@@ -40,30 +40,30 @@ class Comparison:
             self._are_masks |= len(of_label) > 1
         else:
             raise BadInput(
-                f"The label has the shape {label.shape}, and the output {output.shape}. Give "
-                "labels of the output's shape, or class numbers in place of its class axis."
+                f"The label has the shape {label.shape}, but the output has {output.shape}. Labels "
+                "must have the output's shape, or be class indices without its class axis."
             )
         self._samples += 1
 
     def metrics(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"samples": self._samples}
+        results: dict[str, Any] = {"samples": self._samples}
         if self._counts is not None:
             of_truth, of_guess, right = self._counts
             union = of_truth + of_guess - right
-            figures["accuracy"] = float(right.sum() / of_truth.sum()) if union.any() else None
+            results["accuracy"] = float(right.sum() / of_truth.sum()) if union.any() else None
             if self._are_masks and union.any():
-                figures["mean_iou"] = float(np.mean(right[union > 0] / union[union > 0]))
+                results["mean_iou"] = float(np.mean(right[union > 0] / union[union > 0]))
         if self._values:
             from sklearn import metrics
 
             truth, found = np.concatenate(self._values, axis=1).astype(np.float64)
             is_binary = np.array_equal(np.unique(truth), (0, 1))
-            if is_binary:  # it is the same for probabilities and for their logits
-                figures["auc"] = float(metrics.roc_auc_score(truth, found))
+            if is_binary:  # AUC is the same for probabilities and for their logits
+                results["auc"] = float(metrics.roc_auc_score(truth, found))
             if not is_binary or (found.min() >= 0 and found.max() <= 1):
-                figures["rmse"] = float(np.sqrt(np.mean(np.square(found - truth))))
-                figures["mae"] = float(np.mean(np.abs(found - truth)))
-        return figures
+                results["rmse"] = float(np.sqrt(np.mean(np.square(found - truth))))
+                results["mae"] = float(np.mean(np.abs(found - truth)))
+        return results
 
 
 def _sides(shape: Sequence[int] | NDArray[Any]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The errors for samples that a model cannot take."""
+"""Errors for samples that a model cannot accept."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from mxtrain.job.errors import UserError, some_of
 
 
 class BadInput(UserError):
-    """The samples do not suit the model. A server answers with `status`."""
+    """The samples do not fit the model. A server responds with `status`."""
 
     status = 400
 
@@ -17,6 +17,6 @@ class TooLarge(BadInput):
 
 def needs_names(inputs: Iterable[str]) -> BadInput:
     return BadInput(
-        f"The model has the inputs {some_of(list(inputs))}. Give them by name, as NPZ, JSON or "
+        f"The model has the inputs {some_of(list(inputs))}. Pass them by name, as NPZ, JSON or "
         "JSON Lines, or in Python as a dict."
     )

@@ -1,4 +1,4 @@
-"""Scales and crops arrays of images by name, with their masks, as a job's validation did."""
+"""Resizes and crops named image arrays and their masks, as validation did during training."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -16,9 +16,9 @@ from mxtrain.model.card import ModelCard
 
 
 def framed(given: Any, card: ModelCard, signature: Signature, labels: Collection[str] = ()) -> Any:
-    """`given` as it is, unless it maps names to arrays for a model that was trained at one size.
+    """Resizes and crops `given` if it maps names to arrays and the model has a fixed image size.
 
-    `labels` are the keys of any arrays that may be masks.
+    Anything else is returned unchanged. `labels` are the keys of any arrays that may be masks.
     """
     first = card.input
     keeps_size = first.is_scaled or (signature.is_flat and len(card.inputs) > 1)

@@ -1,4 +1,4 @@
-"""How a model takes images: their layout, and the size that they are brought to."""
+"""The image format that a model expects: channel layout and size."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ MAX_SIDE = 65_535
 @dataclass(frozen=True)
 class ImageForm:
     input: ModelInput
-    """With the channels first. Its height and width are 0 if each image keeps its proportions."""
+    """The input, channels first. Height and width are 0 if each image keeps its aspect ratio."""
     channels_last: bool = False
 
     @property
@@ -31,7 +31,7 @@ class ImageForm:
     def prepared(
         self, content: bytes, signature: Signature, max_pixels: int | None = None
     ) -> NDArray[Any]:
-        """An encoded image as one sample. Raises BadSample."""
+        """Decodes and resizes an image into one sample. Raises BadSample."""
         from mxtrain.data.images.decoding import read_shape, stated_size
         from mxtrain.data.images.transforms import MAX_SCALED_PIXELS, prepare_image
 
@@ -48,32 +48,32 @@ class ImageForm:
             scale = spec.resize / min(height, width) if spec.resize else 1
             size = round(height * scale), round(width * scale)
             if scale > 1 and math.prod(size) > MAX_SCALED_PIXELS:
-                raise BadSample(f"it is {width} by {height}, too narrow for resize")
+                raise BadSample(f"it is {width} by {height}, which is too narrow to resize")
             spec = replace(spec, shape=(spec.shape[0], *size), resize=None, fit="whole")
             blank = self.laid_out(np.broadcast_to(np.uint8(0), (1, *spec.shape)))
             try:
                 signature.shaped(dict.fromkeys(signature.inputs, blank), is_one=False)
             except BadInput:
                 raise BadSample(
-                    f"the model does not take {size[1]} by {size[0]} pixels, or not in this "
-                    "machine's memory. Set image_shape or resize"
+                    f"the model does not take {size[1]} by {size[0]} pixels, or would need too "
+                    "much memory for them. Set image_shape or resize"
                 ) from None
         return self.laid_out(prepare_image(content, spec))
 
     def laid_out(self, planes: NDArray[Any]) -> NDArray[Any]:
-        """One image or a batch, from channels first to the model's layout."""
+        """Converts an image or a batch from channels first to the model's layout."""
         return np.moveaxis(planes, -3, -1) if self.channels_last else planes
 
 
 def form_of(card: ModelCard, *, is_bare: bool) -> ImageForm | str:
-    """For a model whose input's shape is known: its form, or why it takes no images."""
+    """The image format of a model with a known input shape, or why it cannot take images."""
     shape = card.input_shape
     is_last = is_bare and len(shape) == 3 and shape[0] not in CHANNELS and shape[2] in CHANNELS
     planes = (shape[2], *shape[:2]) if is_last else shape
     if len(planes) != 3 or planes[0] not in CHANNELS or card.input_dtype not in (None, "uint8"):
         return (
             f"The model takes numbers of shape {shape}, not grey or RGB pixels from 0 to 255. "
-            "Give it arrays like those that it was trained on."
+            "Pass arrays in the same form as its training data."
         )
     return ImageForm(replace(card.input, shape=planes), is_last)
 

@@ -18,11 +18,11 @@ class InputSet:
     title: str
     samples: Samples
     batches: Callable[[int], Iterator[Part]]
-    """From a batch size to the samples, ready for the graph."""
+    """Takes a batch size, and yields batches that are ready for the graph."""
     shapes: Shapes
-    """Those of the first sample."""
+    """The input shapes of the first sample."""
     labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """By an output's name and then by position, the labels that a file holds beside its inputs."""
+    """Labels stored with the inputs, indexed by output name and then by sample position."""
 
     @classmethod
     def of_parts(cls, title: str, parts: list[Part], where: Callable[[int], str]) -> "InputSet":

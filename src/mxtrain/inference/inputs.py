@@ -53,11 +53,11 @@ from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.settings.data import DataSettings
 
 _MOST_COLUMNS_OF_LABELS = 60
-"""A wider table holds pixels, and its folder need not be searched for images."""
+"""A wider table is assumed to contain pixels, so its folder is not searched for images."""
 
 
 class InputReader(Folders):
-    """Reads samples for one model. They can be used until it is closed."""
+    """Reads samples for one model. The samples are valid until the reader is closed."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class InputReader(Folders):
         self._signature, self._images = signature, images
         self._schema, self._settings, self._has_several = schema, settings, len(card.inputs) > 1
         self._whole_card = card
-        # Training's readers put the channels first, and `_batches` turns them back.
+        # Training's readers put the channels first, and `_batches` restores the model's layout.
         self._form = images if isinstance(images, ImageForm) and images.has_size else None
         first = self._form.input if self._form else card.input
         self._card = card.model_copy(update={"inputs": {card.first_input: first}})
@@ -80,7 +80,7 @@ class InputReader(Folders):
         self._takes_as_given = self._has_several or not (
             schema or is_classifier or (self._form and is_resized)
         )
-        """Whether an array goes to the graph as it is, if the graph takes it."""
+        """Whether an array that fits the graph is passed to it unchanged."""
         has_masks = first.is_image and first.dtype and not signature.is_flat and not schema
         self._prefers_named = has_masks or (
             self._takes_as_given and not (signature.is_plain and card.column_names)
@@ -95,7 +95,7 @@ class InputReader(Folders):
     def read_paths(
         self, paths: Sequence[Path], held_out: Role = "remaining", id_column: str | None = None
     ) -> list[InputSet]:
-        """A path with a training set and others gives two sets; `held_out` picks the second."""
+        """A path with several splits yields the training set and the split chosen by `held_out`."""
         card, schema = self._card, self._schema
         found: list[InputSet] = []
         kind = LabelKind(required=False, continuous=bool(card.targets), several=card.multi_label)
@@ -115,7 +115,7 @@ class InputReader(Folders):
         return self._reported(found)
 
     def read(self, given: Any) -> list[InputSet]:
-        """Whatever `Model.predict` takes."""
+        """Reads any input that `Model.predict` accepts."""
         given = [given] if isinstance(given, bytes | bytearray | str | os.PathLike) else given
         given = given.asnumpy() if hasattr(given, "asnumpy") else given
         items = given if isinstance(given, list | tuple) else ()
@@ -130,7 +130,7 @@ class InputReader(Folders):
         return self._reported(self._prepared([("the samples", samples)]))
 
     def _as_given(self, given: Any) -> list[Part]:
-        """Empty for what the readers of tables and images must prepare."""
+        """Batches input that fits the graph. Empty if a table or image reader must prepare it."""
         if self._has_several and hasattr(given, "iloc"):
             given = {name: np.array(given[name].tolist()) for name in given.columns}
         if not self._takes_as_given and (self._schema or not is_named(given)):
@@ -141,14 +141,14 @@ class InputReader(Folders):
             given = framed(given, self._whole_card, self._signature)
             return parts_of(given, self._signature, refusing("Sample {}".format))
         except BadInput as problem:
-            first = self._card.input  # a job's reader may have turned its channels first
+            first = self._card.input  # training may have moved the channels first
             is_image = self._form or (first.is_image and first.is_scalable and first.dtype)
             if is_named(given) or self._has_several or not is_image or problem.status != 400:
                 raise
         return []
 
     def _read_named(self, path: Path, options: ReadOptions) -> list[InputSet]:
-        """Empty for what training's readers must read."""
+        """Reads files of named arrays. Empty if the path needs one of training's readers."""
         files, is_json = [path], JSON_FILE.search(path.name) and not self._schema
         if self._has_several:
             found = (file for name, file in list_files(path).items() if NAMED_FILE.search(name))
@@ -168,7 +168,7 @@ class InputReader(Folders):
             if self._has_several:
                 raise needs_names(self._signature.inputs)
             samples = self._shaped(samples)
-            # Otherwise the first damaged image ends the run whenever it is met.
+            # Scan only if bad samples may be skipped; otherwise the first one ends the run anyway.
             scanner = Scanner(self.workers) if self.skipped.allowed else None
             samples = checks.without_damaged(samples, self.skipped, scanner, SingleHost())
             if not len(samples):
@@ -199,7 +199,7 @@ class InputReader(Folders):
                 yield Part(samples.positions[batch.indices[:count]], typed)
 
     def _one_by_one(self, samples: Samples, _: int) -> Iterator[Part]:
-        """Images that each keep their own proportions."""
+        """Yields images one at a time, since each keeps its own aspect ratio."""
         content: Any = samples.content
         for position in samples.positions.tolist():
             try:
@@ -220,20 +220,20 @@ class InputReader(Folders):
         return sets
 
     def _shaped(self, samples: Samples) -> Samples:
-        """A row with as many numbers as the model's samples have is one of them."""
+        """Reshapes flat rows to the model's input shape, if their length matches it."""
         content, shape, schema = samples.content, self._card.input_shape, self._schema
         if not isinstance(content, np.ndarray):
-            required(self._images)  # it says why, if the model takes no images
+            required(self._images)  # raises with the reason if the model takes no images
         elif samples.schema and len(shape) == 1:
             return samples
         elif schema and len(shape) == 1 and content.shape[1:] == (len(schema.columns),) != shape:
-            return samples.with_content(self._transform(content), schema)  # an array of its rows
+            return samples.with_content(self._transform(content), schema)  # raw table rows
         elif shape and content.shape[1:] in ((math.prod(shape),), (1, *shape)):
             return samples.with_content(content.reshape(-1, *shape))
         return samples
 
     def _table_rows(self, given: Any) -> Samples | None:
-        """None for an array that is the network's input as it is."""
+        """Transforms table rows with the model's schema. None if `given` needs no transform."""
         if not (schema := self._schema) or len(self._card.input_shape) != 1:
             return None
         is_array = isinstance(given, np.ndarray) and given.dtype.kind in "buif"
@@ -254,7 +254,7 @@ class InputReader(Folders):
         try:
             array, shape = np.asarray(given), self._card.input_shape or None
         except ValueError:
-            raise BadInput("The samples differ in shape or kind. Give them one.") from None
+            raise BadInput("The samples must all have the same shape and type.") from None
         is_one_image = shape and len(shape) == 3 and shape[0] == 3 and array.ndim == 3  # any layout
         array = array[None] if is_one_image or array.shape == shape else array
         if array.dtype.kind in "buif" and array.ndim and shape in (None, array.shape[1:]):
@@ -265,7 +265,7 @@ class InputReader(Folders):
         self, path: Path, options: ReadOptions, held_out: Role
     ) -> list[tuple[str, Samples]]:
         lists, folder = None, path
-        # train/1.png and test/1.png may both exist, and a list's name tells which it means.
+        # train/1.png and test/1.png may both exist, and the list's name decides which is meant.
         is_held_out = split_of(path.name) in ("validation", "test") or is_submission(path.name, ())
         if self._names_images(path, options):
             lists, folder = Channel(f"{path}_lst", path), path.parent
@@ -277,7 +277,7 @@ class InputReader(Folders):
         )
         others = None if lists else self._taken(reader.read_held_out(held_out, None, options))
         if not first and not others:
-            raise UserError(f"{path} holds no samples. Check the path.")
+            raise UserError(f"{path} contains no samples. Check the path.")
         if others:
             return [(f"{path} (training set)", first), (f"{path} (held-out set)", others)]
         return [(str(path), first)]

@@ -1,4 +1,4 @@
-"""Loads any MXNet model: ours, a script's, or a bare symbol with its weights."""
+"""Loads any MXNet model: one saved by mxtrain or by a script, or a bare symbol with weights."""
 
 import math
 import re
@@ -75,7 +75,9 @@ def _described(
     card = card.model_copy(update={"outputs": card.outputs or output_names(symbol)})
     inputs = input_names(str(path), symbol, saved.arrays, list(card.inputs))
     if inputs != list(card.inputs) or len(card.outputs) != len(symbol):
-        raise UserError(f"{path}: {CARD_NAME} is of another model. Copy the whole model again.")
+        raise UserError(
+            f"{path}: {CARD_NAME} belongs to a different model. Copy the whole model again."
+        )
     whole = None
     if choice:
         index = str(card.outputs.index(choice)) if choice in card.outputs else choice
@@ -93,8 +95,8 @@ def _described(
 
 def _not_taken(names: list[str]) -> UserError:
     return UserError(
-        f"This model does not take {some_of(names)}; only {', '.join(_ACCEPTED)}. A model with no "
-        f"{CARD_NAME} also takes {', '.join(BARE_MODEL_OPTIONS)}."
+        f"This model does not take {some_of(names)}. Its options are {', '.join(_ACCEPTED)}. A "
+        f"model with no {CARD_NAME} also takes {', '.join(BARE_MODEL_OPTIONS)}."
     )
 
 
@@ -111,14 +113,14 @@ def _read(path: Path, epoch: int | None) -> SavedModel:
     saved = read_model_channel(path if prefix is None else path.parent, epoch, prefix)
     if saved.symbol is None:
         raise UserError(
-            f"{path} holds weights but no -symbol.json of the same prefix, so the network is not "
-            "known. Save the model with Module.save_checkpoint or HybridBlock.export."
+            f"{path} has weights but no -symbol.json with the same prefix, so the network is "
+            "unknown. Save the model with Module.save_checkpoint or HybridBlock.export."
         )
     return saved
 
 
 def _devices(config: Config) -> ClusterSettings:
-    """The first GPU if it works, else the CPU, unless the hyperparameters choose."""
+    """The first GPU if it works, else the CPU, unless the hyperparameters say otherwise."""
     if config.sources.keys() & {"gpus", "num_gpus"}:
         return config.cluster
     try:

@@ -1,4 +1,4 @@
-"""A loaded model: the one way in which `predict`, `evaluate`, `serve` and `load` run one."""
+"""The loaded model behind `predict`, `evaluate`, `serve` and `load`."""
 
 import functools
 import os
@@ -29,7 +29,7 @@ from mxtrain.tasks.task import Decoder, Task
 
 
 class Model:
-    """A model with named inputs and outputs. `mxtrain.load` makes one."""
+    """A model with named inputs and outputs. Create one with `mxtrain.load`."""
 
     def __init__(
         self, found: Described, engine: Engine, *, reading: DataSettings, batch_size: int
@@ -49,17 +49,17 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """What each column of a prediction stands for. None if the model's files do not say."""
+        """The class name of each output column. None if the model's files do not say."""
         return self.card.classes or None
 
     @property
     def targets(self) -> tuple[str, ...] | None:
-        """The same for a regression."""
+        """The target name of each output column of a regression model, or None."""
         return self.card.targets or None
 
     @property
     def table(self) -> TableSchema | None:
-        """The schema by which it reads rows, unless they were the pixels of images."""
+        """The schema for reading table rows. None if the rows were the pixels of images."""
         return self._schema if len(self.card.input_shape) == 1 else None
 
     @property
@@ -68,11 +68,11 @@ class Model:
 
     @property
     def shortcut(self) -> Shortcut | None:
-        """The faster way in which it runs on a CPU, once it has had enough work to take one."""
+        """The CPU fast path in use, if any. One is chosen once there is enough work for it."""
         return self._runner.shortcut
 
     def expect(self, samples: int) -> None:
-        """Get ready for so many samples of the shape that the model's files give, if they do."""
+        """Prepare for this many samples of the model's input shape, if that shape is known."""
         if self.signature.usual:
             self._runner.expect(tuple(each.shape for each in self.card.inputs.values()), samples)
 
@@ -89,10 +89,10 @@ class Model:
         """The model's output with a row for each sample or, if it has several, a dict of them.
 
         `samples` is an array, an encoded image, the path of any file or folder that
-        `mxtrain predict` reads, or a list of any one of these. Several inputs are a mapping from
-        their names, or a tuple in their order. Images are scaled and cropped as in the training
-        job's validation. A table's model also takes a pandas DataFrame, and rows as lists or as
-        mappings from the columns' names. An output whose rows differ in shape is a list of them.
+        `mxtrain predict` reads, or a list of any one of these. Pass several inputs as a dict by
+        name, or as a tuple in order. Images are resized and cropped as in the training job's
+        validation. A model trained on a table also takes a pandas DataFrame, and rows as lists or
+        as dicts by column name. An output whose rows differ in shape is returned as a list.
         """
         with self.input_reader() as reader:
             sets = reader.read(samples)
@@ -108,10 +108,10 @@ class Model:
         inputs, dtypes = self.card.inputs, self.signature.dtypes
         passes = self.signature.passes(tuple(each.shape for each in inputs.values()))
         unknown = [name for name, each in inputs.items() if not each.has_shape]
-        if unknown and not (passes and passes.outputs):  # or each is one number for a sample
+        if unknown and not (passes and passes.outputs):  # unless each is a scalar per sample
             raise BadInput(
-                f"ONNX needs the shape of {some_of(unknown)}, which the model's files do not give. "
-                "Set image_shape or input_shape, or add a model-shapes.json."
+                f"ONNX needs the shape of {some_of(unknown)}, which the model's files do not "
+                "specify. Set image_shape or input_shape, or add a model-shapes.json."
             )
         typed = {
             name: replace(each, dtype=each.dtype if each.dtype == "uint8" else dtypes[name])
@@ -123,7 +123,7 @@ class Model:
         return export_onnx(Path(file), symbol.tojson(), self.weights, card)
 
     def prepare_image(self, content: bytes, max_pixels: int | None = None) -> NDArray[Any]:
-        """An encoded image as one sample. Safe to call from several threads."""
+        """Decodes and resizes an image into one sample. Safe to call from several threads."""
         if len(self.input_names) > 1:
             raise needs_names(self.input_names)
         try:
@@ -136,25 +136,25 @@ class Model:
         return dict(zip(self.output_names, self._runner.run(batch, self.batch_size), strict=True))
 
     def run_all(self, batches: Iterable[Arrays]) -> dict[str, Output]:
-        """The same for batches that may differ in shape."""
+        """Like `run`, for several batches that may differ in shape."""
         if len(parts := list(map(self.run, batches))) == 1:
             return parts[0]
         return {name: joined([part[name] for part in parts]) for name in self.output_names}
 
     @property
     def task(self) -> Task | None:
-        """The task that can read its output as classes, clusters or targets."""
+        """The task that can decode the model's output as classes, clusters or targets."""
         task = TASKS.get(self.card.algorithm)
         return task if task and task.decoder and len(self.output_names) == 1 else None
 
     @functools.cached_property
     def decoder(self) -> Decoder | None:
-        """None if the model's files do not say what its output stands for."""
+        """The output's decoder. None if the model's files do not name its classes or targets."""
         task = self.task
         return task.decoder(self.card) if task and task.decoder and self.card.column_names else None
 
     def probabilities(self, output: NDArray[Any]) -> NDArray[Any]:
-        """Flat rows of an output that is known to be about classes, with any softmax it lacks."""
+        """Flattens class scores into rows, and applies a softmax if the model has none."""
         rows = output.reshape(len(output), -1)
         if not self.scores or rows.shape[1] == 1:
             return rows
@@ -162,12 +162,12 @@ class Model:
         return powers / powers.sum(axis=1, keepdims=True)
 
     def top_k(self, output: Output, k: int) -> list[list[tuple[Any, float]]]:
-        """For each row, the `k` likeliest classes or clusters. Asking says that it has some."""
+        """The `k` likeliest classes or clusters per row. Raw scores are treated as class logits."""
         if not self.task or isinstance(output, list) or sum(n > 1 for n in output.shape[1:]) > 1:
-            raise BadInput("This model does not give one row of class scores. Leave out top_k.")
+            raise BadInput("This model does not output a row of class scores. Leave out top_k.")
         is_one_number = self.scores and output[0].size == 1
         if is_one_number or self.task.learns == "quantities":
-            raise BadInput("This model gives quantities, which have no top_k. Leave it out.")
+            raise BadInput("This model predicts quantities, not classes. Leave out top_k.")
         shares = self.probabilities(output)
         names: Sequence[Any] = self.decoder.names if self.decoder else range(shares.shape[1])
         best = np.argsort(-shares, axis=1, kind="stable")[:, :k].tolist()

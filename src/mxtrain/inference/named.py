@@ -1,4 +1,4 @@
-"""Samples whose arrays are given by name: in a program, a file or a request."""
+"""Batches samples whose input arrays are passed by name, from Python, a file or a request."""
 
 import contextlib
 import itertools
@@ -16,26 +16,26 @@ from mxtrain.job.errors import excerpt, some_of
 from mxtrain.job.json_text import NotJson, parse_json
 
 _ONLY_INPUT = ("data", "features", "x", "inputs", "instances", "image", "images", "arr_0")
-"""What people call the input of a model that has one."""
+"""Common names for the input of a single-input model."""
 _SAMPLES_AT_A_TIME = 4096
 _MOST_AXES = 16
 
-# Before 1.24, numpy warns of lists that differ in length. `numbers` refuses them.
+# Before 1.24, numpy warns about ragged lists. `numbers` rejects them.
 warnings.filterwarnings("ignore", "Creating an ndarray from ragged nested sequences")
 
 OnBad = Callable[[int, BadInput], None]
-"""Gets the index of a sample that the model cannot take, and raises unless it may be skipped."""
+"""Called with the index of a bad sample and its error. Raises unless the sample may be skipped."""
 
 
 class Part(NamedTuple):
-    """Samples of one shape that follow each other, ready for the graph."""
+    """Consecutive samples of one shape, ready for the graph."""
 
     positions: NDArray[Any]
     batch: Arrays
 
 
 def input_keys(inputs: Collection[str], keys: Collection[Any]) -> dict[str, Any] | None:
-    """The key that holds each input, or None if one has none."""
+    """Maps each input to its key in the data. None if any input has no key."""
     if all(name in keys for name in inputs):
         return {name: name for name in inputs}
     found = [key for key in _ONLY_INPUT if key in keys] or list(keys)
@@ -43,14 +43,14 @@ def input_keys(inputs: Collection[str], keys: Collection[Any]) -> dict[str, Any]
 
 
 def is_named(given: Any) -> bool:
-    """Whether it is a mapping, or a list of them."""
+    """Whether `given` is a mapping or a list of mappings."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     return isinstance(first, Mapping)
 
 
 def parts_of(given: Any, signature: Signature, on_bad: OnBad) -> list[Part]:
-    """`given` has every sample of each input, or is a list with each sample's inputs."""
-    # AWS's clients wrap the samples so.
+    """Batches `given`, which has either an array per input or a mapping per sample."""
+    # AWS's clients wrap the samples in "instances".
     if isinstance(given, Mapping) and is_named(given.get("instances")):
         given = given["instances"]
     if isinstance(given, list | tuple) and is_named(given):
@@ -58,7 +58,7 @@ def parts_of(given: Any, signature: Signature, on_bad: OnBad) -> list[Part]:
     values = by_name(given, signature)
     try:
         arrays = {name: numbers(each) for name, each in values.items()}
-    except BadInput:  # such as texts of different lengths
+    except BadInput:  # for example, sequences of different lengths
         counts = {
             len(each) if isinstance(each, Sequence | np.ndarray) else 0 for each in values.values()
         }
@@ -89,7 +89,7 @@ def parts_of_samples(samples: Iterable[Any], signature: Signature, on_bad: OnBad
 def parts_of_stack(
     indices: NDArray[Any], stacked: Arrays, signature: Signature, on_bad: OnBad
 ) -> list[Part]:
-    """Each row is one sample, or a batch of one."""
+    """Batches stacked arrays, in which each row is one sample or a batch of one."""
     try:
         first = signature.shaped(
             {name: each[0, ...] for name, each in stacked.items()}, is_one=True
@@ -105,7 +105,7 @@ def parts_of_stack(
 def _stacks(
     chunk: list[tuple[int, Any]], signature: Signature, on_bad: OnBad
 ) -> Iterator[tuple[NDArray[Any], Arrays]]:
-    """The indices and inputs of samples that follow each other and have one shape."""
+    """The indices and inputs of each run of consecutive samples with the same shape."""
     try:
         samples = [by_name(sample, signature) for _, sample in chunk]
         stacked = {name: numbers([each[name] for each in samples]) for name in signature.inputs}
@@ -119,7 +119,7 @@ def _stacks(
 
 
 def parsed(text: str) -> Any:
-    """A JSON value. Text that is not JSON gives its error, to be raised when it is used."""
+    """Parses JSON. Invalid text returns its error, which is raised when the value is used."""
     try:
         return parse_json(text)
     except NotJson as error:
@@ -127,21 +127,21 @@ def parsed(text: str) -> Any:
 
 
 def numbers(value: Any) -> NDArray[Any]:
-    """An array, or nested lists, as an array of numbers."""
+    """Converts an array or nested lists to a numeric array."""
     # numpy would read MXNet's arrays one number at a time.
     if isinstance(value, list) and value and hasattr(value[0], "asnumpy"):
         value = [each.asnumpy() for each in value]
     try:
         array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
     except ValueError:
-        raise BadInput("Its lists differ in length. Pad them to one shape.") from None
+        raise BadInput("The input's lists differ in length. Pad them to the same shape.") from None
     if array.ndim > _MOST_AXES:
-        raise BadInput(f"It has {array.ndim} axes; the limit is {_MOST_AXES}.")
+        raise BadInput(f"The input has {array.ndim} axes; the limit is {_MOST_AXES}.")
     for dtype in (np.int64, np.float64) if array.dtype.kind == "U" else ():
         with contextlib.suppress(ValueError, OverflowError):
             return array.astype(dtype)  # JSON often has ids in quotes
     if array.dtype.kind not in "buif":
-        raise BadInput("Its values must be numbers, in lists of one length.")
+        raise BadInput("The values must be numbers, in lists of equal length.")
     return array
 
 
@@ -150,7 +150,7 @@ def by_name(given: Any, signature: Signature) -> dict[str, Any]:
     if isinstance(given, BadInput):
         raise given
     if isinstance(given, NotJson):
-        raise BadInput(f"It is not JSON: {given}.")
+        raise BadInput(f"The input is not JSON: {given}.")
     if isinstance(given, Mapping):
         if keys := input_keys(names, given):
             return {name: given[key] for name, key in keys.items()}
@@ -166,7 +166,7 @@ def by_name(given: Any, signature: Signature) -> dict[str, Any]:
 def _typed(
     positions: NDArray[Any], batch: Arrays, signature: Signature, on_bad: OnBad
 ) -> list[Part]:
-    """Halves the batch until each bad sample stands alone."""
+    """Converts a batch to the graph's types, bisecting it to isolate any bad samples."""
     try:
         return [Part(positions, signature.typed(batch))]
     except BadInput as problem:

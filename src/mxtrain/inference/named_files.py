@@ -1,4 +1,4 @@
-"""Reads NPZ, NPY, JSON and JSON Lines files that hold a model's inputs as the graph takes them."""
+"""Reads NPZ, NPY, JSON and JSON Lines files that contain a model's inputs, ready for the graph."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ _FIRST_LABELS = ("label", "labels", "y", "target", "targets", "arr_1")
 def read_named_file(
     path: Path, card: ModelCard, signature: Signature, options: ReadOptions, skipped: SkippedSamples
 ) -> InputSet | None:
-    """None if the model has one input, and the file does not hold that as the graph takes it."""
+    """Returns None if the model has one input and the file's data does not fit it directly."""
     is_text, has_one_input = bool(JSON_FILE.search(path.name)), len(card.inputs) == 1
     encoding = options.settings.encoding
     content: Any
@@ -61,7 +61,7 @@ def read_named_file(
             return None
         raise UserError(f"{path}: {problem}") from None
     if not parts:
-        raise UserError(f"{path} holds no usable samples. Check its content.")
+        raise UserError(f"{path} contains no usable samples. Check its content.")
     found = InputSet.of_parts(str(path), parts, where)
     samples, labels = found.samples, {}
     for name, names in zip(card.outputs, wanted, strict=True):
@@ -71,7 +71,7 @@ def read_named_file(
             ):
                 raise UserError(
                     f"{path} has {len(samples)} samples, but {len(values)} labels for {name}. "
-                    "Give each sample one."
+                    "Each sample needs exactly one label."
                 )
             labels[name] = values
     if len(card.outputs) == 1 and labels and (rows := _label_rows(str(path), *labels.values())):
@@ -82,7 +82,7 @@ def read_named_file(
 
 
 def label_names(card: ModelCard, index: int, label_column: str | None = None) -> list[str]:
-    """The names that a file may give the labels of one output."""
+    """The keys under which a file may store the labels of one output."""
     if label_column and index == 0:
         return [label_column]
     output = card.outputs[index]
@@ -93,7 +93,7 @@ def label_names(card: ModelCard, index: int, label_column: str | None = None) ->
 
 
 def _column(content: Any, names: Sequence[str | None]) -> Sequence[Any] | None:
-    """Every sample's value under the first of the names that is there."""
+    """Every sample's value under the first of `names` that is present."""
     for name in names:
         if isinstance(content, Mapping) and name in content:
             values = content[name]
@@ -106,7 +106,7 @@ def _column(content: Any, names: Sequence[str | None]) -> Sequence[Any] | None:
 
 
 def _label_rows(origin: str, labels: Sequence[Any]) -> Labels | None:
-    """Labels as a classifier or a regression reads them. None for others, such as masks."""
+    """Classification or regression labels. None for other kinds, such as masks."""
     known = np.array([each is not None for each in labels])
     try:
         found = np.asarray([each for each in labels if each is not None])
@@ -121,11 +121,11 @@ def _label_rows(origin: str, labels: Sequence[Any]) -> Labels | None:
 
 
 def _read_json(path: Path, encoding: str | None) -> tuple[list[int], Any]:
-    """The numbers of the lines that hold values, and those values. For one JSON value, no lines."""
+    """Returns line numbers and each line's value, or no line numbers and a single JSON value."""
     lines = list(read_lines(str(path), encoding))
     filled = [number for number, line in enumerate(lines, 1) if line.strip()]
     if not filled:
-        raise UserError(f"{path} holds no samples. Check the path.")
+        raise UserError(f"{path} contains no samples. Check the path.")
     is_one_value = ".json" in map(str.lower, path.suffixes)
     if is_one_value or lines[filled[0] - 1].lstrip().startswith("["):
         whole = named.parsed("".join(lines))

@@ -1,4 +1,4 @@
-"""Writes arrays by name."""
+"""Writes named arrays as NPZ."""
 
 import zipfile
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 def write_npz(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Unlike `numpy.savez`, it takes any name, such as `file`."""
+    """Unlike `numpy.savez`, this accepts any array name, such as `file`."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -1,4 +1,4 @@
-"""Asks a graph whether it takes samples of a shape, and how many at a time."""
+"""Uses shape inference to find which sample shapes a graph accepts, and at what batch size."""
 
 import functools
 import math
@@ -14,22 +14,22 @@ Shapes = tuple[Shape, ...]
 
 _REMEMBERED_SHAPES = 256
 _LAYER_VALUES = 1 << 27
-"""A pass takes no more samples than keep its largest layer below this."""
+"""The batch size of a pass is limited so that its largest layer has at most this many values."""
 
 
 class Passes(NamedTuple):
     """How samples of one shape go through the graph."""
 
     kind: Literal["free", "fixed", "whole"]
-    """`fixed`: every pass has `most_rows` rows. `whole`: the rows depend on each other, as steps
-    in time do, so a batch must not be cut, padded or joined to another."""
+    """`fixed`: every pass has `most_rows` rows. `whole`: the rows depend on each other, as time
+    steps do, so a batch must not be split, padded or joined to another."""
     most_rows: int
     outputs: Shapes | None
     """One sample's shape for each output. None unless every output has a row for each sample."""
     largest_layer: int
     """The most values that any layer has in the smallest pass."""
     output_size: int
-    """The values of all outputs for one sample."""
+    """The total number of output values for one sample."""
 
 
 class GraphShapes:
@@ -51,7 +51,7 @@ class GraphShapes:
         self.passes = functools.lru_cache(_REMEMBERED_SHAPES)(self._passes)
 
     def _passes(self, shapes: Shapes, whole_rows: int = 1) -> Passes | None:
-        """None if the graph does not take them. A `whole` pass is sized for `whole_rows`."""
+        """None if the graph rejects these shapes. A `whole` pass is sized for `whole_rows`."""
         one, two = self._infer(1, shapes), self._infer(2, shapes)
         if one and two and self._mixes_rows(one, two):
             layers = one if whole_rows == 1 else self._infer(whole_rows, shapes)
@@ -61,7 +61,7 @@ class GraphShapes:
         if one and two and self._has_rows(one, 1) and self._has_rows(two, 2):
             found = self._sized("free", 1, one)
             return found._replace(most_rows=max(1, _LAYER_VALUES // found.largest_layer))
-        # A graph with a Reshape for its own batch size works at that size alone.
+        # A graph whose Reshape hard-codes the batch size works only at that size.
         rows = self._saved_rows
         if rows > 1 and (saved := self._infer(rows, shapes)) and self._has_rows(saved, rows):
             return self._sized("fixed", rows, saved)
@@ -81,13 +81,13 @@ class GraphShapes:
         return all(shape[:1] == (rows,) and all(shape) for shape in layers[: self._count])
 
     def _mixes_rows(self, one: list[Shape], two: list[Shape]) -> bool:
-        """The first axis is an RNN's time, or a layer pairs every row with every other."""
+        """Whether the first axis is an RNN's time, or a layer pairs every row with every other."""
         return any(one[n][:1] != two[n][:1] for n in self._recurrent) or any(
             0 < 4 * math.prod(one[n]) == math.prod(two[n]) for n in self._layers
         )
 
     def _infer(self, rows: int, shapes: Shapes) -> list[Shape] | None:
-        """The shapes of the outputs, then of all nodes. One that depends on values is empty."""
+        """The shapes of the outputs, then of all nodes. A data-dependent shape is empty."""
         known = {name: (rows, *shape) for name, shape in zip(self._inputs, shapes, strict=True)}
         try:
             layers = self._all.infer_shape_partial(**self._weights, **known)[1]
@@ -98,6 +98,6 @@ class GraphShapes:
 
 
 def row_width(passes: Passes | None) -> int:
-    """The length of the one row of numbers that a sample gets, or 0 if it gets anything else."""
+    """The output's width if each sample yields a single row of numbers, or else 0."""
     first, *others = passes.outputs if passes and passes.outputs else [(0,)]
     return 0 if others or sum(size > 1 for size in first) > 1 else math.prod(first)

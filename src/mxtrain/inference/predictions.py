@@ -1,4 +1,4 @@
-"""Writes predictions as CSV, JSON Lines or NPZ, and never over an input."""
+"""Writes predictions as CSV, JSON Lines or NPZ, without ever overwriting an input."""
 
 import itertools
 import json
@@ -20,7 +20,7 @@ _DECIMALS = 6
 
 
 def check_apart(output: Path, inputs: Sequence[Path]) -> None:
-    """Only earlier predictions may be replaced among the inputs and the model's files."""
+    """Refuses to overwrite an input or a model file. Earlier predictions may be replaced."""
     if not output.is_file():
         return
     among = any(output.samefile(path) for path in inputs if path.exists())
@@ -34,7 +34,7 @@ def check_apart(output: Path, inputs: Sequence[Path]) -> None:
 
 
 class PredictionWriter:
-    """Without a decoder, a row holds the model's outputs as they are."""
+    """Writes one row per sample. Without a decoder, a row contains the model's raw outputs."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class PredictionWriter:
         id_column: str | None,
         largest: bool,
     ) -> None:
-        """With `largest`, such a row also has the index of its largest number."""
+        """With `largest`, a row of raw outputs also gets its argmax as the prediction."""
         self._file, self._form, self._decoder, self._shortened = file, form, decoder, shortened
         self._labelled, self._probabilities, self._id_column = labelled, probabilities, id_column
         self._largest = largest
@@ -131,12 +131,12 @@ class PredictionWriter:
 def _as_lists(output: Output) -> list[Any]:
     if isinstance(output, list):
         return [_as_lists(row) for row in output]
-    # As text, a float32 has only the digits that it holds.
+    # Going through a string drops the spurious digits of a float32 widened to float64.
     return (output.astype(str).astype(float) if output.dtype.kind == "f" else output).tolist()
 
 
 def _uneven(form: str) -> UserError:
     return UserError(
-        f"The samples' outputs differ in shape, which {form} cannot hold. Use --format jsonl, or "
-        "give all inputs one shape, as image_shape does."
+        f"The samples' outputs differ in shape, which {form} cannot store. Use --format jsonl, or "
+        "make all inputs the same shape, for example with image_shape."
     )

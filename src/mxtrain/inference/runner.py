@@ -24,9 +24,9 @@ Output = NDArray[Any] | list[NDArray[Any]]
 
 
 class Runner:
-    """The first shape that comes gets executors of its own or a shortcut, which are the fastest.
+    """Runs the first input shape it sees on bound executors or a shortcut, which are the fastest.
 
-    Each has its own weights and buffers, so all other shapes share one pass that takes any.
+    Those need their own weights and buffers, so all other shapes share one dynamic forward pass.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Runner:
         return self._fast_path.shortcut if self._fast_path else None
 
     def expect(self, shapes: Shapes, samples: int) -> None:
-        """Say that so many samples will come, so that even the first may take a shortcut."""
+        """Announce how many samples will come, so that even the first can use a shortcut."""
         with self._lock:
             if passes := self._signature.passes(shapes):
                 self._bind(shapes, passes)
@@ -96,11 +96,11 @@ class Runner:
             count = rows = min(most, total - start)
             if passes.kind == "fixed":
                 rows = most
-            elif is_padded:  # so that few executors serve all counts
+            elif is_padded:  # to a power of two, so that a few executors serve all batch sizes
                 rows = min(1 << (count - 1).bit_length(), most)
             which = slice(start, start + rows) if count == rows else start + np.arange(rows) % count
             outputs = self._pass({name: array[which] for name, array in batch.items()}, shapes)
-            if passes.outputs is None:  # one sample has the whole of each output
+            if passes.outputs is None:  # each output belongs entirely to this one sample
                 outputs = [each if each.shape[:1] == (1,) else each[None] for each in outputs]
             parts.append([each[:count] for each in outputs])
         return [joined(each) for each in zip(*parts, strict=True)]
@@ -109,7 +109,7 @@ class Runner:
         dtypes, is_bound = self._signature.dtypes, shapes == self._bound_shapes
         if is_bound:
             # MKL-DNN fails in the executors of some graphs, such as Faster R-CNN, that Gluon
-            # runs. On the torch engine, only the other pass can hand an operator to MXNet.
+            # runs. On the torch engine, only the dynamic pass can fall back to MXNet.
             with contextlib.suppress(mx.MXNetError, UserError):
                 return self._bound_pass(batch, shapes)
         try:
@@ -118,7 +118,9 @@ class Runner:
                 {n: a.astype(dtypes[n], copy=False) for n, a in batch.items()}
             )
         except mx.MXNetError as error:
-            raise BadInput(f"MXNet cannot run the model on this: {last_line(error)}") from None
+            raise BadInput(
+                f"MXNet cannot run the model on this input: {last_line(error)}"
+            ) from None
         if is_bound:
             self._can_bind, self._executors = False, {}
             self._bound_shapes = self._fast_path = None
@@ -137,7 +139,7 @@ class Runner:
 
 
 def joined(parts: Sequence[Output]) -> Output:
-    """The rows of several batches of one output."""
+    """Concatenates several batches of one output."""
     if len(parts) < 2:
         return parts[0] if parts else np.empty((0, 1))
     shapes = {part.shape[1:] if isinstance(part, np.ndarray) else None for part in parts}

@@ -1,4 +1,4 @@
-"""Gives meaning to a model's outputs for a set of samples, and scores them against its labels."""
+"""Decodes a model's outputs for a set of samples, and scores them against the labels."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,10 +22,10 @@ from mxtrain.tasks.task import Decoder
 
 
 def decoder_for(model: Model, sets: Sequence[InputSet], *, asked: bool = False) -> Decoder | None:
-    """None if the output is plain numbers. The task names the columns of a model that does not.
+    """The decoder for the model's output, or None if the output is plain numbers.
 
-    An output with no last activation is read as class scores only if that is `asked` for, or the
-    data's labels are such classes.
+    If the model does not name its columns, the task does. An output with no final activation is
+    read as class scores only if that is `asked` for, or if the data's labels are classes.
     """
     task = model.task
     if model.decoder or not (task and task.decoder and task.name_outputs and sets):
@@ -52,7 +52,7 @@ def _are_class_numbers(labels: Labels) -> bool:
 class ScoredBatch(NamedTuple):
     positions: NDArray[Any]
     outputs: dict[str, Output]
-    """By name. With a decoder, the only one has a flat row for each sample."""
+    """Outputs by name. With a decoder, there is one output, with a flat row for each sample."""
     labels: list[Any]
 
 
@@ -91,12 +91,12 @@ class Scoring:
             yield ScoredBatch(positions, outputs, labels)
 
     def metrics(self) -> dict[str, Any]:
-        """The main figures of the batches so far. Empty without labels."""
+        """The main metrics of the batches so far. Empty without labels."""
         return self.evaluator.metrics() if self.evaluator and self.has_labels else {}
 
 
 def evaluate(model: Model, inputs: InputSet, skipped: SkippedSamples) -> dict[str, Any]:
-    """Every metric, and each class's or output's figures."""
+    """Every metric, overall and for each class or output."""
     scoring = Scoring(model, decoder_for(model, [inputs]), inputs, skipped, detailed=True)
     if not scoring.evaluator:
         return {"input": inputs.title, "outputs": _compared(model, scoring)}
@@ -104,8 +104,9 @@ def evaluate(model: Model, inputs: InputSet, skipped: SkippedSamples) -> dict[st
         pass
     if not (metrics := scoring.metrics()):
         raise UserError(
-            f"{inputs.title} has no labels that the model can be scored on. Give class folders, or "
-            "a list or table with labels (see label_column). `mxtrain predict` needs none."
+            f"{inputs.title} has no labels that the model can be scored on. Pass class folders, or "
+            "a list or table with labels (see label_column). For unlabelled data, use "
+            "`mxtrain predict`."
         )
     return {"input": inputs.title, **metrics, **scoring.evaluator.details()}
 
@@ -115,8 +116,8 @@ def _compared(model: Model, scoring: Scoring) -> dict[str, Any]:
     if not comparisons:
         wanted = [label_names(model.card, index)[0] for index in range(len(model.output_names))]
         raise UserError(
-            f"{inputs.title} has no labels that the model can be scored on. Give NPZ, JSON or JSON "
-            f"Lines that hold the inputs, and labels named {some_of(wanted)}."
+            f"{inputs.title} has no labels that the model can be scored on. Pass an NPZ, JSON or "
+            f"JSON Lines file with the inputs and with labels named {some_of(wanted)}."
             + " For class scores, set num_classes."
             * bool(model.scores)
         )

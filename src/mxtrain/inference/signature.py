@@ -1,4 +1,4 @@
-"""The shapes and types that a model takes. It checks samples, and makes batches of them."""
+"""The input shapes and types that a model accepts, for validating and batching samples."""
 
 import functools
 import itertools
@@ -35,7 +35,7 @@ class Signature:
         *,
         is_ordered: bool = True,
     ) -> None:
-        """Unless the inputs' order is known to be their owner's, they are taken by name alone."""
+        """Without `is_ordered`, the inputs' order is unknown and they must be passed by name."""
         self.inputs, self.is_ordered, self._symbol = inputs, is_ordered, symbol
         used = {name: weights[name] for name in symbol.list_inputs() if name not in inputs}
         shapes = {name: array.shape for name, array in used.items()}
@@ -47,18 +47,18 @@ class Signature:
 
     @functools.cached_property
     def usual(self) -> Passes | None:
-        """The passes of the shapes that the model's files give, if they give them all."""
+        """The passes for the input shapes in the model's files. None if any shape is unknown."""
         known = all(each.has_shape for each in self.inputs.values())
         return self.passes(tuple(each.shape for each in self.inputs.values())) if known else None
 
     @functools.cached_property
     def is_flat(self) -> bool:
-        """Whether it is known to give one row of numbers for a sample, as a classifier does."""
+        """Whether the model is known to output one row of numbers per sample, like a classifier."""
         return bool(row_width(self.usual))
 
     @functools.cached_property
     def is_plain(self) -> bool:
-        """Whether it takes one input of floats, in one shape only."""
+        """Whether the model takes a single float input of a fixed shape."""
         (name, first), *others = self.inputs.items()
         if others or not first.shape or self.dtypes[name] in INTEGERS or self._ids.inputs:
             return False
@@ -75,7 +75,7 @@ class Signature:
         )
 
     def shaped(self, arrays: Arrays, *, is_one: bool | None = None) -> Arrays:
-        """A batch or one sample, as a batch in the graph's layout. `is_one` may say which it is."""
+        """Turns a batch or one sample into a batch for the graph. `is_one` says which, if known."""
         alone = {name: array[None] for name, array in arrays.items()}
         for reading in {True: (alone, arrays), False: (arrays,), None: (arrays, alone)}[is_one]:
             batch: Any = {n: self._laid_out(reading[n], each) for n, each in self.inputs.items()}
@@ -91,13 +91,13 @@ class Signature:
             if passes.largest_layer * _BYTES_PER_VALUE > half_the_memory():
                 raise TooLarge(
                     f"The input of shape {self._by_name(_shapes(batch))} would take over half of "
-                    "this machine's memory. Give a smaller one."
+                    "this machine's memory. Pass a smaller input."
                 )
             return batch
         raise self._misfit(arrays)
 
     def typed(self, batch: Arrays) -> Arrays:
-        """The batch in the graph's types. It refuses values that the graph would misread."""
+        """Converts the batch to the graph's types, rejecting values that would be misread."""
         typed = {name: self._typed(name, batch[name]) for name in self.inputs}
         with self._lock:  # the check may run MXNet, and a server decodes in several threads
             if problem := self._ids.problem(batch):
@@ -150,7 +150,11 @@ class Signature:
         return batch if self._may_differ(spec, batch.shape[1:]) else None
 
     def _may_differ(self, spec: ModelInput, shape: Shape) -> bool:
-        """A classifier is good only at its own image size, and a dense layer takes any layout."""
+        """Whether samples may have this shape instead of the model's own.
+
+        A classifier is accurate only at its own image size, and a dense layer would silently
+        accept the wrong layout.
+        """
         is_misread = spec.is_image or math.prod(shape) == math.prod(spec.shape)
         return len(shape) == len(spec.shape) and not (is_misread and self.is_flat)
 
@@ -163,14 +167,14 @@ class Signature:
         if dtype in INTEGERS and typed is not array and not np.array_equal(typed, array):
             raise BadInput(f"{who} must be whole numbers that fit {dtype}.")
         if typed.dtype.kind == "f" and not np.isfinite(typed).all():
-            raise BadInput(f"{who} holds NaN, infinity or too large a number.")
+            raise BadInput(f"{who} contains NaN, infinity or too large a number.")
         is_pixels = self.inputs[name].dtype == "uint8" and array.dtype.kind == "f"
         if is_pixels and not self.is_flat and array.max() <= 1 and (array % 1).any():
             raise BadInput(f"{who} must be pixels from 0 to 255, as the training data was.")
         return typed
 
     def _types(self, used: Arrays, large_ids: set[str]) -> tuple[dict[str, str], bool]:
-        """The first input types that the graph accepts. Are its weights and outputs all floats?"""
+        """The first input types that the graph accepts, and whether all else is float32."""
         options, weights = [], {name: array.dtype for name, array in used.items()}
         for name, each in self.inputs.items():
             unknown = ("int64", "float32") if name in large_ids else ("float32", *INTEGERS)

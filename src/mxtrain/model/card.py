@@ -1,4 +1,4 @@
-"""model.json: what a user of an exported model needs beside its symbol and weights."""
+"""model.json: the metadata of an exported model, stored next to its symbol and weights."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ MODEL_FORMAT = 3
 
 
 class ModelCard(BaseModel):
-    """Keys that name no input or output, such as `resize` and `classes`, are about the first."""
+    """The contents of model.json. `resize`, `classes` etc. describe the first input or output."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -23,27 +23,27 @@ class ModelCard(BaseModel):
     algorithm: str
     network: str
     inputs: dict[str, ModelInput] = Field(min_length=1)
-    """By their names in the symbol."""
+    """The inputs, keyed by their names in the symbol."""
     outputs: tuple[str, ...] = ()
     """The names of the symbol's outputs, in its order. By default, the symbol's own."""
     labels: tuple[str, ...] = ()
-    """What the training data called each output's labels, if it named them."""
+    """The name of each output's labels in the training data, if they had names."""
     classes: tuple[str, ...] = ()
     multi_label: bool = False
     normalization: Normalization
-    """For information: the graph applies it."""
+    """The input scaling, for information only: the graph applies it."""
     complete: bool = True
     """False if the job was interrupted."""
     table: dict[str, Any] | None = None
-    """The `TableSchema` of the table that it was trained on."""
+    """The `TableSchema` of the training table."""
     targets: tuple[str, ...] = ()
-    """The quantities that the outputs are, in a model that has no classes."""
+    """The names of a regression model's targets."""
     target_scaling: Normalization | None = None
-    """For information: the graph undoes it."""
+    """The target scaling, for information only: the graph undoes it."""
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        """What each column of the first output stands for. Empty if that is not known."""
+        """The class or target name of each column of the first output. Empty if unknown."""
         return self.classes or self.targets
 
     @property
@@ -62,31 +62,31 @@ class ModelCard(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def input_dtype(self) -> str | None:
-        """`uint8` if it was trained on whole pixels from 0 to 255."""
+        """`uint8` if the model was trained on integer pixels from 0 to 255."""
         return self.input.dtype or None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def resize(self) -> int | None:
-        """An image's shorter side is scaled to this..."""
+        """The length to which an image's shorter side is scaled before the crop."""
         return self.input.resize
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def crop(self) -> tuple[int, ...] | None:
-        """...and then its centre is cut to this height and width."""
+        """The height and width of the centre crop."""
         return self.input_shape[1:] if len(self.input_shape) == 3 else None
 
     @classmethod
     def read(cls, file: Path) -> "ModelCard | None":
-        """None if the file is some other tool's."""
+        """Returns None if another tool wrote the file."""
         content = read_json(file)
         if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
             return None
         if content["format_version"] > MODEL_FORMAT:
             raise UserError(
-                f"{file.name} has format {content['format_version']}, and this mxtrain reads up "
-                f"to {MODEL_FORMAT}. Use the newer image that wrote it."
+                f"{file.name} has format {content['format_version']}, but this version of "
+                f"mxtrain reads only up to {MODEL_FORMAT}. Use the newer image that wrote it."
             )
         try:
             is_current = content["format_version"] == MODEL_FORMAT
@@ -103,6 +103,6 @@ class ModelCard(BaseModel):
 
 
 def output_names(symbol: Any) -> tuple[str, ...]:
-    """MXNet lets two outputs have one name; the later one then gets its index added."""
+    """Unique output names. MXNet allows duplicates, so a repeated name gets its index appended."""
     names = symbol.list_outputs()
     return tuple(name + f"_{n}" * (name in names[:n]) for n, name in enumerate(names))

@@ -28,9 +28,9 @@ def export_model(
     *,
     with_onnx: bool = False,
 ) -> None:
-    """An earlier model stays whole until every new file is on disk, and then all of it goes.
+    """Writes the model's files, replacing an earlier model only once all of them are on disk.
 
-    model.json comes last, so a folder that has it holds one whole model.
+    model.json is written last, so a folder that has it contains one complete model.
     """
     symbol, onnx_failure = mx.sym.load_json(symbol_json), None
     card = card.model_copy(update={"outputs": card.outputs or output_names(symbol)})
@@ -50,10 +50,12 @@ def export_model(
         if with_onnx:
             try:
                 with tempfile.TemporaryDirectory() as scratch:
-                    gap = export_onnx(file := Path(scratch, _ONNX), symbol_json, weights, card)
+                    difference = export_onnx(
+                        file := Path(scratch, _ONNX), symbol_json, weights, card
+                    )
                     shutil.copyfile(file, new(_ONNX))
-                log.info("Wrote %s; onnxruntime matches MXNet to %.1g", _ONNX, gap)
-            except UserError as error:  # the MXNet model is good all the same
+                log.info("Wrote %s; onnxruntime matches MXNet to %.1g", _ONNX, difference)
+            except UserError as error:  # the MXNet model is still usable
                 onnx_failure = error
         stage(CARD_NAME).write_bytes(json_bytes(card.model_dump(mode="json") | {"files": written}))
     if onnx_failure:
@@ -61,7 +63,7 @@ def export_model(
 
 
 def _earlier_files(folder: Path) -> list[Path]:
-    """The files of the last export. The oldest models do not list them, so their names decide."""
+    """The files of the last export. The oldest models do not list them, so go by file name."""
     try:
         listed = read_json(folder / CARD_NAME).get("files")
     except (UserError, AttributeError):
@@ -74,9 +76,9 @@ def _write_params(file: Path, symbol: Any, weights: Weights, card: ModelCard) ->
     names = {f"arg:{name}": name for name in symbol.list_arguments() if name not in card.inputs}
     names |= {f"aux:{name}": name for name in symbol.list_auxiliary_states()}
     arrays = {key: mx.nd.array(weights[name], mx.cpu(), "float32") for key, name in names.items()}
-    file.touch()  # Python's error says why a folder is closed to us; MXNet's does not
+    file.touch()  # Python's error says why a folder is not writable; MXNet's does not
     try:
         mx.nd.save(str(file), arrays)
-        mx.nd.load(str(file))  # MXNet ignores an error at close, which would leave a cut file
+        mx.nd.load(str(file))  # MXNet ignores an error at close, which could truncate the file
     except mx.MXNetError:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None

@@ -1,16 +1,16 @@
-"""What a model takes as input: the agreement between readers, networks and exported files."""
+"""Describes a model's input: the contract between readers, networks and exported files."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 DATA = "data"
-"""The name of a network's first input, unless its model.json gives another."""
+"""The name of a network's first input, unless its model.json specifies another."""
 FLOATS, CENTERED, NORMALIZED = "input_float", "input_centered", "input_normalized"
-"""The names of the nodes of the input scaling, with which every graph starts."""
+"""The names of the input-scaling nodes at the start of every graph."""
 CONSTANTS = ("input_mean", "input_scale")
 """The weights that hold the scaling, unless one number serves all channels."""
 RESCALED = "output_rescaled"
-"""The name of the node with which a regression starts to turn its output into the user's units."""
+"""The name of the first node that converts a regression's output back to the user's units."""
 OUTPUT_CONSTANTS = ("output_std", "output_mean")
 LABEL = "loss_label"
 """The input through which a user's own loss gets the labels."""
@@ -22,7 +22,7 @@ FULL_RANGE = (0, 1 << 16)
 
 
 def numbered(stem: str, count: int) -> tuple[str, ...]:
-    """A job's own names for several inputs or labels, such as `data`, `data_1` and `data_2`."""
+    """The internal names for several inputs or labels, such as `data`, `data_1` and `data_2`."""
     return tuple(f"{stem}_{index}" if index else stem for index in range(count))
 
 
@@ -37,13 +37,13 @@ class ModelInput:
     resize: int | None = None
     """The shorter side's length before the centre crop. None: just large enough for the crop."""
     fit: Literal["crop", "whole"] = "crop"
-    """With `whole`, an image's height and width are each scaled to the input's, and none is cut."""
+    """With `whole`, an image's height and width are scaled separately, and nothing is cropped."""
     levels: Levels = FULL_RANGE
     """The values of a 16-bit image that become 0 and 256. None: each image's own range."""
 
     @property
     def has_shape(self) -> bool:
-        """False for a bare model's input of which nothing is known."""
+        """False if the model's files say nothing about this input."""
         return bool(self.shape or self.dtype)
 
     @property
@@ -57,12 +57,12 @@ class ModelInput:
 
     @property
     def is_scalable(self) -> bool:
-        """Whether training can normalize it: it is an image or a row of features."""
+        """Whether training can normalize the input, which must be an image or a row of features."""
         return len(self.shape) in (1, 3) and self.dtype not in INTEGERS
 
     @property
     def is_scaled(self) -> bool:
-        """Whether images come in other sizes than the input's."""
+        """Whether images are resized to fit the input."""
         return bool(self.resize) or self.fit == "whole"
 
 

@@ -1,4 +1,4 @@
-"""Turns the model.json of formats 1 and 2 into today's. Their other files need no change."""
+"""Upgrades a model.json of format 1 or 2 to the current format. Other files need no change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from mxtrain.model.input import DATA
 
 ANY_SIGN = ("$", "€", "£", "¥", "₹", "%", "")
-"""These formats took any of these signs in any column of numbers."""
+"""The old formats accepted any of these signs in any numeric column."""
 LAST_YEAR = 2068
-"""They read a year of two digits as one from 1969 to this."""
+"""The old formats read a two-digit year as a year between 1969 and this one."""
 STD_OF_AN_ID = 1e20
-"""A table of numbers kept its id as an input, and divided it by this."""
+"""In the old formats, a numeric table kept its id column as an input and divided it by this."""
 
 
 def upgraded(content: Mapping[str, Any]) -> dict[str, Any]:

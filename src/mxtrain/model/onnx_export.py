@@ -1,4 +1,4 @@
-"""A model as ONNX, written only if onnxruntime gives MXNet's outputs for it."""
+"""Exports a model to ONNX. The file is written only if onnxruntime's outputs match MXNet's."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +14,10 @@ Weights = Mapping[str, NDArray[Any]]
 
 
 def export_onnx(file: Path, symbol_json: str, weights: Weights, card: ModelCard) -> float:
-    """Returns the largest difference between the outputs of the two."""
+    """Returns the largest difference between onnxruntime's outputs and MXNet's."""
     require_extras(onnx="Exporting to ONNX")
     from mxtrain.model.onnx.verified import verified_model
 
-    content, gap = verified_model(symbol_json, weights, card)
+    content, difference = verified_model(symbol_json, weights, card)
     write_whole(file, content)
-    return gap
+    return difference

@@ -1,4 +1,4 @@
-"""What is known of MXNet's operators from a symbol's JSON alone."""
+"""Properties of MXNet's operators that can be read from a symbol's JSON alone."""
 
 import re
 from collections.abc import Mapping

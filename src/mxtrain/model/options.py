@@ -1,4 +1,4 @@
-"""The options that say what model.json would, for a model that has none."""
+"""Options that describe a model that has no model.json."""
 
 import re
 from collections.abc import Iterable
@@ -15,13 +15,13 @@ Shape = tuple[int, ...]
 
 
 def parse_input_shapes(texts: Iterable[str]) -> Shape | dict[str, Shape] | None:
-    """From `3,224,224`, or from `NAME=16` for each input with spaces or semicolons between."""
+    """Parses `3,224,224`, or a `NAME=16` for each input, separated by spaces or semicolons."""
     shapes: dict[str, Shape] = {}
     for text in " ".join(texts).replace(";", " ").split():
         if not (found := _SHAPE.fullmatch(text)) or "" in shapes or (shapes and not found[1]):
             raise UserError(
-                f"input_shape={excerpt(text)}: give one sample's sizes with commas between, such "
-                "as 3,224,224. For several inputs, give NAME=SIZES for each."
+                f"input_shape={excerpt(text)}: expected one sample's sizes separated by commas, "
+                "such as 3,224,224. For several inputs, pass NAME=SIZES for each."
             )
         shapes[found[1] or ""] = tuple(map(int, re.findall(r"\d+", found[2] or "")))
     return shapes.get("") or shapes or None

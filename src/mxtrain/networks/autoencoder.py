@@ -10,7 +10,7 @@ from mxtrain.runtime.mxnet_import import mx
 @dataclass(frozen=True)
 class Autoencoder:
     widths: tuple[int, ...]
-    """The input's, then each encoder layer's. Layers count from 1."""
+    """The width of the input, then of each encoder layer. Layers count from 1."""
 
     @property
     def depth(self) -> int:

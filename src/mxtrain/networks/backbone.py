@@ -1,4 +1,4 @@
-"""Cuts a network in two: a backbone whose output never changes, and the layers after it."""
+"""Splits a network into a frozen backbone, whose output never changes, and the layers after it."""
 
 import copy
 import math
@@ -26,7 +26,7 @@ class Cut:
 
 
 def cut_frozen(network: Network, sample: tuple[int, ...], trainable: Collection[str]) -> Cut | None:
-    """Cut before the first layer that trains or draws random numbers, if all data flows there."""
+    """Cuts before the first trainable or random layer, provided that no path bypasses the cut."""
     nodes = network.nodes
     changing = (
         node
@@ -39,7 +39,7 @@ def cut_frozen(network: Network, sample: tuple[int, ...], trainable: Collection[
     backbone = Network(network.name, network.graph | {"heads": [edge]}).symbol
     if DATA not in backbone.list_arguments():
         return None
-    # One that is not frozen has statistics that move, and an output that depends on the batch.
+    # An unfrozen BatchNorm updates its statistics, and its output depends on the batch.
     if any(
         node["op"] == "BatchNorm" and node["attrs"].get("use_global_stats") != "True"
         for node in nodes[: edge[0] + 1]

@@ -1,4 +1,4 @@
-"""Several outputs or labels, as a user's loss or metric gets them."""
+"""Several outputs or labels, as they are passed to a user's loss or metric."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from mxtrain.job.errors import some_of
 
 
 class ByName(list[Any]):
-    """A list, as MXNet's own functions take, whose items can also be looked up by name."""
+    """A list, which MXNet's functions expect, whose items can also be looked up by name."""
 
     def __init__(self, items: Iterable[Any], names: Sequence[str]) -> None:
         super().__init__(items)

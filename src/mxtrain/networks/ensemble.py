@@ -1,4 +1,4 @@
-"""Several bodies under one head: they train each on its own loss, and predict together."""
+"""An ensemble of bodies that share one head. Each trains on its own loss; scores are averaged."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ _MEMBERS, _MEAN = "ensemble_members", "ensemble_mean"
 
 
 def mean_of_members(features: Sequence[Any]) -> Any:
-    """A dense head on this gives the mean of the scores that it would give for each member."""
+    """Averages the members' features. A dense head on the result gives their mean score."""
     if len(features) == 1:
         return features[0]
     total = mx.sym.add_n(*features, name=_MEMBERS)
@@ -19,7 +19,7 @@ def mean_of_members(features: Sequence[Any]) -> Any:
 
 
 def members_apart(network: Network) -> tuple[Any, int]:
-    """A symbol that gives each member's rows in turn, and the number of members."""
+    """A symbol that outputs each member's rows in turn, and the number of members."""
     graph = json.loads(json.dumps(network.graph))
     by_name = {node["name"]: node for node in graph["nodes"]}
     if _MEMBERS not in by_name or _MEAN not in by_name:

@@ -1,6 +1,6 @@
 """Histograms of oriented gradients (Dalal and Triggs, 2005) as a symbol with fixed weights.
 
-They describe a small image by its edges, whatever its brightness and the exact place of a stroke.
+They describe a small image by its edges, regardless of brightness or a stroke's exact position.
 """
 
 import math
@@ -13,7 +13,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 DIRECTIONS, CELLS = 8, 7
 WIDTH = DIRECTIONS * CELLS * CELLS
-_CELL_DEVIATION = 0.6
+_CELL_STD = 0.6
 
 
 def gradient_histograms(images: Any, shape: tuple[int, ...]) -> tuple[Any, dict[str, NDArray[Any]]]:
@@ -21,7 +21,8 @@ def gradient_histograms(images: Any, shape: tuple[int, ...]) -> tuple[Any, dict[
     slopes = mx.sym.Convolution(
         images, kernel=(3, 3), num_filter=DIRECTIONS, no_bias=True, name="slopes"
     )
-    # A direction gets what its slope exceeds that of a gradient along the next direction by.
+    # Each direction keeps only the part of its slope above what a gradient along the neighbouring
+    # direction would produce.
     steepest = mx.sym.sqrt(mx.sym.sum(slopes.square(), axis=1, keepdims=True) * (2 / DIRECTIONS))
     x = mx.sym.relu(mx.sym.broadcast_sub(slopes, steepest * math.cos(2 * math.pi / DIRECTIONS)))
     weights = {"slopes_weight": _slope_filters(shape[0])}
@@ -43,6 +44,6 @@ def _slope_filters(channels: int) -> NDArray[Any]:
 
 def _cell_weights(side: int) -> NDArray[Any]:
     """A Gaussian window for each cell, over all pixels but the outermost."""
-    places = (np.arange(1, side - 1) + 0.5) * CELLS / side
-    offsets = (places - (np.arange(CELLS)[:, None] + 0.5)) / _CELL_DEVIATION
+    positions = (np.arange(1, side - 1) + 0.5) * CELLS / side
+    offsets = (positions - (np.arange(CELLS)[:, None] + 0.5)) / _CELL_STD
     return np.exp(-0.5 * offsets**2).astype(np.float32)

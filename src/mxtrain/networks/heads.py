@@ -1,4 +1,4 @@
-"""Parts a user's symbol, and any loss function beside it, into a network's scores and a loss."""
+"""Splits a user's symbol, with any separate loss function, into a network's scores and a loss."""
 
 import functools
 from collections.abc import Sequence
@@ -26,19 +26,19 @@ _MAKE_LOSS = ("MakeLoss", "make_loss")
 _SOFTMAX_OUTPUTS = ("SoftmaxOutput", "Softmax")
 _REGRESSION_OUTPUTS = ("LinearRegressionOutput", "MAERegressionOutput", "LogisticRegressionOutput")
 _OWN_HEADS = (*_REGRESSION_OUTPUTS, "SVMOutput", *_MAKE_LOSS)
-"""Those of Module's heads that are not the built-in cross-entropy."""
+"""Module's loss heads, other than the built-in cross-entropy."""
 HEADS = (*_OWN_HEADS, *_SOFTMAX_OUTPUTS)
 _ABOVE_ZERO = 1e-30
-"""It makes a pixel count as valid though its loss rounds to 0."""
+"""Added to a pixel's loss, so that the pixel counts as valid even if its loss rounds to 0."""
 _LABELLED = (*_REGRESSION_OUTPUTS, *_SOFTMAX_OUTPUTS)
 
 
 def split_loss(
     name: str, symbol: Any, function: Any, choice: str | None, labels: Keys = (None,)
 ) -> tuple[Any, OwnLoss | None]:
-    """The symbol up to its scores, and an `OwnLoss` unless a built-in one is to train it.
+    """The symbol up to its scores, and an `OwnLoss` unless a built-in loss applies.
 
-    `function` takes the place of the symbol's own loss, and `choice` is `network_output`.
+    `function` replaces the symbol's own loss, and `choice` is `network_output`.
     """
     outputs, chosen = list(symbol), chosen_output(name, symbol, choice) if choice else None
     if chosen is not None and (_op(chosen) in HEADS or not _with_op(outputs, _MAKE_LOSS)):
@@ -58,7 +58,7 @@ def split_loss(
         names = whole.output_names or names[:1]
     if function is not None:
         all_scores, links = zip(*map(_before_link, outputs), strict=True)
-        # A loss takes the scores before a head of Module's, but after a plain activation.
+        # A loss takes the scores before a Module loss head, but after a plain activation.
         described = list(map(Output, names, links, (_op(each) not in HEADS for each in outputs)))
         return mx.sym.Group(all_scores), of_functions(function, described, labels)
     if len(outputs) > 1:
@@ -73,13 +73,13 @@ def split_loss(
 
 
 def needs_splitting(saved: Any, function: Any, labels: Keys) -> bool:
-    """Whether a saved symbol has a head of its own, or several outputs for a loss or for labels."""
+    """Whether a saved symbol has a custom loss head, or several outputs with a loss or labels."""
     has_uses = function is not None or len(labels) > 1
     return any(map(_is_own_head, saved)) or (len(saved) > 1 and has_uses)
 
 
 def _of_head(name: str, head: Any, scores: Any, label: Any) -> tuple[Any, Term, LossKind]:
-    """A loss whose gradient is the one that a head of Module's makes up."""
+    """An explicit loss with the same gradient as a Module loss head."""
     node = first_head(head)
     op, attrs = node["op"], node["attrs"]
     scale = float(attrs.get("grad_scale", 1))
@@ -108,7 +108,7 @@ def _of_head(name: str, head: Any, scores: Any, label: Any) -> tuple[Any, Term, 
 
 
 def _of_pixels(attrs: dict[str, str], scores: Any, label: Any) -> tuple[Any, Term]:
-    """SoftmaxOutput with `multi_output`, which has a class for each pixel."""
+    """The loss of a SoftmaxOutput with `multi_output`, which has a class for each pixel."""
     scale, normalization = float(attrs.get("grad_scale", 1)), attrs.get("normalization", "null")
     scores, label = scores.reshape((0, 0, -1)), label.reshape((0, -1))
     value = -mx.sym.pick(mx.sym.log_softmax(scores, axis=1), label, axis=1)
@@ -129,7 +129,7 @@ def _of_make_loss(head: Any) -> list[tuple[Any, Term]]:
 
 
 def _of_whole_symbol(name: str, outputs: list[Any], chosen: Any, keys: Keys | None) -> OwnLoss:
-    """All of its heads train it together, as they do in Module. `keys` are the data's labels'."""
+    """The combined loss of all the symbol's heads, as in Module. `keys` name the data's labels."""
     parts, candidates = [], [] if chosen is None else [chosen]
     for output in outputs:
         if _op(output) in _MAKE_LOSS:
@@ -143,15 +143,15 @@ def _of_whole_symbol(name: str, outputs: list[Any], chosen: Any, keys: Keys | No
             candidates.append(output)
     values, terms = [value for value, _ in parts], tuple(term for _, term in parts)
     whole = Network.of(name, mx.sym.Group([*candidates, *values]))
-    labels, heads = _label_places(whole, len(candidates)), whole.graph["heads"]
+    labels, heads = _label_indices(whole, len(candidates)), whole.graph["heads"]
     label_names = _name_labels(whole, labels, outputs, keys)
     sources = made_from(whole.nodes, labels)
-    places = [
+    indices = [
         at
         for at, each in enumerate(candidates)
         if _op(each) in HEADS or not sources[heads[at][0]]  # not a metric
     ]
-    kept, names = [heads[at] for at in places], [candidates[at] for at in places]
+    kept, names = [heads[at] for at in indices], [candidates[at] for at in indices]
     heads[: len(candidates)] = kept = kept or [[at, 0, 0] for at in _predictions(whole, labels)]
     symbol = list(whole.symbol)
     predictions, values = symbol[: len(kept)], symbol[len(kept) :]
@@ -175,7 +175,7 @@ def _of_whole_symbol(name: str, outputs: list[Any], chosen: Any, keys: Keys | No
     )
 
 
-def _label_places(whole: Network, first_term: int) -> list[int]:
+def _label_indices(whole: Network, first_term: int) -> list[int]:
     """The variables that only the loss reads, and that do not look like weights."""
     nodes = whole.nodes
     feeding = whole.ancestors(at for at, node in enumerate(nodes) if node["op"] in LAYERS)
@@ -189,10 +189,10 @@ def _label_places(whole: Network, first_term: int) -> list[int]:
 
 
 def _name_labels(
-    whole: Network, places: list[int], outputs: list[Any], keys: Keys | None
+    whole: Network, indices: list[int], outputs: list[Any], keys: Keys | None
 ) -> tuple[str, ...]:
-    """Give the labels a job's names, and return the data's names for them, if it has any."""
-    own = [whole.nodes[at]["name"] for at in places]
+    """Renames the label variables to their internal names. Returns their names in the data."""
+    own = [whole.nodes[at]["name"] for at in indices]
     names = names_in(keys or ())
     if keys is not None and max(len(own), len(keys)) > 1:
         # The data may name a label after its head.
@@ -201,26 +201,26 @@ def _name_labels(
         if len(own) != len(keys) or (names and set(found) != set(names)):
             raise UserError(
                 f"{whole.name} has the labels {some_of(own) or '(none)'}, but the data has "
-                f"{some_of(list(names)) or len(keys)}. Give an array for each, by name or in this "
-                "order, or choose one head with network_output. If one is a weight, give it a "
-                "`shape`."
+                f"{some_of(list(names)) or len(keys)}. Pass an array for each, by name or in this "
+                "order, or choose one head with network_output. If one of these variables is a "
+                "weight, declare its `shape`."
             )
         names = tuple(found) if names else ()
-    for at, name in zip(places, numbered(LABEL, len(places)), strict=True):
+    for at, name in zip(indices, numbered(LABEL, len(indices)), strict=True):
         whole.nodes[at].update(name=name, attrs={})
     return names
 
 
 def _predictions(whole: Network, labels: list[int]) -> list[int]:
-    """The places of the predictions in a symbol whose only outputs are losses."""
+    """The node indices of the predictions in a symbol whose only outputs are losses."""
     # An autoencoder's label is its input.
     labels = labels or [at for at, node in enumerate(whole.nodes) if node["name"] == DATA]
     found = [_compared_with(whole.nodes, label, labels) for label in labels]
-    if places := [at for at in dict.fromkeys(found) if at is not None]:
-        return places
+    if indices := [at for at in dict.fromkeys(found) if at is not None]:
+        return indices
     raise UserError(
-        f"{whole.name} has only a loss as its output, and does not show what it predicts. Set "
-        "network_output to the name of that layer, or add it as an output with BlockGrad."
+        f"{whole.name} has only a loss as its output, so its prediction cannot be identified. Set "
+        "network_output to the layer that predicts, or add it as an output with BlockGrad."
     )
 
 
@@ -234,9 +234,9 @@ def _compared_with(nodes: list[Node], label: int, labels: list[int]) -> int | No
                 chains.append(chain := [at])
                 while len(nodes[chain[-1]]["inputs"]) == 1:
                     chain.append(nodes[chain[-1]]["inputs"][0][0])
-    # In y * log(p) + (1 - y) * log(1 - p) both chains lead back to p. No logarithm predicts.
+    # In y * log(p) + (1 - y) * log(1 - p) both chains lead back to p. A log is not a prediction.
     for chain in chains:
-        logarithms = [place for place, at in enumerate(chain) if nodes[at]["op"] == "log"]
+        logarithms = [step for step, at in enumerate(chain) if nodes[at]["op"] == "log"]
         del chain[: logarithms[-1] + 1 if logarithms else 0]
         if logarithms and nodes[chain[0]]["op"] == "_plus_scalar":  # it keeps the logarithm finite
             del chain[0]
@@ -253,7 +253,7 @@ def chosen_output(name: str, symbol: Any, choice: str) -> Any:
             return each
     raise UserError(
         f"network_output={excerpt(choice)}: {name} has no such output or layer. Its outputs are "
-        f"{some_of([each.name for each in outputs])}; give a name, or a place from 0."
+        f"{some_of([each.name for each in outputs])}; pass a name or a 0-based index."
     )
 
 

@@ -20,7 +20,7 @@ _EXACT = (
     *("elemwise_add", "elemwise_sub", "broadcast_add", "broadcast_sub"),
     *(f"_{op}_scalar" for op in ("plus", "minus", "rminus", "mul", "mod", "maximum", "minimum")),
 )
-"""They give the same for integers as for floats."""
+"""Operators that give the same result for integers as for floats."""
 
 
 def cast_where_needed(network: Network, types: Mapping[str, str]) -> None:
@@ -50,7 +50,7 @@ def cast_where_needed(network: Network, types: Mapping[str, str]) -> None:
 
 
 def _types_of(symbol: Any, types: Mapping[str, str]) -> list[Any] | None:
-    """The outputs' types with these inputs and all else in float32. None if that cannot be."""
+    """The outputs' types with these input types and all else float32. None if they conflict."""
     with contextlib.suppress(mx.MXNetError):
         given = {name: types.get(name, "float32") for name in symbol.list_arguments()}
         return symbol.infer_type_partial(**given)[1]
@@ -60,15 +60,15 @@ def _types_of(symbol: Any, types: Mapping[str, str]) -> list[Any] | None:
 class _Lookup(NamedTuple):
     layer: Node
     ids: Any
-    """The symbol of what it looks up."""
+    """The symbol that computes the ids."""
     inputs: list[str]
     are_floats: bool
     takes_all: bool
-    """All values of those inputs are ids, and not just some columns."""
+    """Whether all values of those inputs are ids, and not just some columns."""
 
 
 class IdCheck:
-    """MXNet gives an id that is out of range the nearest row, and says nothing."""
+    """Checks Embedding ids, since MXNet silently clips an out-of-range id to the nearest row."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class IdCheck:
 
     @property
     def beyond_floats(self) -> set[str]:
-        """The inputs whose ids go higher than float32 can count."""
+        """The inputs whose ids are too large for float32 to represent exactly."""
         large = (e for e in self._lookups if int(e.layer["attrs"]["input_dim"]) > _EXACT_IN_FLOAT32)
         return {name for lookup in large for name in lookup.inputs}
 
@@ -106,24 +106,24 @@ class IdCheck:
             lowest, highest = ids.min(), ids.max()
             names = some_of([self._names[name] for name in lookup.inputs])
             whole = [n for n in lookup.inputs if lookup.takes_all or self._types[n] in INTEGERS]
-            # MXNet's own examples pad texts of floats with -1.
+            # MXNet's own examples pad float token sequences with -1.
             is_padded = lookup.are_floats and ids.size > len(inputs[lookup.inputs[0]])
             if lowest < -int(is_padded) or highest >= count:
                 return (
                     f"input {names} has the id {int(highest if highest >= count else lowest)}, but "
                     f"the Embedding {lookup.layer['name']} has rows for 0 to {count - 1}. Number "
-                    "the ids from 0, and give unknown ones a row of their own."
+                    "the ids from 0, and reserve a row for unknown ids."
                 )
             if lookup.are_floats and (
                 max([highest, *(inputs[name].max() for name in whole)]) >= _EXACT_IN_FLOAT32
             ):
                 return (
                     f"input {names} has ids from {_EXACT_IN_FLOAT32:,} up, which reach "
-                    f"{lookup.layer['name']} as floats and would be rounded. Give them as an "
-                    "integer array of their own, and do not cast them in the network."
+                    f"{lookup.layer['name']} as floats and would be rounded. Pass them as a "
+                    "separate integer array, and do not cast them in the network."
                 )
             if lookup.ids.get_children() is None and (ids % 1).any():
-                return f"input {names} holds ids, which must be whole numbers."
+                return f"input {names} contains ids, which must be whole numbers."
         return None
 
     def _ids(self, lookup: _Lookup, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.networks.network import Network, Node
 from mxtrain.networks.symbols import is_true, to_float32
-from mxtrain.networks.variables import weight_places
+from mxtrain.networks.variables import weight_indices
 from mxtrain.runtime.mxnet_import import mx
 
 _WHEN_PREDICTING = {
@@ -25,7 +25,7 @@ def for_inference(symbol: Any, weights: Collection[str]) -> Any:
     for node in nodes[:]:
         to_float32(node)
         if node["op"] == "null" and node["name"] not in weights:
-            node["attrs"].pop("__shape__", None)  # it holds the batch size of training
+            node["attrs"].pop("__shape__", None)  # it includes the training batch size
         if node["op"] in _WHEN_PREDICTING:
             op, attrs, source = _WHEN_PREDICTING[node["op"]], node["attrs"], node["inputs"][0]
             node.update(op=op, attrs={}, inputs=[source])
@@ -38,7 +38,7 @@ def for_inference(symbol: Any, weights: Collection[str]) -> Any:
 
 
 def _over_all_axes(softmax: Node, nodes: list[Node]) -> None:
-    """A SoftmaxOutput shares one whole among all of a sample's values, whatever their shape."""
+    """SoftmaxOutput normalizes over all of a sample's values, whatever their shape."""
     name, (source,), at = softmax["name"], softmax["inputs"], len(nodes)
     nodes.append({"op": "Flatten", "name": f"{name}_flat", "inputs": [source]})
     nodes.append({"op": "softmax", "name": f"{name}_shares", "inputs": [[at, 0, 0]]})
@@ -46,7 +46,7 @@ def _over_all_axes(softmax: Node, nodes: list[Node]) -> None:
 
 
 def without_losses(symbol: Any, weights: Collection[str]) -> Any:
-    """A script's checkpoint may also give its losses, which cannot be computed without labels."""
+    """Drops any loss outputs of a script's checkpoint, since they need labels."""
 
     def needs_labels(output: Any) -> bool:
         names = for_inference(output, weights).list_inputs()
@@ -59,10 +59,10 @@ def without_losses(symbol: Any, weights: Collection[str]) -> Any:
 def input_names(
     name: str, symbol: Any, weights: Collection[str], stated: Sequence[str]
 ) -> list[str]:
-    """The variables that have no weights, in the order that is `stated`, or else Gluon's."""
+    """The variables that have no weights, in the `stated` order, or else in Gluon's order."""
     nodes = Network.of(name, symbol).nodes
     free = {n["name"]: n for n in nodes if n["op"] == "null" and n["name"] not in weights}
-    of_layers = {nodes[at]["name"] for at in weight_places(nodes)}
+    of_layers = {nodes[at]["name"] for at in weight_indices(nodes)}
     lacking = [n for n, node in free.items() if n in of_layers or "__lr_mult__" in node["attrs"]]
     if (lacking := [each for each in lacking if each not in stated]) or not free:
         raise UserError(

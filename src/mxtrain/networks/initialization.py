@@ -25,7 +25,7 @@ def random_weights(
     weights = {}
     for name, shape in shapes.items():
         array = mx.nd.zeros(shape, mx.cpu())
-        # MXNet knows a weight by the end of its name.
+        # MXNet picks the initialiser by the suffix of the weight's name.
         known = name.endswith(("weight", "bias", "gamma", "beta")) or "__init__" in attributes[name]
         try:
             initializer(mx.init.InitDesc(name if known else "weight", attributes[name]), array)

@@ -1,4 +1,4 @@
-"""Makes an `OwnLoss` of the Gluon losses or functions that a program gives."""
+"""Builds an `OwnLoss` from the Gluon losses or functions that a user passes."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class Output(NamedTuple):
     name: str = "output"
     link: Link = unchanged
     applies_link: bool = False
-    """The loss gets the prediction, and not the scores."""
+    """Whether the loss gets the prediction instead of the raw scores."""
 
 
 def functions_in(loss: Any) -> list[Any]:
@@ -37,19 +37,19 @@ def functions_in(loss: Any) -> list[Any]:
 def of_functions(
     loss: Any, outputs: Sequence[Output] = (Output(),), labels: Keys = (None,)
 ) -> OwnLoss:
-    """`loss` is one function of all outputs and labels, or a list or dict of one for each."""
+    """`loss` is one function of all outputs and labels, or a list or dict with one per output."""
     scores = [mx.sym.var(name) for name in numbered(PREDICTION, len(outputs))]
     floats = [mx.sym.cast(each, "float32") for each in scores]  # the network may compute in 16 bits
     predictions = [o.link(x) if o.applies_link else x for o, x in zip(outputs, floats, strict=True)]
     variables = [mx.sym.var(name) for name in numbered(LABEL, len(labels))]
     names, by_output = tuple(each.name for each in outputs), names_in(labels)[: len(labels) == 1]
-    places = {0: 0} if len(outputs) == len(labels) == 1 else {}
+    label_of = {0: 0} if len(outputs) == len(labels) == 1 else {}
     if _is_for_each(loss, len(outputs), len(labels)):
         functions, names = _for_each_output(loss, names)
-        places = _label_places(functions, names, labels)
-        calls = [(functions[at], [predictions[at], variables[places[at]]]) for at in places]
+        label_of = _label_indices(functions, names, labels)
+        calls = [(functions[at], [predictions[at], variables[label_of[at]]]) for at in label_of]
         by_output = tuple(
-            labels[places[at]] or "" if at in places else "" for at in range(len(names))
+            labels[label_of[at]] or "" if at in label_of else "" for at in range(len(names))
         )
         if len(set(by_output) - {""}) == len(names) > 1 and not isinstance(loss, Mapping):
             names = by_output
@@ -72,8 +72,8 @@ def of_functions(
         output_names=names if len(names) > 1 or isinstance(loss, Mapping) else (),
         label_names=names_in(labels),
         class_axes=tuple(
-            (places[at], at, function._axis)
-            for at, (function, _) in zip(places, calls, strict=False)
+            (label_of[at], at, function._axis)
+            for at, (function, _) in zip(label_of, calls, strict=False)
             if type(function) is mx.gluon.loss.SoftmaxCrossEntropyLoss and function._sparse_label
         ),
         labels_by_output=by_output if any(by_output) and len(by_output) == len(names) else (),
@@ -102,7 +102,7 @@ def _name(function: Any) -> str:
 def _called(function: Any, arguments: list[Any]) -> list[tuple[Any, float, bool]]:
     name = f"The loss {_name(function)}"
     if isinstance(function, type):
-        raise UserError(f"{name} is a class. Give an instance of it: {function.__name__}().")
+        raise UserError(f"{name} is a class. Pass an instance: {function.__name__}().")
     try:
         value = function(*arguments)
         if not isinstance(value, mx.sym.Symbol) or len(value) != 1:
@@ -111,9 +111,9 @@ def _called(function: Any, arguments: list[Any]) -> list[tuple[Any, float, bool]
             raise TypeError("its result does not depend on the prediction")
     except Exception as error:
         raise UserError(
-            f"{name} cannot be made a part of the graph: {excerpt(str(error), 300)}. It is called "
-            "once, with the symbols of a prediction and a label, or lists of them where there are "
-            "several, so it can use the operators of mx.sym, but no shapes, values or arrays."
+            f"{name} cannot be added to the graph: {excerpt(str(error), 300)}. It is called once, "
+            "with symbols for the prediction and the label (or lists of them, if there are "
+            "several), so it can use mx.sym operators, but not shapes, values or arrays."
         ) from error
     return without_batch_reduction(value) or [(value, 1.0, False)]
 
@@ -126,14 +126,14 @@ def _is_for_each(loss: Any, outputs: int, labels: int) -> bool:
         return False
     if labels != outputs:
         raise UserError(
-            f"The network has {outputs} outputs, and the loss {_name(loss)} takes one. Give a list "
-            "with a loss or None for each, or set network_output to the one to train."
+            f"The network has {outputs} outputs, but the loss {_name(loss)} takes one. Pass a list "
+            "with a loss or None for each, or set network_output to the output to train."
         )
     return True
 
 
 def _takes_them_flat(function: Any, outputs: int, labels: int) -> bool:
-    """Whether it wants an argument for each output and label, as TripletLoss does."""
+    """Whether the loss expects an argument for each output and label, as TripletLoss does."""
     is_block = isinstance(function, mx.gluon.HybridBlock)
     try:
         signature = inspect.signature(function.hybrid_forward if is_block else function)
@@ -141,12 +141,14 @@ def _takes_them_flat(function: Any, outputs: int, labels: int) -> bool:
         return False
     weights = function._reg_params if is_block else ()
     taken = [each for each in signature.parameters.values() if each.name not in weights][is_block:]
-    placed = [each for each in taken if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    required, count = sum(each.default is each.empty for each in placed), outputs + labels
+    positional = [each for each in taken if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    required, count = sum(each.default is each.empty for each in positional), outputs + labels
     if any(each.kind == each.VAR_POSITIONAL for each in taken):
         return count >= max(required, 2)
     # A third argument with a default is a sample's weight, and never a second output's label.
-    return required == count or (required < count <= len(placed) and (outputs == 1 or required > 2))
+    return required == count or (
+        required < count <= len(positional) and (outputs == 1 or required > 2)
+    )
 
 
 def _for_each_output(loss: Any, names: tuple[str, ...]) -> tuple[list[Any], tuple[str, ...]]:
@@ -164,13 +166,13 @@ def _for_each_output(loss: Any, names: tuple[str, ...]) -> tuple[list[Any], tupl
     if len(functions) != len(names) or all(each is None for each in functions):
         raise UserError(
             f"There are {sum(each is not None for each in functions)} losses for the outputs "
-            f"{some_of(list(names))}. Give one for each, in this order, or None for an output that "
+            f"{some_of(list(names))}. Pass one for each, in this order, or None for an output that "
             "has no loss."
         )
     return functions, tuple(loss) if isinstance(loss, Mapping) else names
 
 
-def _label_places(functions: list[Any], names: tuple[str, ...], labels: Keys) -> dict[int, int]:
+def _label_indices(functions: list[Any], names: tuple[str, ...], labels: Keys) -> dict[int, int]:
     """For each output that has a loss, the index of its label."""
     trained = [at for at, each in enumerate(functions) if each is not None]
     if len(labels) == 1:
@@ -178,9 +180,9 @@ def _label_places(functions: list[Any], names: tuple[str, ...], labels: Keys) ->
     stems = {at: (names[at], names[at].removesuffix("_output")) for at in trained}
     named = {at: labels.index(each) for at in trained for each in stems[at] if each in labels}
     if len(labels) == len(trained) and len(named) in (0, len(trained)):
-        return named or {at: place for place, at in enumerate(trained)}
+        return named or {at: index for index, at in enumerate(trained)}
     raise UserError(
         f"There are losses for {some_of([names[at] for at in trained])}, but the data's labels are "
-        f"{some_of(list(names_in(labels))) or len(labels)}. Give a label for each loss, by the "
+        f"{some_of(list(names_in(labels))) or len(labels)}. Pass a label for each loss, by the "
         "same names or in the same order."
     )

@@ -1,4 +1,4 @@
-"""What a loss's operators show of the labels that it is for."""
+"""Infers from a loss's operators what kind of labels it expects."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ _OF_SIGMOID = {"sigmoid", "softrelu", "log_sigmoid"}
 @dataclass(frozen=True)
 class LossKind:
     labels: Literal["classes", "quantities"] | None = None
-    """None: only the loss knows what they mean."""
+    """What the labels represent. None if that cannot be inferred."""
     by_index: bool = False
-    """It takes a class's index, and not a flag for each class."""
+    """Whether a label is a class index instead of a flag for each class."""
     binary: bool = False
-    """Each score is a yes or no of its own."""
+    """Whether each score is an independent binary decision."""
     signed: bool = False
-    """A no is -1, and not 0."""
+    """Whether a negative label is -1 instead of 0."""
 
 
 def kind_of(symbol: Any) -> LossKind:
@@ -57,7 +57,7 @@ def kind_of(symbol: Any) -> LossKind:
 
 
 def made_from(nodes: Sequence[Node], origins: Collection[int]) -> list[set[int]]:
-    """For each node, those of `origins` whose values reach it without passing another of them."""
+    """For each node, the `origins` whose values reach it without passing through another origin."""
     sources: list[set[int]] = []
     for at, node in enumerate(nodes):
         inputs = node["inputs"][:1] if node["op"] in _SHAPED_LIKE else node["inputs"]
@@ -66,7 +66,7 @@ def made_from(nodes: Sequence[Node], origins: Collection[int]) -> list[set[int]]
 
 
 def _origin(nodes: Sequence[Node], at: int, stop: int) -> tuple[int, list[Any]]:
-    """Where a chain of operators with one input begins, and those of them that change values."""
+    """The start of a chain of single-input operators, and the operators that change values."""
     ops = []
     while at != stop and (len(nodes[at]["inputs"]) == 1 or nodes[at]["op"] in _SHAPED_LIKE):
         if nodes[at]["op"] not in (*_SHAPING, *_SHAPED_LIKE):

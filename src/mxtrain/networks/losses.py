@@ -1,4 +1,4 @@
-"""A loss that the user brings, as a sum of terms that each have a row for every sample."""
+"""A user-defined loss, as a sum of terms that each have a row for every sample."""
 
 import functools
 import hashlib
@@ -18,7 +18,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 PREDICTION = "loss_prediction"
 ROW_WEIGHT = "loss_row_weight"
-"""An input: 1 over the samples of the global batch, or 0 for a row of padding."""
+"""The input that weights each row: 1 / the global batch size, or 0 for padding."""
 _TRIED_ROWS = (7, 11)
 Link = Callable[[Any], Any]
 
@@ -27,7 +27,7 @@ Link = Callable[[Any], Any]
 class Term:
     scale: float = 1.0
     divisions: int = 1
-    """How many times its gradient is divided by the samples of the global batch."""
+    """How many times its gradient is divided by the global batch size."""
     valid_above: float | None = None
     """If set, its gradient is also divided by how many of the batch's values are above this."""
 
@@ -43,12 +43,12 @@ class OwnLoss:
     links: tuple[Link, ...]
     """From each output's scores to its prediction, for a task that has no rule of its own."""
     output_names: tuple[str, ...] = ()
-    """Empty if the exported symbol's own will do."""
+    """The outputs' names. Empty to use the names in the exported symbol."""
     label_names: tuple[str, ...] = ()
     """The data's names, if it has any, for the variables that LABEL numbers."""
     labels_by_output: tuple[str, ...] = ()
     class_axes: tuple[tuple[int, int, int], ...] = ()
-    """For each plain cross-entropy: its label's index, its output's, and the classes' axis."""
+    """For each plain cross-entropy: the label's index, the output's index and the class axis."""
 
     @property
     def scores(self) -> Any:
@@ -56,7 +56,7 @@ class OwnLoss:
 
     @property
     def labels(self) -> list[str]:
-        """The label variables that it reads."""
+        """The label variables that the loss reads."""
         return [name for name in self.symbol.list_arguments() if name.startswith(LABEL)]
 
     @property
@@ -72,7 +72,7 @@ class OwnLoss:
         return self.name == "LogisticRegressionOutput" and self.terms == (Term(),)
 
     def digest(self, weights: Mapping[str, Any]) -> str:
-        """It changes with the operators, their scaling, and the constants among `weights`."""
+        """A hash of the operators, their scaling, and the constants among `weights`."""
         graph = Network.of(self.name, self.symbol)
         trained = graph.multipliers("lr_mult")
         constants = [weights[name].tolist() for name in weights if trained.get(name) == 0]
@@ -80,7 +80,7 @@ class OwnLoss:
         return hashlib.sha256(described.encode()).hexdigest()[:12]
 
     def joined(self, network: Network, labels: Shapes) -> Network:
-        """Its outputs are the network's scores, what training minimises, and each sample's loss."""
+        """Attaches the loss. The outputs are the scores, the objective and each sample's loss."""
         joined, count = list(self._on(network)), len(self.links)
         scores, values = joined[:count], joined[count:]
         weight, weighted, plain = mx.sym.var(ROW_WEIGHT), [], []
@@ -96,7 +96,7 @@ class OwnLoss:
         return Network.of(network.name, mx.sym.Group(outputs), other_inputs=inputs)
 
     def label_shapes(self, network: Network, sample: Shape, forms: Iterable[Shapes]) -> Shapes:
-        """The first of `forms` with which the loss gives each sample a value of its own."""
+        """The first of `forms` with which the loss yields a separate value for each sample."""
         scores = [shape[1:] for shape in network.infer(sample)[1]]
         symbol, given = (
             self.symbol,
@@ -124,8 +124,8 @@ class OwnLoss:
             )
         raise UserError(
             f"{self.name} does not give each sample a loss that depends on that sample alone, so "
-            "padding and the number of hosts would change it. Keep the batch's axis first, and "
-            "reduce only the others. For a penalty on the weights, set weight_decay."
+            "padding and the number of hosts would change the result. Keep the batch axis first, "
+            "and reduce only the others. For a penalty on the weights, set weight_decay."
         )
 
     def _on(self, network: Network) -> Any:
@@ -185,10 +185,8 @@ def _is_per_sample(symbol: Any, inputs: dict[str, Shape]) -> bool:
     random = np.random.default_rng(0)
 
     def drawn(name: str, shape: Shape) -> Any:
-        is_matrix, deviation = name not in inputs and len(shape) > 1, math.prod(shape[1:]) ** -0.5
-        return mx.nd.array(
-            random.normal(0, deviation, shape) if is_matrix else random.random(shape)
-        )
+        is_matrix, std = name not in inputs and len(shape) > 1, math.prod(shape[1:]) ** -0.5
+        return mx.nd.array(random.normal(0, std, shape) if is_matrix else random.random(shape))
 
     arrays = list(map(drawn, symbol.list_arguments(), arguments))
     statistics = list(map(drawn, symbol.list_auxiliary_states(), aux_states))

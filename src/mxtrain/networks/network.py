@@ -19,9 +19,9 @@ Shapes = dict[str, Shape]
 _WIDTH_ATTRIBUTE = {"FullyConnected": "num_hidden", "Convolution": "num_filter"}
 _KEEPS_SIDES = ("Pooling", "Activation", "relu", "LeakyReLU", "BatchNorm", "Dropout", "_copy")
 INDEX_INPUT = {"Embedding": 0, "one_hot": 0, "pick": 1, "take": 1}
-"""The operators that look something up, with the input that says what."""
+"""The operators that look something up, with the position of their index input."""
 ONE_LOGIT = "two_scores"
-"""The name of the node that makes a score for each of two classes from one for the second."""
+"""The name of the node that expands the positive class's logit into scores for both classes."""
 UNSTATED_ROUNDING = "__unstated_rounding__"
 """Marks the pooling of a symbol from before `pooling_convention`, which may have rounded up."""
 
@@ -32,12 +32,12 @@ class Network:
     graph: dict[str, Any]
     """Parsed symbol JSON, with nodes in the order that they run."""
     other_names: Mapping[str, str] = field(default_factory=dict)
-    """The names that Gluon's `save_parameters` gives the weights, with ours for each."""
+    """The names that Gluon's `save_parameters` gives the weights, mapped to our names."""
     is_built_in: bool = False
     other_inputs: Mapping[str, Shape] = field(default_factory=dict)
-    """Those beside `data` that are no weights, with one sample's shape."""
+    """The sample shape of each input other than `data`."""
     may_have_one_logit: bool = False
-    """A single output is meant to tell two classes apart, and is no head to be resized."""
+    """Whether a single output is a binary classifier's logit, and not a head to be resized."""
     drops_channel_axis: bool = False
 
     @classmethod
@@ -81,9 +81,9 @@ class Network:
         shapes = {name: shape for name, shape in shapes.items() if name not in inputs}
         if unknown := [name for name, shape in shapes.items() if not shape or 0 in shape]:
             raise UserError(
-                f"In the network {self.name}, the shape of {unknown[0]} does not follow from "
-                f"samples of shape {given}. They may be too small. If it is an input, give data "
-                "for it."
+                f"In the network {self.name}, the shape of {unknown[0]} cannot be inferred from "
+                f"samples of shape {given}. The samples may be too small. If that variable is an "
+                "input, pass data for it."
             )
         return shapes, list(map(tuple, outputs))
 
@@ -94,20 +94,20 @@ class Network:
 
     @property
     def stated_width(self) -> int:
-        """The outputs of the last dense or convolution layer, or 0 if it has none."""
+        """The output width of the last dense or convolution layer, or 0 if it has none."""
         layers = [node for node in self.nodes if node["op"] in _WIDTH_ATTRIBUTE]
         return int(layers[-1]["attrs"][_WIDTH_ATTRIBUTE[layers[-1]["op"]]]) if layers else 0
 
-    def ancestors(self, places: Iterable[int]) -> set[int]:
-        """These places, and those of all nodes that they are computed from."""
-        found = set(places)
+    def ancestors(self, indices: Iterable[int]) -> set[int]:
+        """These node indices, and the indices of all nodes that they depend on."""
+        found = set(indices)
         for at in reversed(range(len(self.nodes))):
             found.update(edge[0] for edge in self.nodes[at]["inputs"] if at in found)
         return found
 
     @property
     def takes_ids(self) -> bool:
-        """Whether values of its first input say which rows to look up, as an Embedding's do."""
+        """Whether the first input's values are used as lookup indices, as in an Embedding."""
         raw = [node["name"] == DATA for node in self.nodes]
         for at, node in enumerate(self.nodes):
             inputs = [raw[edge[0]] for edge in node["inputs"]]
@@ -123,12 +123,12 @@ class Network:
         self.drops_channel_axis = True
 
     def weights_after_head(self) -> list[str]:
-        """Those of layers such as a last BatchNorm, whose size follows the head's."""
+        """The weights of layers such as a final BatchNorm, whose size depends on the head's."""
         after = self._after_head() if self.stated_width else None
         return [node["name"] for node in self._weights_of(after or [])]
 
     def resize_head(self, classes: int) -> None:
-        """Give the network one output for each class, by a new layer if its last cannot."""
+        """Give the network one output for each class, adding a layer if the last cannot resize."""
         head, after = self._head(), self._after_head()
         if after is None or head["attrs"].get("num_group", "1") != "1":
             top = mx.sym.FullyConnected(self.symbol, num_hidden=classes, name="added_head")
@@ -158,7 +158,7 @@ class Network:
         """Multiply by 1 after each convolution whose output is used twice.
 
         For inference on a CPU, stock MXNet fuses a convolution with the layer after it even if
-        another layer needs the plain output, and then predicts wrongly without a word.
+        another layer needs the plain output, and then silently predicts wrong values.
         """
         nodes = self.nodes
         edges = [edge for node in nodes for edge in node["inputs"]]
@@ -187,7 +187,7 @@ class Network:
         }
 
     def structure(self) -> str:
-        """A digest of operators and wiring, blind to the counters in generated names."""
+        """A digest of operators and wiring, ignoring the counters in generated names."""
         described = [
             (node["op"], sorted(node["attrs"].items()), [source[:2] for source in node["inputs"]])
             for node in self.nodes
@@ -200,7 +200,7 @@ class Network:
         return hashlib.sha256(json.dumps(plain).encode()).hexdigest()[:12]
 
     def _round_pooling_up(self) -> bool:
-        """Old symbols do not say how they round. Only one that cannot run otherwise rounds up."""
+        """Makes an old symbol's pooling round up. Used only if it cannot run when rounding down."""
         if found := self.has_unstated_rounding:
             log.info("Trying the old symbol %s with pooling_convention=full", self.name)
         for node in self.nodes:
@@ -231,7 +231,7 @@ class Network:
 
 
 def two_scores(logit: Any) -> Any:
-    """Their softmax is 1 - p and p, where p is the sigmoid of `logit`."""
+    """Two scores whose softmax is 1 - p and p, where p is the sigmoid of `logit`."""
     return mx.sym.concat(logit * -0.5, logit * 0.5, dim=1, name=ONE_LOGIT)
 
 

@@ -15,7 +15,7 @@ UNSCALED = Normalization((0.0,), (1.0,))
 
 
 def chosen_normalization(settings: NetworkSettings, of_data: Normalization) -> Normalization | None:
-    """The one that the hyperparameters ask for, if they do."""
+    """The normalization that the hyperparameters ask for, if any."""
     if settings.rgb_mean or settings.rgb_std:
         return Normalization(settings.rgb_mean or (0.0,), settings.rgb_std or (1.0,))
     named = {"data": of_data, "robust": of_data, "imagenet": IMAGENET, "none": UNSCALED, None: None}
@@ -26,7 +26,7 @@ def _check_fits(normalization: Normalization, sample_shape: tuple[int, ...]) -> 
     mean, std = normalization.mean, normalization.std
     if {len(mean), len(std)} - {1, sample_shape[0]}:
         raise UserError(
-            f"The input scaling (mean {excerpt(mean)}, std {excerpt(std)}) does not suit samples "
+            f"The input scaling (mean {excerpt(mean)}, std {excerpt(std)}) does not fit samples "
             f"of shape {sample_shape}. Set normalization=data, or give rgb_mean and rgb_std one "
             "value for each channel."
         )

@@ -1,4 +1,4 @@
-"""Published weights, from the image or from Hugging Face."""
+"""Published weights, from the Docker image or from Hugging Face."""
 
 import os
 import time
@@ -26,11 +26,11 @@ REVISIONS = {
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 _RETRY_SECONDS = (1, 2, 4, 8)
-_PASSING_STATUSES = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 
 
 class WeightsUnavailable(UserError):
-    """They are neither on this machine nor within reach. All hosts raise it together."""
+    """The weights are not on this machine and cannot be downloaded. All hosts raise this."""
 
 
 def pretrained_weights(
@@ -39,7 +39,7 @@ def pretrained_weights(
     comm: Communicator,
     without: str = "set use_pretrained_model=false to train from scratch",
 ) -> SavedModel:
-    """The leader finds them, and hands them to the other hosts. `without` ends the error."""
+    """The leader loads the weights and broadcasts them. `without` is an error's last advice."""
     repository = _REPOSITORIES.get(network)
     if repository is None:
         raise UserError(
@@ -59,12 +59,12 @@ def pretrained_weights(
 
 
 def _read(repository: str, checkpoint_dir: Path) -> bytes:
-    """A download is kept with the checkpoints, for when the job resumes."""
+    """Reads the weights file. A download is kept with the checkpoints, for when the job resumes."""
     kept = checkpoint_dir / f"pretrained-{repository.rpartition('/')[2]}.safetensors"
     if _is_whole(kept):
         return kept.read_bytes()
     if (folder := os.environ.get(FOLDER_VARIABLE)) and Path(folder, repository, _FILE).is_file():
-        log.info("Taking %s from %s", repository, folder)
+        log.info("Loading %s from %s", repository, folder)
         return Path(folder, repository, _FILE).read_bytes()
     write_whole(kept, content := _download(repository).read_bytes())
     return content
@@ -108,7 +108,7 @@ def _is_reachable(address: str) -> bool:
             return bool(get_hf_file_metadata(address))
         except Exception as error:
             status = getattr(getattr(error, "response", None), "status_code", None)
-        if status not in _PASSING_STATUSES or pause is None:
+        if status not in _TRANSIENT_STATUSES or pause is None:
             break
         log.warning("Hugging Face answered %d; trying again in %g s", status, pause)
         time.sleep(pause)

@@ -1,4 +1,4 @@
-"""`mlp` and `cnn`."""
+"""The small built-in networks, `mlp` and `cnn`, and the layers that others share."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reads a saved model's files: weights, and any symbol and description beside them."""
+"""Reads a saved model's files: weights, and any symbol and metadata next to them."""
 
 import re
 import tempfile
@@ -94,34 +94,35 @@ def _choose(origin: Path, files: list[Path], load_epoch: int | None) -> Path:
     if load_epoch is not None:
         chosen = [file for file, match in numbered.items() if int(match[2]) == load_epoch]
     elif len(numbered) == len(files) and len(series) == 1:
-        # Ours has its final weights at 0, beside those of single epochs.
+        # mxtrain saves its final weights as number 0, next to the snapshots of single epochs.
         pick = min if files[0].with_name(CARD_NAME).exists() else max
         chosen = [pick(numbered, key=lambda file: int(numbered[file][2]))]
     if len(chosen) == 1:
         return chosen[0]
     wanted = "one set of weights" if load_epoch is None else f"weights for load_epoch={load_epoch}"
     raise UserError(
-        f"{origin} must hold {wanted}: a model.tar.gz, a .params or a .safetensors file. "
-        f"It holds {some_of([file.name for file in files]) or 'none'}."
+        f"{origin} must contain {wanted}: a model.tar.gz, a .params or a .safetensors file. "
+        f"It contains {some_of([file.name for file in files]) or 'none'}."
     )
 
 
 def read_arrays(file: Path, content: bytes | None = None) -> dict[str, NDArray[Any]]:
-    """`content` is that of a safetensors file, if it has been read already."""
+    """Reads a weights file. Pass `content` for a safetensors file that was already read."""
     try:
         if file.suffix.lower() == ".params":
             arrays = {name: array.asnumpy() for name, array in mx.nd.load(str(file)).items()}
         else:
             arrays = safetensors.numpy.load(content or file.read_bytes())
     except (mx.MXNetError, SafetensorError, AttributeError, TypeError, ValueError, MemoryError):
-        # A damaged file may ask for any amount of memory. This fails only if there is too little.
+        # A damaged file may ask for any amount of memory. This raises only if memory is short.
         np.empty(2 * file.stat().st_size, np.uint8)
         raise UserError(
-            f"{file.name} is cut, damaged, or not named float arrays. Copy it again."
+            f"{file.name} is truncated or corrupt, or does not contain named float arrays. "
+            "Copy it again."
         ) from None
     if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
         raise UserError(
-            f"{file.name} has NaN or infinity in {some_of(broken)}. Use an earlier one."
+            f"{file.name} has NaN or infinity in {some_of(broken)}. Use an earlier checkpoint."
         )
     # A quantized model's weights are integers, and so may a block's constants be.
     kept = "iu" if file.suffix.lower() == ".params" else ""

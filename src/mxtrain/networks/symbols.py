@@ -91,7 +91,7 @@ def with_multipliers(symbol: Any, block: Any) -> Any:
 
 
 def from_symbol(name: str, symbol: Any, *, multi_label: bool | None, outputs: int = 1) -> Network:
-    """With `multi_label` None the outputs are no classes, and a last activation stays."""
+    """With `multi_label` None the outputs are not classes, and a final activation stays."""
     symbol = _main_output(name, symbol) if outputs == 1 else symbol
     network = Network.of(name, symbol)
     nodes, heads = network.nodes, network.graph["heads"]
@@ -130,12 +130,12 @@ def from_symbol(name: str, symbol: Any, *, multi_label: bool | None, outputs: in
 
 
 def tidy(network: Network) -> None:
-    """Give it float32 weights with dense gradients, and call its input `data`."""
+    """Give the network float32 weights with dense gradients, and name its input `data`."""
     for node in network.nodes:
         if node["op"] == "Custom":
             raise UserError(
-                f"{network.name}: {node['name']} is a Custom, which cannot be translated, nor run "
-                "without its Python code. Write it with MXNet's own operators."
+                f"{network.name}: {node['name']} is a Custom operator, which cannot be translated "
+                "or run without its Python code. Rewrite it with MXNet's built-in operators."
             )
         if is_true(node["attrs"], "sparse_grad"):
             del node["attrs"]["sparse_grad"]
@@ -148,8 +148,8 @@ def tidy(network: Network) -> None:
 def several_outputs(name: str, outputs: list[Any]) -> UserError:
     listed = ", ".join(f"{each.name} ({first_head(each)['op']})" for each in outputs)
     return UserError(
-        f"{name} has {len(outputs)} outputs: {listed}. Give mxtrain.fit a `loss` for them. Or set "
-        "network_output to the name of the one to predict with, or to its place from 0."
+        f"{name} has {len(outputs)} outputs: {listed}. Pass mxtrain.fit a `loss` for them, or set "
+        "network_output to the name or 0-based index of the output to predict with."
     )
 
 
@@ -163,7 +163,7 @@ def _main_output(name: str, symbol: Any) -> Any:
         return symbol
     main = outputs[depths.index(max(depths))]
     others = some_of([each.name for each in outputs if each is not main])
-    log.warning("%s is trained by its deepest output, %s, and not by %s", name, main.name, others)
+    log.warning("Training %s on its deepest output, %s, and ignoring %s", name, main.name, others)
     return main
 
 
@@ -178,14 +178,15 @@ def check_head(name: str, head: Node, *, fits: bool) -> None:
     described = f"{name}: its head {head['name']} ({head['op']})"
     if not fits:
         raise UserError(
-            f"{described} does not suit the labels: a sigmoid goes with multi_label=true and a "
-            "softmax with multi_label=false. Change multi_label, or end the symbol before its head."
+            f"{described} does not match the labels: a sigmoid needs multi_label=true and a "
+            "softmax needs multi_label=false. Change multi_label, or end the symbol before its "
+            "head."
         )
     for attribute, harmless in _HEAD_DEFAULTS.items():
         if (value := head["attrs"].get(attribute, harmless[0])) not in harmless:
             raise UserError(
                 f"{described} has {attribute}={value}, which cannot be translated. Remove it; "
-                "label_smoothing, class_weights or learning_rate may do the same."
+                "label_smoothing, class_weights or learning_rate may have the same effect."
             )
 
 
@@ -203,4 +204,4 @@ def _check_wiring(file: Path, graph: Any) -> None:
             return
     except (TypeError, KeyError, IndexError):
         pass
-    raise UserError(f"{file} is not a whole MXNet symbol. Write it with Symbol.save or export.")
+    raise UserError(f"{file} is not a valid MXNet symbol. Write it with Symbol.save or export.")

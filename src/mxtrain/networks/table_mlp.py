@@ -10,9 +10,9 @@ from mxtrain.networks.small import dense
 from mxtrain.runtime.mxnet_import import mx
 
 _WAVES, _EMBEDDING_WIDTH = 8, 3
-_FREQUENCY_DEVIATION = 0.2 * math.pi
+_FREQUENCY_STD = 0.2 * math.pi
 _FAST = 6
-"""The rate multiplier of the frequencies and the inputs' scales."""
+"""The learning rate multiplier of the frequencies and the inputs' scales."""
 _NUMBER_DECAY, _FLAG_DECAY = 3, 20
 """Scales decay so strongly that an input which does not help fades out. Flags overfit most."""
 
@@ -57,7 +57,7 @@ def _periodic_embedding(x: Any, features: int) -> Any:
         return mx.sym.var(f"embedding_{name}", shape=shape, init=init, **multipliers)
 
     waves = mx.sym.concat(
-        variable("frequency", _WAVES, 1, mx.init.Normal(_FREQUENCY_DEVIATION), lr_mult=_FAST),
+        variable("frequency", _WAVES, 1, mx.init.Normal(_FREQUENCY_STD), lr_mult=_FAST),
         variable("phase", _WAVES, 1, mx.init.Uniform(math.pi)),
         dim=2,
     )

@@ -21,19 +21,19 @@ Arrays = dict[str, NDArray[Any]]
 _TIMM_NORM = re.compile(r"(.*(?:bn\d|downsample\.1))\.(weight|bias)")
 _NEW_HEAD_SCALE = 0.1
 _OLD_POOLING = ' A symbol this old may need "pooling_convention": "full" in its Pooling nodes.'
-_BODY_PLACES = {"conv1": 0, "bn1": 1, "conv2": 3, "bn2": 4}
+_BODY_INDICES = {"conv1": 0, "bn1": 1, "conv2": 3, "bn2": 4}
 
 
 @dataclass(frozen=True)
 class Transfer:
     whole: Arrays
     head_rows: dict[str, dict[int, NDArray[Any]]]
-    """The rows of a new head that known classes bring along."""
+    """The rows of the old head that the new head keeps, for classes that both models have."""
     new_head: bool
 
     def onto(self, fresh: Arrays) -> Arrays:
         for name, rows in self.head_rows.items():
-            # A new head starts quiet, or its first errors would scramble the trained layers.
+            # A new head starts with small weights, or its first gradients would damage the body.
             fresh[name] *= _NEW_HEAD_SCALE
             for index, row in rows.items():
                 fresh[name][index] = row
@@ -54,7 +54,7 @@ def plan_transfer(
     head = network.head_weights()
     of_classes = {*head, *network.weights_after_head()}
     misfits = [
-        f"{name} ({f'{arrays[name].shape} for {shape}' if name in arrays else 'missing'})"
+        f"{name} ({f'{arrays[name].shape} instead of {shape}' if name in arrays else 'missing'})"
         for name, shape in shapes.items()
         if name not in of_classes and (name not in arrays or arrays[name].shape != shape)
     ]
@@ -64,8 +64,8 @@ def plan_transfer(
             hint = _OLD_POOLING * network.has_unstated_rounding
             raise UserError(
                 f"{source.name} does not fit {network.name}. Choose its network and image_shape, "
-                f"or set allow_missing_weights=true to start these afresh: {some_of(misfits)}."
-                + hint
+                f"or set allow_missing_weights=true to initialise these weights from scratch: "
+                f"{some_of(misfits)}.{hint}"
             )
     if unused := sorted(arrays.keys() - shapes.keys() - {*CONSTANTS, *OUTPUT_CONSTANTS}):
         log.warning("Weights of %s that are not used: %s", source.name, ", ".join(unused))
@@ -82,11 +82,11 @@ def plan_transfer(
     if all(name in whole for name in head) and (not known or known == list(classes)):
         log.info("Starting from %s, head included", source.name)
         return Transfer(whole, {}, new_head=False)
-    old_place = {name: index for index, name in enumerate(known or ())}
-    kept = {index: old_place[name] for index, name in enumerate(classes) if name in old_place}
+    old_index = {name: index for index, name in enumerate(known or ())}
+    kept = {index: old_index[name] for index, name in enumerate(classes) if name in old_index}
     has_rows = all(shapes[name][0] == len(classes) for name in head)  # one logit has none
     if not has_rows or any(
-        np.shape(arrays.get(n, ())) != (len(old_place), *shapes[n][1:]) for n in head
+        np.shape(arrays.get(n, ())) != (len(old_index), *shapes[n][1:]) for n in head
     ):
         kept = {}
     note = f"; {len(kept)} of {len(classes)} classes keep their weights" if kept else ""
@@ -104,8 +104,8 @@ def backbone_weights(source: SavedModel, backbone: Network, shape: tuple[int, ..
     arrays = _renamed(source, backbone, shapes)
     if misfits := [n for n in shapes if n not in arrays or arrays[n].shape != shapes[n]]:
         raise UserError(
-            f"{source.name} does not fit {backbone.name}, whose {some_of(misfits)} it lacks. Give "
-            "that network's weights, and images with 3 channels."
+            f"{source.name} does not fit {backbone.name}: it has no matching {some_of(misfits)}. "
+            "Use that network's weights, and images with 3 channels."
         )
     return {name: arrays[name] for name in shapes}
 
@@ -115,7 +115,7 @@ def _renamed(source: SavedModel, network: Network, shapes: Shapes) -> Arrays:
     owner = transformers.published_as(arrays)
     if owner not in (None, network.name):
         raise UserError(
-            f"{source.name} holds weights of {owner}, not of {network.name}. Set network={owner}."
+            f"{source.name} has weights for {owner}, not for {network.name}. Set network={owner}."
         )
     if network.name in transformers.TRANSFORMERS:
         arrays = transformers.from_published(arrays) if owner else dict(arrays)
@@ -145,13 +145,13 @@ def _renamed(source: SavedModel, network: Network, shapes: Shapes) -> Arrays:
 
 
 def _from_timm(name: str, *, gluon: bool) -> str:
-    """To GluonCV's name for the weight or, if `gluon`, to that of Gluon's own ResNet v1."""
+    """Converts a timm weight name to GluonCV's or, with `gluon`, to that of Gluon's ResNet v1."""
     if norm := _TIMM_NORM.fullmatch(name):
         name = f"{norm[1]}.{'gamma' if norm[2] == 'weight' else 'beta'}"
     if not gluon:
         return name
     if block := re.fullmatch(r"layer(\d)\.(\d+)\.(\w+)\.(.*)", name):
-        part = f"body.{_BODY_PLACES[block[3]]}" if block[3] in _BODY_PLACES else block[3]
+        part = f"body.{_BODY_INDICES[block[3]]}" if block[3] in _BODY_INDICES else block[3]
         return f"features.{int(block[1]) + 3}.{block[2]}.{part}.{block[4]}"
     layer, _, kind = name.partition(".")
     stem = {"conv1": "features.0", "bn1": "features.1", "fc": "output"}

@@ -17,7 +17,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 Arrays = dict[str, NDArray[Any]]
 POSITIONS = "position_embedding"
-"""Its shape is (1, width, rows, columns), so that a saved model tells its grid of patches."""
+"""The name of a weight of shape (1, width, rows, columns), so a saved model records its grid."""
 _HEAD_WIDTH = 64
 
 
@@ -29,7 +29,7 @@ class Transformer:
     eps: float = 1e-6
     layer_scale: bool = True
     normalization: Normalization = IMAGENET
-    """The one that its published weights expect."""
+    """The normalization that the published weights expect."""
 
     def classifier(self, classes: int, shape: tuple[int, ...]) -> Any:
         features = self.features(mx.sym.var(DATA), shape)
@@ -62,13 +62,13 @@ class Transformer:
         rows, columns = (side // self.patch for side in shape[1:])
         if not rows or not columns:
             raise UserError(
-                f"This network cuts images into patches of {self.patch} pixels, and images of "
-                f"{shape[1]} by {shape[2]} hold none. Set image_shape, to 224 for example."
+                f"This network cuts images into patches of {self.patch} pixels, but images of "
+                f"{shape[1]} by {shape[2]} are too small. Set image_shape, for example to 224."
             )
         if shape[1] % self.patch or shape[2] % self.patch:
             log.warning(
-                "Patches of %d pixels cover only %d by %d of each image's %d by %d; an "
-                "image_shape of whole patches would use it all",
+                "Patches of %d pixels cover only %d by %d of each image's %d by %d; set "
+                "image_shape to a multiple of the patch size to use the whole image",
                 *(self.patch, rows * self.patch, columns * self.patch, *shape[1:]),
             )
         square, start = (self.patch, self.patch), mx.init.Normal(0.02)
@@ -175,7 +175,7 @@ def _our_name(name: str) -> str:
 
 
 def resized_positions(positions: NDArray[Any], grid: tuple[int, ...]) -> NDArray[Any]:
-    """As the publishers do: OpenCV's bicubic kernel is PyTorch's, without antialiasing."""
+    """Resizes as the publishers do: OpenCV's bicubic kernel is PyTorch's, without antialiasing."""
     import cv2
 
     rows, columns = (

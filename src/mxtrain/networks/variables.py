@@ -15,7 +15,7 @@ from mxtrain.networks.symbols import LOSSES, with_multipliers
 from mxtrain.runtime.mxnet_import import mx
 
 Keys = Sequence[str | None]
-"""For each of a program's inputs or labels: its name, or None if it has only a place."""
+"""For each of a program's inputs or labels: its name, or None if it is positional."""
 
 LAYERS = ("FullyConnected", "Convolution", "Deconvolution", "Embedding", "BatchNorm", "RNN")
 _NORMS = ("LayerNorm", "InstanceNorm", "GroupNorm", "LeakyReLU")
@@ -73,8 +73,8 @@ def symbol_of(block: Any, keys: Keys) -> tuple[Any, tuple[str, ...]]:
         outputs = _flat(block(*(variables.get(each, arguments.get(each)) for each in passed)))
     except Exception as error:
         raise UserError(
-            f"{name} cannot be made a graph: {excerpt(str(error), 300)}. It is called once, with "
-            "symbols, as after `hybridize`, and must return a symbol or a tuple of them."
+            f"{name} cannot be converted to a graph: {excerpt(str(error), 300)}. It is called "
+            "once, with symbols, as after `hybridize`, and must return a symbol or a tuple of them."
         ) from error
     symbol = with_multipliers(mx.sym.Group(outputs), block)
     return symbol, tuple(names) if len(keys) > 1 else (keys[0] or DATA,)
@@ -91,9 +91,9 @@ def _flat(outputs: Any) -> list[Any]:
 def with_numbered_inputs(
     name: str, symbol: Any, keys: Keys, stated: Sequence[str] = ()
 ) -> tuple[Any, tuple[str, ...]]:
-    """A symbol with a job's names for the inputs that have these keys, and its own names for them.
+    """Gives the inputs with these keys their internal names. Also returns their original names.
 
-    `stated` are its inputs in order, if a model.json says.
+    `stated` lists the symbol's inputs in order, if a model.json does.
     """
     ranks, variables = _input_ranks(symbol), symbol.list_arguments()
     if len(keys) == 1:
@@ -115,7 +115,7 @@ def with_numbered_inputs(
 
 
 def renamed(symbol: Any, names: Mapping[str, str]) -> Any:
-    """These inputs under new names, and without any stated shape or type."""
+    """The symbol with these inputs renamed, and their declared shapes and types removed."""
     network = Network.of("", symbol)
     for node in network.nodes:
         if node["op"] == "null" and node["name"] in names:
@@ -130,19 +130,19 @@ def _matched(offered: Sequence[str], keys: Keys) -> list[str]:
 def _mismatch(name: str, inputs: Sequence[str], keys: Keys) -> UserError:
     given = some_of(list(names_in(keys))) or len(keys)
     return UserError(
-        f"{name} takes the inputs {some_of(list(inputs))}, but the data has {given}. Give "
+        f"{name} takes the inputs {some_of(list(inputs))}, but the data has {given}. Pass "
         "mxtrain.fit an array for each: in a dict by these names, or in a tuple in this order."
     )
 
 
 def _input_ranks(symbol: Any) -> dict[str, int]:
-    """The variables that are no weights, in the graph's order, each with a rank.
+    """The variables that are not weights, in the graph's order, each with a rank.
 
     0 is surely an input, 1 probably, 2 probably a label, and 3 perhaps a weight.
     """
     network = Network.of("", symbol)
     nodes, heads = network.nodes, [head[0] for head in network.graph["heads"]]
-    weights = weight_places(nodes)
+    weights = weight_indices(nodes)
     direct = {node["inputs"][0][0] for node in nodes if node["op"] in (*LAYERS, *_NORMS)}
     predictions = [
         nodes[at]["inputs"][0][0] if nodes[at]["op"] in LOSSES else at
@@ -163,7 +163,7 @@ def _input_ranks(symbol: Any) -> dict[str, int]:
     return ranks
 
 
-def weight_places(nodes: list[Node]) -> set[int]:
-    """The places of the nodes that layers take as weights. An RNN's states may be inputs."""
+def weight_indices(nodes: list[Node]) -> set[int]:
+    """The indices of the nodes that layers take as weights. An RNN's states may be inputs."""
     layers = (node for node in nodes if node["op"] in (*LAYERS, *_NORMS))
     return {edge[0] for n in layers for edge in n["inputs"][1 : 2 if n["op"] == "RNN" else None]}

@@ -19,7 +19,8 @@ def built_in(name: str, classes: int, shape: tuple[int, ...], settings: NetworkS
     if name == "table_mlp" and (len(shape) != 1 or settings.embedded_features > shape[0]):
         raise UserError(
             "network=table_mlp takes rows of features, at least as many as embedded_features, but "
-            f"the samples have the shape {shape}. Choose another network, or lower that."
+            f"the samples have the shape {shape}. Choose another network, or lower "
+            "embedded_features."
         )
     if name not in ("mlp", "table_mlp") and len(shape) != 3:
         raise UserError(
@@ -60,13 +61,13 @@ def _from_gluon(name: str, classes: int) -> Network:
     symbol = block(mx.sym.var(DATA))
     network = Network.of(name, symbol, other_names=gluon_names(block), is_built_in=True)
     for node in network.nodes:
-        # Gluon stamps these on every weight, which would overrule the hyperparameters.
+        # Gluon stamps these on every weight, which would override the hyperparameters.
         for key in ("__lr_mult__", "__wd_mult__"):
             node["attrs"].pop(key, None)
         if "weight" in node["name"]:
             node["attrs"].pop("__init__", None)
     if name.startswith(_FIXED_POOL_FAMILIES):
-        # Their last pooling is sized for one input size; a global one is the same there.
+        # Their last pooling is sized for one input size; global pooling is equivalent at that size.
         last_pool = [node for node in network.nodes if node["op"] == "Pooling"][-1]
         last_pool["attrs"]["global_pool"] = "True"
     return network

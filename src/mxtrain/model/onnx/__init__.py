@@ -1,4 +1,4 @@
-"""The parts of ONNX export, and a forward pass on it.
+"""ONNX export, and a forward pass in ONNX Runtime.
 
-onnx may be missing, so only `graph`, `probes` and `difference` can be imported without asking.
+onnx is optional. Only `graph`, `probes` and `difference` can be imported without it.
 """

@@ -1,4 +1,4 @@
-"""Runs an export in onnxruntime against MXNet, and finds the node at which they part."""
+"""Compares an export in onnxruntime with MXNet, and finds the node at which they diverge."""
 
 import bisect
 import math
@@ -14,16 +14,16 @@ from mxtrain.model.onnx.session import RuntimeFailure, Session
 from mxtrain.model.onnx.translation import Axes, Fault, Translation
 
 TOLERANCE = 1e-3
-# These turn a rounding error into another answer, as when two boxes' scores are all but equal.
+# These can turn a rounding error into a different answer, as when two boxes' scores almost tie.
 _DECISION = re.compile(
     r"argm|sort|topk|box_nms|Detection|greater|lesser|round|rint|floor|ceil|^sign"
 )
 
 
 class Comparison:
-    """One model in onnxruntime, which also gives what its decisions rest on.
+    """Runs a model in onnxruntime, with the inputs of its discrete operators as extra outputs.
 
-    With `last`, it stops at that node and gives all that later nodes would need.
+    With `last`, the model stops at that node and outputs everything that later nodes would need.
     """
 
     def __init__(
@@ -36,10 +36,10 @@ class Comparison:
         self._graph, self._translation, self._inputs = graph, translation, inputs
         end = len(graph.nodes) if last is None else last + 1
         self._decisions = {
-            (index, place): source
+            (index, slot): source
             for index, node in enumerate(graph.nodes[:end])
             if _DECISION.search(node["op"])
-            for place, source in enumerate(graph.sources(index))
+            for slot, source in enumerate(graph.sources(index))
             if graph.nodes[source[0]]["op"] != "null"
         }
         later = [each for index in range(end, len(graph.nodes)) for each in graph.sources(index)]
@@ -48,13 +48,13 @@ class Comparison:
         self._entries: list[Entry] = sorted(each for each in entries if each[0] < end)
         self._session: Session | None = None
 
-    def gap(self, probe: Arrays) -> float:
+    def largest_difference(self, probe: Arrays) -> float:
         """The largest difference in any output, relative to that output's largest value.
 
-        MXNet decides on onnxruntime's numbers, which are compared with its own like outputs.
+        MXNet's discrete operators get onnxruntime's inputs, which are also compared with MXNet's.
         """
         found = dict(zip(self._entries, self._run(probe), strict=True))
-        replaced = {place: found[entry] for place, entry in self._decisions.items()}
+        replaced = {slot: found[entry] for slot, entry in self._decisions.items()}
         shapes = self._graph.shapes({name: array.shape for name, array in probe.items()})
         if any(shapes[e] and all(shapes[e]) and found[e].shape != shapes[e] for e in found):
             return math.inf
@@ -63,15 +63,15 @@ class Comparison:
 
     def problem(self, probe: Arrays) -> str | None:
         try:
-            return _describe(self.gap(probe))
+            return _describe(self.largest_difference(probe))
         except RuntimeFailure as failure:
             return str(failure)
 
-    def checked_gap(self, probe: Arrays) -> float:
-        """Raises a `Fault` for the first node from which onnxruntime fails or differs."""
+    def checked_difference(self, probe: Arrays) -> float:
+        """Raises a `Fault` for the first node at which onnxruntime fails or differs."""
         try:
-            if (gap := self.gap(probe)) <= TOLERANCE:
-                return gap
+            if (found := self.largest_difference(probe)) <= TOLERANCE:
+                return found
         except RuntimeFailure:
             pass
         graph, problems = self._graph, {}
@@ -92,8 +92,8 @@ class Comparison:
         return self._session.run(probe) if self._session else []
 
 
-def _describe(gap: float) -> str | None:
-    if gap <= TOLERANCE:
+def _describe(error: float) -> str | None:
+    if error <= TOLERANCE:
         return None
-    amount = f"off by {gap:.2g}" if math.isfinite(gap) else "another shape, or NaN"
-    return f"gives other results in onnxruntime than in MXNet ({amount})"
+    amount = f"off by {error:.2g}" if math.isfinite(error) else "a different shape, or NaN"
+    return f"gives different results in onnxruntime than in MXNet ({amount})"

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LEAST_SCALE = 0.1
-"""An output that is all but zero consists of rounding errors."""
+"""A floor for the scale, since an output that is almost zero is mostly rounding error."""
 _MASKED = 1e9
-"""A value of this size may stand for infinity, and says nothing of the others' scale."""
+"""A value of this size may stand for infinity, so it is left out of the scale."""
 _MOST_COLUMNS = 8
 
 
 def difference(
     found: NDArray[Any], expected: NDArray[Any], least_scale: float = _LEAST_SCALE
 ) -> float:
-    """The largest, relative to the largest value that was expected."""
+    """The largest absolute difference, relative to the largest expected value."""
     finite = np.isfinite(expected)
     if found.shape != expected.shape or not np.isfinite(found[finite]).all():
         return math.inf

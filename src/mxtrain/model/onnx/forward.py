@@ -18,7 +18,7 @@ from mxtrain.runtime.cpus import available_threads
 
 _ORDERING = re.compile(r"argm|sort|topk|box_nms|Detection")
 _LARGEST_INPUT = 1e12
-"""Its square is still far from overflowing."""
+"""An input limit whose square is still far from overflowing."""
 _WIDEST_RANGE = 2000
 """Winograd's algorithm spreads a value's rounding error over its tile, and so onto small values."""
 
@@ -27,12 +27,12 @@ class ForwardPass:
     def __init__(self, graph: Graph, most_rows: int, *, in_bulk: bool = False) -> None:
         """A batch is run `most_rows` at a time. Raises a `Fault` or a `RuntimeFailure`.
 
-        `in_bulk`, each thread takes samples of its own, and so never waits for another in a layer.
-        Otherwise all work on the same samples, which answers a single one sooner.
+        With `in_bulk`, each thread takes its own samples, so threads never wait for each other in
+        a layer. Otherwise all threads share the work, which gives a single sample lower latency.
         """
         for node in graph.nodes:
             if _ORDERING.search(node["op"]):
-                raise Fault(node, "could break a tie otherwise than in MXNet")
+                raise Fault(node, "could break ties differently from MXNet")
         tiled: set[str] = set()
         rows = "batch" if most_rows > 1 else 1
         model, weights = Translation(graph, winograd.converters(tiled)).model_and_weights(
@@ -59,7 +59,7 @@ class ForwardPass:
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def if_ordinary(self, batch: Arrays) -> list[NDArray[Any]] | None:
-        """None if the pass fails or meets NaN or infinity, which MXNet treats in its own ways."""
+        """The outputs, or None on failure, NaN or infinity, which MXNet handles differently."""
         floats = (array for array in batch.values() if array.dtype.kind == "f")
         if all(map(self._is_ordinary, floats)):
             with contextlib.suppress(RuntimeFailure):

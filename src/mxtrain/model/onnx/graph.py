@@ -13,7 +13,7 @@ from mxtrain.runtime.mxnet_graphs import forward_pass, reshape_fits
 from mxtrain.runtime.mxnet_import import mx
 
 Entry = tuple[int, int]
-"""A node's index, and that of one of its outputs."""
+"""A node's index, and the index of one of its outputs."""
 Shape = tuple[int, ...]
 Sizes = dict[str, Shape]
 """The shape of each input, batch axis included."""
@@ -39,7 +39,7 @@ class Graph:
             if name not in card.inputs
         }
         self.sizes: Sizes = {name: (1, *each.shape) for name, each in card.inputs.items()}
-        """Those of one sample."""
+        """The input shapes for a batch of one sample."""
 
     @functools.cached_property
     def sample_shapes(self) -> dict[Entry, Shape]:
@@ -76,12 +76,12 @@ class Graph:
         wanted: list[Entry],
         replaced: Mapping[tuple[int, int], NDArray[Any]] | None = None,
     ) -> list[NDArray[Any]]:
-        """`replaced` gives what a node gets at one of its inputs, by the indices of both."""
+        """`replaced` overrides the inputs of nodes, keyed by (node index, input index)."""
         nodes, given = [dict(node) for node in self.nodes], dict(inputs)
-        for (index, place), array in (replaced or {}).items():
-            given[name := f"replaced[{index}][{place}]"] = array
+        for (index, slot), array in (replaced or {}).items():
+            given[name := f"replaced[{index}][{slot}]"] = array
             nodes[index]["inputs"] = [*nodes[index]["inputs"]]
-            nodes[index]["inputs"][place] = [len(nodes), 0, 0]
+            nodes[index]["inputs"][slot] = [len(nodes), 0, 0]
             nodes.append({"op": "null", "name": name, "inputs": []})
         # Some shapes follow only from later nodes, so the whole graph runs.
         heads = [[*entry, 0] for entry in (*wanted, *self.outputs.values())]
@@ -94,7 +94,7 @@ class Graph:
 
 
 def _channels_first(symbol: Any) -> Any:
-    """ONNX has no layers with their channels last, and on a CPU MXNet has few."""
+    """Rewrites channels-last layers, since ONNX has none and MXNet has few on a CPU."""
     graph = json.loads(symbol.tojson())
     nodes = graph["nodes"]
 
@@ -123,7 +123,7 @@ def _entries(listed: Iterable[list[int]]) -> list[Entry]:
 
 
 def _in_float32(array: NDArray[Any]) -> NDArray[Any]:
-    """Integers stay as they are."""
+    """Converts floats to float32, and leaves integers unchanged."""
     return np.asarray(array, np.float32) if array.dtype.kind == "f" else array
 
 

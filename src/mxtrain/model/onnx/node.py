@@ -1,4 +1,4 @@
-"""One MXNet node as a converter sees it, and the means to write it with ONNX's operators."""
+"""One MXNet node as a converter sees it, with helpers that emit ONNX operators."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ class Tensor:
     name: str
     dtype: np.dtype[Any]
     shape: Shape
-    """For one sample of the card's size. Only a weight's is the same for every input."""
+    """The shape for one sample of the card's size. Only a weight's shape never varies."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Node:
     inputs: list[Tensor]
     outputs: list[Tensor]
     first_input: str
-    """The name of the model's, whose first axis is the batch."""
+    """The name of the model's first input, whose first axis is the batch."""
     written: list[Any] = field(default_factory=list)
     constants: list[Any] = field(default_factory=list)
 
@@ -73,7 +73,7 @@ class Node:
         return self.integer("axis", default) % self.rank
 
     def require(self, name: str, *known: str) -> str:
-        """The attribute's value, which must be one of these. The first is its default."""
+        """The attribute's value, which must be one of `known`. The first is the default."""
         if (value := self.text(name, known[0])) not in known:
             raise NotImplementedError(f"{name}={value}")
         return value
@@ -94,7 +94,7 @@ class Node:
         return outputs
 
     def cast(self, x: Any, dtype: Any = None) -> str:
-        """By default, to the type of the node's output."""
+        """Casts `x`, by default to the type of the node's output."""
         dtype = np.dtype(self.outputs[0].dtype if dtype is None else dtype)
         if isinstance(x, Tensor) and x.dtype == dtype:
             return x.name
@@ -105,7 +105,7 @@ class Node:
         return self.Gather(self.Shape(x), axes)
 
     def joined(self, *parts: Any) -> str:
-        """A shape, from numbers and from what `size` gives."""
+        """Builds a shape from numbers and results of `size`."""
         return self.Concat(*([p] if isinstance(p, int) else p for p in parts), axis=0)
 
     def count_to(self, length: Any) -> str:
@@ -120,7 +120,7 @@ class Node:
         return self._name_of(x) if order == sorted(order) else self.Transpose(x, perm=order)
 
     def along(self, values: Any, axis: int) -> str:
-        """A vector in the shape that broadcasts along this axis of the first input."""
+        """Reshapes a vector to broadcast along this axis of the first input."""
         return self.Reshape(values, [-1] + [1] * (self.rank - 1 - axis))
 
     def _name_of(self, operand: Any) -> str:

@@ -13,7 +13,7 @@ from mxtrain.runtime.mxnet_import import mx
 
 _BATCH_SIZE = 3
 _SOME_INTEGERS = range(5)
-# An id or a length is still one after these.
+# An id or a length is still an id or a length after these operators.
 _CARRIERS = {
     *("Reshape", "Flatten", "transpose", "SwapAxis", "expand_dims", "squeeze", "Cast", "_copy"),
     *("slice", "slice_axis", "SliceChannel", "Concat", "stack", "BlockGrad", "tile", "repeat"),
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
     name: str
     lengths: tuple[int, int]
-    """In the card, and in `sizes`."""
+    """The axes' length in the card, and in `sizes`."""
     sizes: Sizes
 
 
@@ -38,7 +38,7 @@ def other_sizes(graph: Graph) -> Iterator[Trial]:
     """One trial for each set of axes that the graph lets vary."""
     batch = {name: (_BATCH_SIZE, *shape[1:]) for name, shape in graph.sizes.items()}
     one, several = _output_shapes(graph, graph.sizes), _output_shapes(graph, batch)
-    if several and several != one:  # some graphs would run, and make one sample of the batch
+    if several and several != one:  # some graphs would run, but merge the batch into one sample
         yield Trial("batch", (1, _BATCH_SIZE), batch)
     lengths = {
         (name, axis): shape[axis]
@@ -88,7 +88,7 @@ def _resized(sizes: Sizes, axes: list[Axis], length: int) -> Sizes:
 
 
 def _output_shapes(graph: Graph, sizes: Sizes) -> list[Shape] | None:
-    """None if the graph does not take these sizes, or if an output then has other axes."""
+    """The output shapes. None if the graph rejects these sizes, or an output's rank changes."""
     try:
         shapes = graph.shapes(sizes)
     except mx.MXNetError:
@@ -99,7 +99,7 @@ def _output_shapes(graph: Graph, sizes: Sizes) -> list[Shape] | None:
 
 
 def _unscaled(noise: NDArray[Any], scaling: Normalization) -> NDArray[Any]:
-    """The channels are the first axis that is as long as the scaling."""
+    """Undoes the normalization. The channel axis is the first whose length matches the scaling."""
     if len(scaling.mean) not in noise.shape[1:] and len(scaling.mean) != 1:
         return noise
     later = noise.ndim - 1 - noise.shape.index(len(scaling.mean), 1) if len(scaling.mean) > 1 else 0
@@ -108,15 +108,15 @@ def _unscaled(noise: NDArray[Any], scaling: Normalization) -> NDArray[Any]:
 
 
 def _valid_integers(graph: Graph, name: str, shapes: dict[Entry, Shape]) -> range | None:
-    """What the graph takes at this input, if it uses it as ids, lengths or a mask."""
+    """The valid values of this input, if the graph uses it as ids, lengths or a mask."""
     carriers = _carriers(graph, {i for i, n in enumerate(graph.nodes) if n["name"] == name})
     counters = _carriers(graph, {i for i, n in enumerate(graph.nodes) if "arange" in n["op"]})
     ids, lengths = [], []
     for index, node in enumerate(graph.nodes):
         sources, attrs = graph.sources(index), node.get("attrs", {})
-        for place in (place for place, source in enumerate(sources) if source[0] in carriers):
+        for slot in (slot for slot, source in enumerate(sources) if source[0] in carriers):
             first = shapes[sources[0]]
-            match node["op"], place:
+            match node["op"], slot:
                 case "Embedding" | "one_hot", 0:
                     ids.append(int(attrs.get("input_dim") or attrs["depth"]))
                 case "where", 0:
@@ -125,17 +125,17 @@ def _valid_integers(graph: Graph, name: str, shapes: dict[Entry, Shape]) -> rang
                     ids.append(first[int(attrs.get("axis", -(node["op"] == "pick")))])
                 case "SequenceMask" | "SequenceLast" | "SequenceReverse" | "softmax", 1:
                     lengths.append(first[int(attrs.get("axis", -(node["op"] == "softmax")))])
-                case "RNN", _ if place > 1 and len(shapes[sources[place]]) == 1:
+                case "RNN", _ if slot > 1 and len(shapes[sources[slot]]) == 1:
                     lengths.append(first[0])
                 case str(op), _ if "lesser" in op or "greater" in op:  # a mask from positions
                     lengths += [max(shapes[each]) for each in sources if each[0] in counters]
-    if lengths:  # short of the whole, or a mask would do nothing
+    if lengths:  # below the full length, or a mask would do nothing
         return range(1, max(2, min(lengths + ids)))
     return range(min(ids)) if ids else None
 
 
 def _carriers(graph: Graph, starts: set[int]) -> set[int]:
-    """These nodes, and those that pass their values on."""
+    """The `starts` nodes, and the nodes that pass their values on."""
     found = set(starts)
     for index, node in enumerate(graph.nodes):
         sources = graph.sources(index)[: 1 if node["op"].endswith("_like") else None]

@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_keep_open)
 
 
 class RuntimeFailure(Exception):
-    """What onnxruntime says of a model that it cannot load or run."""
+    """onnxruntime could not load or run a model."""
 
 
 class Session:
@@ -46,7 +46,7 @@ class Session:
         # Between passes, the cores belong to the decoders and to other workers.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with _as_runtime_failure():
-            # The session may refer to their memory for as long as it lives.
+            # The session may refer to these arrays' memory for as long as it lives.
             self._external = {
                 name: onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
                 for name, array in (external or {}).items()

@@ -16,10 +16,10 @@ from mxtrain.model.onnx.operators import CONVERTERS
 from mxtrain.runtime.mxnet_import import mx
 
 _OPSET, _IR_VERSION = 13, 7
-"""The newest that MXNet's converters are written for. Its means fail from opset 18 on."""
+"""The newest versions that MXNet's converters target. Its means fail from opset 18 on."""
 
 Axes = Sequence[int | str] | None
-"""A length for each axis that is fixed, and a name for each that varies. None says nothing."""
+"""A length for each axis that is fixed, and a name for each that varies. None if unknown."""
 
 
 class Fault(Exception):
@@ -35,7 +35,7 @@ class Translation:
         known = set(CONVERTERS).union(*_exporter().registry_.values())
         for node in graph.nodes:
             if node["op"] not in known:
-                raise Fault(node, "has no ONNX form")
+                raise Fault(node, "has no ONNX equivalent")
         self._graph = graph
         self._tensors: dict[int, list[Tensor]] = defaultdict(list)
         self._written: dict[int, Node] = {}
@@ -49,7 +49,7 @@ class Translation:
                 self._add(index, node)
 
     def model(self, inputs: Mapping[str, Axes], outputs: Mapping[str, tuple[Entry, Axes]]) -> Any:
-        """It ends with the last node that the outputs need."""
+        """The ONNX model, up to the last node that the outputs need."""
         model, weights = self._without_weights(inputs, outputs)
         for name, array in weights.items():
             model.graph.initializer.append(numpy_helper.from_array(array, name))
@@ -58,7 +58,7 @@ class Translation:
     def model_and_weights(
         self, inputs: Mapping[str, Axes], outputs: Mapping[str, tuple[Entry, Axes]]
     ) -> tuple[Any, Arrays]:
-        """The same with its weights apart, which saves a `Session` three copies of them."""
+        """Like `model`, but with separate weights, which saves a `Session` three copies of them."""
         model, weights = self._without_weights(inputs, outputs)
         for name, array in weights.items():
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -74,9 +74,9 @@ class Translation:
         parts = [part for index, part in self._written.items() if index <= last]
         nodes = [each for part in parts for each in part.written]
         results = []
-        for name, ((index, place), axes) in outputs.items():
-            tensor = self._tensors[index][place]
-            if name != tensor.name:  # or it is an input
+        for name, ((index, slot), axes) in outputs.items():
+            tensor = self._tensors[index][slot]
+            if name != tensor.name:  # otherwise the output is one of the inputs
                 nodes.append(helper.make_node("Identity", [tensor.name], [name]))
             results.append(_declared(name, tensor.dtype, axes))
         dtypes = {name: each.graph_dtype for name, each in graph.card.inputs.items()}
@@ -93,7 +93,7 @@ class Translation:
         return model, {name: array for name, array in weights.items() if name in used}
 
     def _add(self, index: int, source: dict[str, Any]) -> None:
-        inputs = [self._tensors[each][place] for each, place in self._graph.sources(index)]
+        inputs = [self._tensors[each][slot] for each, slot in self._graph.sources(index)]
         name = f"{source['name']}[{index}]"  # MXNet's names need not be unique
         outputs, first = self._tensors[index], self._graph.card.first_input
         node = self._written[index] = Node(name, source.get("attrs", {}), inputs, outputs, first)
@@ -103,7 +103,9 @@ class Translation:
             names = [names] if isinstance(names, str) else names
             self._tensors[index] = [replace(t, name=n) for t, n in zip(outputs, names, strict=True)]
         except Exception as error:  # MXNet's converters raise errors of any kind
-            problem = f"has no ONNX form with its settings ({first_line(error).strip(' .')})"
+            problem = (
+                f"has no ONNX equivalent with these settings ({first_line(error).strip(' .')})"
+            )
             raise Fault(source, " ".join(problem.split())) from None
 
 
@@ -112,8 +114,8 @@ def _exporter() -> Any:
 
 
 def _by_mxnet(operator: str, node: Node) -> list[str]:
-    """Call MXNet's converter alone: its exporter mixes up the order and the types of outputs."""
-    inputs = [[0, place] for place in range(len(node.inputs))]
+    """Calls MXNet's converter directly: its exporter mixes up the outputs' order and types."""
+    inputs = [[0, slot] for slot in range(len(node.inputs))]
     with warnings.catch_warnings(action="ignore"):
         written, _ = _exporter().convert_layer(
             {"op": operator, "name": node.name, "attrs": dict(node.attrs), "inputs": inputs},
@@ -124,7 +126,7 @@ def _by_mxnet(operator: str, node: Node) -> list[str]:
         )
     node.written += written
     made = {name for each in written for name in each.output}
-    names = [node.name, *(f"{node.name}{place}" for place in range(len(node.outputs)))]
+    names = [node.name, *(f"{node.name}{slot}" for slot in range(len(node.outputs)))]
     return [name for name in names if name in made][: len(node.outputs)]
 
 

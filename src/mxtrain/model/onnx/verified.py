@@ -1,4 +1,4 @@
-"""Makes an ONNX model whose axes vary only as far as a comparison with MXNet bears out."""
+"""Builds an ONNX model, making an axis dynamic only if it matches MXNet at a second size."""
 
 import json
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _MOST_BYTES = 2**31 - 2**24
 """Protobuf's limit, less some room for the graph."""
 
 
-class _Unfit(Exception):
+class _NotExportable(Exception):
     """What is wrong with a model as a whole."""
 
 
@@ -33,11 +33,11 @@ def verified_model(
     try:
         graph = Graph(symbol_json, weights, card)
         if sum(array.nbytes for array in graph.weights.values()) > _MOST_BYTES:
-            raise _Unfit("has more than the 2 GB of weights that an ONNX file holds")
+            raise _NotExportable("has more than the 2 GB of weights that an ONNX file can hold")
         return _verified(graph)
     except Fault as fault:
         reason, advice = str(fault), "Replace that operator, or use"
-    except (RuntimeFailure, _Unfit) as failure:
+    except (RuntimeFailure, _NotExportable) as failure:
         reason, advice = f"it {failure}", "Use"
     except mx.MXNetError as error:
         said = excerpt(str(error).rpartition("MXNetError: ")[2].strip(), 300)
@@ -56,11 +56,13 @@ def _verified(graph: Graph) -> tuple[bytes, float]:
             for name, shape in graph.sizes.items()
         }
         comparison = Comparison(graph, translation, inputs)
-        gap = comparison.checked_gap(probe)
-        gaps = [_gap_in(trial, graph, comparison) for trial in trials]
-        if None not in gaps:
+        difference = comparison.checked_difference(probe)
+        differences = [_difference_in(trial, graph, comparison) for trial in trials]
+        if None not in differences:
             break
-        trials = [trial for trial, found in zip(trials, gaps, strict=True) if found is not None]
+        trials = [
+            trial for trial, found in zip(trials, differences, strict=True) if found is not None
+        ]
     del comparison  # and its copy of the weights
     shapes, others = graph.sample_shapes, [(t, graph.shapes(t.sizes)) for t in trials]
     outputs = {
@@ -71,13 +73,13 @@ def _verified(graph: Graph) -> tuple[bytes, float]:
     described = {"classes": json.dumps(card.classes), "mxtrain": card.model_dump_json()}
     helper.set_model_props(model, described)
     Session(content := model.SerializeToString()).run(probe)
-    return content, max([gap, *filter(None, gaps)])
+    return content, max([difference, *filter(None, differences)])
 
 
-def _gap_in(trial: Trial, graph: Graph, comparison: Comparison) -> float | None:
-    """None if the trial's axes must stay fixed."""
+def _difference_in(trial: Trial, graph: Graph, comparison: Comparison) -> float | None:
+    """The difference from MXNet at the trial's sizes. None if its axes must stay fixed."""
     try:
-        return comparison.checked_gap(_probe(graph, trial.sizes))
+        return comparison.checked_difference(_probe(graph, trial.sizes))
     except Fault as fault:
         log.warning(
             "In the ONNX file the axis %s is fixed at %d: at %d, %s",
@@ -85,7 +87,7 @@ def _gap_in(trial: Trial, graph: Graph, comparison: Comparison) -> float | None:
             *trial.lengths,
             fault,
         )
-    except (_Unfit, mx.MXNetError):
+    except (_NotExportable, mx.MXNetError):
         pass
     return None
 
@@ -97,11 +99,11 @@ def _probe(graph: Graph, sizes: Sizes) -> Arrays:
         outputs = graph.run(probe, [*graph.outputs.values()])
         if not any(each.size and np.isnan(each).all() for each in outputs):
             return probe
-    raise _Unfit("has an output that is all NaN in MXNet, so nothing can be compared")
+    raise _NotExportable("has an output that is all NaN in MXNet, so nothing can be compared")
 
 
 def _axes(name: str, shape: Shape, others: list[tuple[Trial, Shape]]) -> Axes:
-    """`others` has the array's shape in each trial. An axis that follows a trial's has its name."""
+    """`others` has the array's shape in each trial. An axis that tracks a trial takes its name."""
     axes: list[int | str] = []
     for axis, length in enumerate(shape):
         match [(trial, each[axis]) for trial, each in others if each[axis] != length]:

@@ -1,7 +1,7 @@
 """3 by 3 convolutions by Winograd's algorithm, with as little as a quarter of the arithmetic.
 
-ONNX Runtime convolves directly, at a CPU's peak rate, so only less arithmetic can be faster. These
-forms fit one image size, and so are for our own forward pass and not for an exported file.
+ONNX Runtime convolves directly, at the CPU's peak rate, so only less arithmetic can be faster. The
+rewritten layers fit one image size, so they are used in our forward pass but never exported.
 """
 
 import math
@@ -14,7 +14,7 @@ from mxtrain.model.onnx.operators import CONVERTERS
 
 _KERNEL = 3
 _POINTS = {4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 2: (0, 1, -1)}
-"""By a tile's side: where the polynomials are evaluated, besides at infinity. Best first."""
+"""For each tile size, best first: the interpolation points, apart from infinity."""
 # With fewer channels the transforms cost more than they save. With fewer tiles, so does reading
 # the transformed weights, which are up to four times as large.
 _LEAST_CHANNELS, _LEAST_TILES = 64, 36
@@ -22,7 +22,7 @@ _MANY_CHANNELS = 256
 
 
 def converters(channels_last: set[str]) -> dict[str, Converter]:
-    """Those for one graph. The outputs of the layers that they convert go into the empty set."""
+    """Converters for one graph. They add each rewritten layer's output to `channels_last`."""
 
     def convolution(n: Node) -> str | list[str]:
         if not (tile := _tile(n)):
@@ -85,7 +85,7 @@ def _transforms(tile: int) -> list[NDArray[np.float32]]:
 
 
 def _indices(n: Node, tile: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The input's pixel for each place in each patch, and each output pixel's place in the tiles.
+    """The input pixel at each position of each patch, and each output pixel's index in the tiles.
 
     In both, the tile's number varies fastest. The pixel after the input's last is the padding.
     """
@@ -98,14 +98,14 @@ def _indices(n: Node, tile: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     rows, columns = rows[:, None, :, None], columns[None, :, None, :]
     is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     patches = np.where(is_inside, rows * width + columns, height * width)
-    places = np.arange(tile * tile * down * across).reshape(tile, tile, down, across)
-    pixels = places.transpose(2, 0, 3, 1).reshape(down * tile, across * tile)
+    positions = np.arange(tile * tile * down * across).reshape(tile, tile, down, across)
+    pixels = positions.transpose(2, 0, 3, 1).reshape(down * tile, across * tile)
     return patches.ravel(), pixels[: sides[0], : sides[1]]
 
 
 def _batch_norm(n: Node) -> str:
-    """As arithmetic, since ONNX's operator would need the channels first again."""
+    """BatchNorm as plain arithmetic, since ONNX's operator would need the channels first again."""
     x, gamma, beta, mean, variance = n.inputs
-    deviation = n.Sqrt(n.Add(variance, n.number("eps", 1e-3)))
-    scale = n.Reciprocal(deviation) if n.flag("fix_gamma", True) else n.Div(gamma, deviation)
+    std = n.Sqrt(n.Add(variance, n.number("eps", 1e-3)))
+    scale = n.Reciprocal(std) if n.flag("fix_gamma", True) else n.Div(gamma, std)
     return n.Add(n.Mul(x, n.along(scale, 1)), n.along(n.Sub(beta, n.Mul(mean, scale)), 1))

@@ -1,6 +1,6 @@
-"""Converters for the operators that MXNet's own leave out, refuse or get wrong.
+"""Converters for the operators that MXNet's converters omit, reject or get wrong.
 
-Each one's docstring says which it is. Any other operator goes to MXNet's converter.
+Each converter's docstring says why it is needed. Any other operator goes to MXNet's converter.
 """
 
 from mxtrain.model.onnx.node import Converter

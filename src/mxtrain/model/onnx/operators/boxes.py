@@ -8,7 +8,7 @@ from mxtrain.model.onnx.node import Converter, Node
 
 
 def _best_first(n: Node, rows: str, scores: str, most: int = -1) -> tuple[str, str]:
-    """The scores and the rows of each image's best. Equal ones keep their order, as in MXNet."""
+    """Each image's top scores and their rows. Ties keep their order, as in MXNet."""
     count = n.Min(n.size(rows, 1), most) if most > 0 else n.size(rows, 1)
     scores, order = n.write_several(2, "TopK", scores, count, axis=1)
     return scores, n.GatherND(rows, n.Unsqueeze(order, [2]), batch_dims=1)
@@ -25,7 +25,7 @@ def _survivors(
         competes = n.And(competes, n.Equal(n.Unsqueeze(ids, [1]), n.Unsqueeze(classes, [1])))
     # ONNX takes a row of scores for each class. As ranks they have no ties, and 0 means "none".
     ranks = n.Where(competes, n.cast(n.Sub(count, n.count_to(count))), 0.0)
-    # To MXNet a box that is inside out is empty, whereas ONNX would turn it round.
+    # MXNet treats a box with swapped corners as empty, whereas ONNX would swap them back.
     first, second = n.part(boxes, 2, 0, 2), n.part(boxes, 2, 2, 4)
     boxes = n.Concat(first, n.Max(second, 0.0 if centred else first), axis=2)
     limits = count, [threshold], [0.5]
@@ -55,22 +55,22 @@ def _suppression(n: Node) -> str:
     )
     # The boxes that are kept move to the front, and -1 fills the rest.
     marks = n.ScatterND(n.Expand(0, n.Shape(scores)), kept, n.Expand(1, n.size(kept, 0)))
-    places = n.Unsqueeze(n.GatherND(n.CumSum(marks, 1, exclusive=1), kept), [1])
-    targets = n.Concat(n.part(kept, 1, 0, 1), places, axis=1)
+    positions = n.Unsqueeze(n.GatherND(n.CumSum(marks, 1, exclusive=1), kept), [1])
+    targets = n.Concat(n.part(kept, 1, 0, 1), positions, axis=1)
     packed = n.ScatterND(n.Expand(-1.0, n.Shape(rows)), targets, n.GatherND(best, kept))
     return n.Reshape(packed, n.Shape(n.x))
 
 
 def _priors(n: Node) -> str:
-    """MXNet has none for this and the next, with which the SSDs of the symbol API end."""
+    """MXNet cannot convert MultiBoxPrior or MultiBoxDetection, which end the symbol API's SSDs."""
     sizes, ratios = n.numbers("sizes", [1]), n.numbers("ratios", [1])
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
     steps, offsets = n.numbers("steps", [-1, -1]), n.numbers("offsets", [0.5, 0.5])
     height, width = (n.cast(n.size(n.x, axis)) for axis in (2, 3))
 
     def centres(axis: int, side: str) -> str:
-        places = n.Add(n.cast(n.count_to(n.size(n.x, 2 + axis))), offsets[axis])
-        return n.Mul(places, steps[axis]) if min(steps) > 0 else n.Div(places, side)
+        positions = n.Add(n.cast(n.count_to(n.size(n.x, 2 + axis))), offsets[axis])
+        return n.Mul(positions, steps[axis]) if min(steps) > 0 else n.Div(positions, side)
 
     ys = n.Mul(n.Reshape(centres(0, height), [-1, 1, 1, 1]), [0.0, 1.0] * 2)
     xs = n.Mul(n.Reshape(centres(1, width), [-1, 1, 1]), [1.0, 0.0] * 2)
@@ -93,8 +93,8 @@ def _decoded(n: Node) -> str:
 
 
 def _detections(n: Node) -> str:
-    chances = n.swapped(n.part(n.x, 1, 1), 3, 1, 2)  # the first class is the background
-    scores, ids = n.write_several(2, "TopK", chances, [1], axis=2)
+    probabilities = n.swapped(n.part(n.x, 1, 1), 3, 1, 2)  # the first class is the background
+    scores, ids = n.write_several(2, "TopK", probabilities, [1], axis=2)
     is_strong = n.GreaterOrEqual(scores, n.number("threshold", 0.01))
     rows = n.Where(is_strong, n.Concat(n.cast(ids), scores, _decoded(n), axis=2), -1.0)
     _, rows = _best_first(n, rows, n.cast(n.Squeeze(is_strong, [2])))
@@ -102,9 +102,9 @@ def _detections(n: Node) -> str:
         return rows
     _, best = _best_first(n, rows, n.Gather(rows, 1, axis=2), n.integer("nms_topk", -1))
     ids = n.Gather(best, 0, axis=2)
-    just_below = float(np.nextafter(np.float32(threshold), np.float32(0)))  # it suppresses at it
+    just_below = float(np.nextafter(np.float32(threshold), np.float32(0)))  # MXNet's test is >=
     kept = _survivors(n, n.part(best, 2, 2), n.GreaterOrEqual(ids, 0.0), ids, just_below)
-    # A box that loses keeps its row, and has the class -1.
+    # A suppressed box keeps its row, with the class -1.
     ids = n.ScatterND(n.Expand(-1.0, n.size(rows, 0, 1)), kept, n.GatherND(ids, kept))
     others = n.Slice(rows, n.size(best, 1), n.size(rows, 1), [1])
     return n.Concat(n.Unsqueeze(ids, [2]), n.part(n.Concat(best, others, axis=1), 2, 1), axis=2)

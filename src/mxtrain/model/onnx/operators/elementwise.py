@@ -1,6 +1,6 @@
 """Arithmetic and comparisons.
 
-MXNet has converters for only some forms of each, and those with a scalar fail on a weight.
+MXNet has converters for only some variants of each, and its scalar variants fail on a weight.
 """
 
 import math
@@ -38,7 +38,7 @@ _UNARY: dict[str, Converter] = {
     "expm1": lambda n: n.Sub(n.Exp(n.x), 1.0),
     "log10": lambda n: n.Div(n.Log(n.x), math.log(10)),
     "rsqrt": lambda n: n.Reciprocal(n.Sqrt(n.x)),
-    # ONNX's Round takes a half to the even number.
+    # ONNX's Round rounds halves to even.
     "round": lambda n: n.Mul(n.Sign(n.x), n.Floor(n.Add(n.Abs(n.x), 0.5))),
     "rint": lambda n: n.Ceil(n.Sub(n.x, 0.5)),
     "smooth_l1": _smooth_l1,
@@ -70,14 +70,14 @@ def _logical(operator: str) -> Binary:
 
 
 def _remainder(n: Node, x: Any, y: Any) -> str:
-    """It has the divisor's sign, which ONNX's Mod gives only to integers."""
+    """MXNet's remainder has the divisor's sign. ONNX's Mod does that only for integers."""
     if n.x.dtype.kind != "f":
         return n.Mod(x, y)
     rest = n.Mod(x, y, fmod=1)
     return n.Where(n.Less(n.Mul(rest, y), 0.0), n.Add(rest, y), rest)
 
 
-# By the names that MXNet makes its several forms from.
+# Keyed by the base names from which MXNet derives each operator's variants.
 _BINARY: dict[tuple[str, ...], Binary] = {
     ("add", "plus"): _plain("Add"),
     ("sub", "minus", "subtract"): _plain("Sub"),

@@ -6,13 +6,13 @@ from mxtrain.model.onnx.node import Converter, Node
 
 
 def _embedding(n: Node) -> str:
-    """MXNet gives an unknown id the nearest row, and its converter leaves it an error."""
+    """MXNet clips an out-of-range id to the nearest row, but its converter makes that an error."""
     ids, table = n.inputs
     return n.Gather(table, n.Clip(n.cast(ids, "int64"), 0, table.shape[0] - 1))
 
 
 def _pick(n: Node) -> str:
-    """MXNet has none."""
+    """MXNet has no converter for this."""
     axis, indices = n.axis(-1), n.cast(n.inputs[1], "int64")
     if len(n.inputs[1].shape) < n.rank:
         indices = n.Unsqueeze(indices, [axis])
@@ -24,7 +24,7 @@ def _pick(n: Node) -> str:
 
 
 def _one_hot(n: Node) -> str:
-    """MXNet leaves the row of a negative index empty, and its converter counts from the end."""
+    """MXNet leaves the row of a negative index empty, but its converter counts from the end."""
     is_on = n.Equal(n.Unsqueeze(n.cast(n.x, "int64"), [-1]), n.count_to([n.integer("depth")]))
     on, off = (np.float32(n.number(f"{name}_value", int(name == "on"))) for name in ("on", "off"))
     return n.cast(n.Where(is_on, on, off))

@@ -16,7 +16,7 @@ def _dense(n: Node) -> str:
 
 
 def _convolution(n: Node) -> str:
-    """MXNet's converter refuses the layout that Gluon gives to a convolution along one axis."""
+    """MXNet's converter rejects the layout that Gluon sets on a 1D convolution."""
     return n.Conv(*n.inputs, pads=n.integers("pad", [0] * (n.rank - 2)) * 2, **_window(n))
 
 
@@ -34,7 +34,7 @@ def _deconvolution(n: Node) -> str:
     """MXNet's converter takes no `target_shape`."""
     window, zeros = _window(n), [0] * (n.rank - 2)
     pad, extra = n.integers("pad", zeros), n.integers("adj", zeros)
-    if any(target := n.integers("target_shape")):  # this fits the card's size alone
+    if any(target := n.integers("target_shape")):  # valid only at the card's input size
         kernel, stride, dilate, _ = window.values()
         spans = zip(n.x.shape[2:], kernel, stride, dilate, target, strict=True)
         excess = [s * (size - 1) + d * (k - 1) + 1 - wanted for size, k, s, d, wanted in spans]
@@ -56,7 +56,7 @@ def _leaky_relu(n: Node) -> str:
 
 
 def _sigmoid(n: Node) -> str:
-    """ONNX Runtime's has no digits left for a rare class, but is faster for a feature map."""
+    """ONNX Runtime's Sigmoid is imprecise for tiny probabilities, but faster on a feature map."""
     return n.Sigmoid(n.x) if n.rank > 2 else n.Reciprocal(n.Add(n.Exp(n.Neg(n.x)), 1.0))
 
 
@@ -68,13 +68,13 @@ def _activation(n: Node) -> str:
 
 
 def _dropout(n: Node) -> str:
-    """MXNet's converter ignores that one may be on while predicting."""
+    """MXNet's converter ignores that dropout may stay on during inference."""
     n.require("mode", "training")
     return n.x.name
 
 
 def _batch_norm(n: Node) -> str:
-    """MXNet's converter ignores `fix_gamma`, and knows only axis 1."""
+    """MXNet's converter ignores `fix_gamma`, and supports only axis 1."""
     x, gamma, *others = n.inputs
     scale = [1.0] * gamma.shape[0] if n.flag("fix_gamma", True) else gamma
     channels_first = n.swapped(x, n.rank, 1, n.axis(1))
@@ -96,14 +96,14 @@ def _layer_norm(n: Node) -> str:
 
 
 def _group_norm(n: Node) -> str:
-    """MXNet has none. Its scales and shifts are by group, not by channel."""
+    """MXNet has no converter for this. Its scales and shifts are per group, not per channel."""
     groups = n.Reshape(n.x, [0, n.integer("num_groups", 1), -1])
     gamma, beta = (n.Unsqueeze(each, [1]) for each in n.inputs[1:])
     return n.Reshape(n.Add(n.Mul(_standardized(n, groups, 2), gamma), beta), n.Shape(n.x))
 
 
 def _l2_normalization(n: Node) -> str:
-    """MXNet's converter knows only the mode `channel`."""
+    """MXNet's converter supports only the mode `channel`."""
     modes = {"instance": range(1, n.rank), "channel": [1], "spatial": range(2, n.rank)}
     squares = n.ReduceSumSquare(n.x, axes=[*modes[n.require("mode", *modes)]])
     return n.Div(n.x, n.Sqrt(n.Add(squares, n.number("eps", 1e-10))))

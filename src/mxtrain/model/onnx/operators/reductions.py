@@ -8,7 +8,7 @@ from mxtrain.model.onnx.node import Converter, Node
 
 
 def _reduction(operator: str) -> Converter:
-    """MXNet's converters ignore `exclude`, and ONNX Runtime's extremes ignore NaN."""
+    """MXNet's converters ignore `exclude`, and ONNX Runtime's min and max ignore NaN."""
 
     def reduce(n: Node) -> str:
         given = {axis % n.rank for axis in n.integers("axis")}
@@ -23,7 +23,7 @@ def _reduction(operator: str) -> Converter:
         if operator in ("ReduceMax", "ReduceMin") and n.x.dtype.kind == "f":
             has_nan = n.ReduceMax(n.cast(n.IsNaN(n.x)), axes=axes, keepdims=keepdims)
             y = n.Where(n.cast(has_nan, bool), np.nan, y)
-        # Only the operators in numpy's style give arrays of no axes.
+        # Only the operators in numpy's style return 0-dimensional arrays.
         is_number = len(axes) == n.rank and not keepdims and n.outputs[0].shape
         return n.Reshape(y, [1]) if is_number else y
 
@@ -31,7 +31,7 @@ def _reduction(operator: str) -> Converter:
 
 
 def _softmax(operator: str, sign: int = 1) -> Converter:
-    """MXNet has no softmin, and its log_softmax takes no temperature."""
+    """MXNet has no converter for softmin, and the one for log_softmax takes no temperature."""
 
     def softmax(n: Node) -> str:
         axis, factor = n.axis(-1), sign / n.number("temperature", 1)
@@ -46,12 +46,12 @@ def _softmax(operator: str, sign: int = 1) -> Converter:
 
 
 def _softmax_activation(n: Node) -> str:
-    """MXNet has none."""
+    """MXNet has no converter for this."""
     return n.Softmax(n.x, axis=-1 if n.require("mode", "instance", "channel") == "instance" else 1)
 
 
 def _ordered(n: Node, count: int, *, ascends: bool) -> list[str]:
-    """Values and their indices. MXNet has no sort, and its others need an axis and a count."""
+    """Sorted values and indices. MXNet's converters omit sort, and need an axis and a count."""
     is_flat = n.attrs.get("axis") == "None"
     x, axis = (n.Reshape(n.x, [-1]), 0) if is_flat else (n.x.name, n.axis(-1))
     k: Any = [count] if count > 0 else n.size(x, axis)
@@ -74,7 +74,7 @@ def _dot(n: Node) -> str:
     second = f"{right}z" if n.flag("transpose_b") else f"z{right}"
     if not left + right:
         return n.ReduceSum(n.Mul(x, other))
-    if first[-1] == "z" and len(second) == 2:  # which more runtimes have than Einsum
+    if first[-1] == "z" and len(second) == 2:  # more runtimes support MatMul than Einsum
         return n.MatMul(x, other if second[0] == "z" else n.Transpose(other))
     return n.Einsum(x, other, equation=f"{first},{second}->{left}{right}")
 

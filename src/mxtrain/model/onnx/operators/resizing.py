@@ -47,7 +47,7 @@ def _pooling(n: Node) -> str:
 
 
 def _adaptive_pooling(n: Node) -> str:
-    """MXNet's converter knows only one output pixel."""
+    """MXNet's converter supports only a 1 by 1 output."""
     sides = n.integers("output_size", [1])
     if set(sides) == {1}:
         return n.GlobalAveragePool(n.x)
@@ -69,7 +69,7 @@ def _resized(n: Node, x: Any, sides: Any, **options: str) -> str:
 
 
 def _bilinear_resize(n: Node) -> str:
-    """MXNet's converter has no mode `like`, and puts the pixels elsewhere when it scales."""
+    """MXNet's converter has no mode `like`, and samples a different grid when it scales."""
     sides: Any = [n.integer("height", 1), n.integer("width", 1)]
     if n.require("mode", "size", "like") == "like":
         sides = n.size(n.inputs[1], 2, 3)
@@ -81,7 +81,7 @@ def _bilinear_resize(n: Node) -> str:
 
 
 def _upsampling(n: Node) -> str:
-    """MXNet's converter knows only the nearest pixel of one input."""
+    """MXNet's converter supports only nearest-neighbour upsampling of one input."""
     scale = n.integer("scale")
     if n.require("sample_type", "nearest", "bilinear") == "bilinear":
         options = {"strides": [scale] * 2, "pads": [scale // 2] * 4, "group": n.x.shape[1]}

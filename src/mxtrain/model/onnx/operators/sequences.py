@@ -1,4 +1,4 @@
-"""The fused RNN, attention, and operators on sequences of several lengths."""
+"""The fused RNN, attention, and operators on variable-length sequences."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 
 
 def _rnn(n: Node) -> list[str]:
-    """MXNet's converter knows at most two layers, and two directions only for an LSTM."""
+    """MXNet's converter supports at most two layers, and two directions only for an LSTM."""
     n.require("projection_size", "")
     n.require("use_sequence_length", "False", "0")
     operator, gates, options = _CELLS[mode := n.require("mode", *_CELLS)]
@@ -35,7 +35,7 @@ def _rnn(n: Node) -> list[str]:
         by_gate = n.Reshape(n.part(flat, 0, start, used), [len(gates), -1])
         return n.Reshape(n.Gather(by_gate, gates), [1, -1, *columns])
 
-    # MXNet holds every layer's matrices, and then every layer's two biases.
+    # MXNet stores every layer's matrices, and then every layer's two biases.
     widths = [n.x.shape[2] if cell < ways else size * ways for cell in range(depth * ways)]
     matrices = [(next_weights(width), next_weights(size)) for width in widths]
     cells = [(*pair, n.Concat(next_weights(), next_weights(), axis=1)) for pair in matrices]
@@ -59,7 +59,7 @@ def _mask(n: Node) -> str:
 
 
 def _last(n: Node) -> str:
-    """MXNet has none."""
+    """MXNet has no converter for this."""
     if len(n.inputs) == 1:
         return n.Gather(n.x, -1, axis=n.axis())
     ends = n.Unsqueeze(n.Sub(n.cast(n.inputs[1], "int64"), 1), [1])

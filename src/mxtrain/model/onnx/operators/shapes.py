@@ -1,4 +1,4 @@
-"""Operators that reshape or slice an array, or make one of some shape."""
+"""Operators that reshape or slice an array, or create one of a given shape."""
 
 import itertools
 from typing import Any
@@ -9,7 +9,7 @@ _SAME, _INFERRED, _REST, _MERGED, _SPLIT = 0, -1, -2, -3, -4
 
 
 def _reshape(n: Node) -> str:
-    """MXNet's converter knows the codes below -1 only in the patterns of a few models."""
+    """MXNet's converter supports the codes below -1 only in the patterns of a few models."""
     codes, axes = n.integers("shape"), [*range(n.rank)]
     if not codes:  # the `target_shape` of old symbols
         return n.Reshape(n.x, [-1, *n.outputs[0].shape[1:]])
@@ -64,8 +64,8 @@ def _crop(n: Node) -> str:
 
 
 def _filled(value: float) -> Converter:
-    """A length of 0 is left to MXNet's inference, as is the batch of a recurrent layer's first
-    state. MXNet's converters make it 1."""
+    """MXNet infers a length of 0, such as the batch size of a recurrent layer's initial state.
+    Its converters turn that length into 1."""
 
     def fill(n: Node) -> str:
         inferred = n.outputs[0].shape
@@ -82,8 +82,8 @@ def _filled(value: float) -> Converter:
 def _arange_like(n: Node) -> str:
     """MXNet's converter takes no `repeat`."""
     shape = n.size(n.x, n.axis()) if n.text("axis") else n.Shape(n.x)
-    places = n.cast(n.Div(n.count_to(n.ReduceProd(shape)), n.integer("repeat", 1)))
-    return n.Reshape(n.Add(n.Mul(places, n.number("step", 1)), n.number("start")), shape)
+    positions = n.cast(n.Div(n.count_to(n.ReduceProd(shape)), n.integer("repeat", 1)))
+    return n.Reshape(n.Add(n.Mul(positions, n.number("step", 1)), n.number("start")), shape)
 
 
 CONVERTERS: dict[str, Converter] = {
