@@ -1,4 +1,4 @@
-"""What a job records about its data, and what the data may cost."""
+"""What a job records about its data, and the limits on its memory use."""
 
 import os
 import re

@@ -41,7 +41,7 @@ def npz(path, **content):
 )
 def test_idx_pairs_are_read_zipped_or_not(tmp_path, images, labels, pack):
     write(tmp_path / images, pack(idx(NHW)))
-    assert "has no labels file beside it" in refusal(tmp_path)
+    assert "has no matching labels file" in refusal(tmp_path)
     write(tmp_path / labels, pack(idx(LABELS)))
     assert read(tmp_path) == GREY
 
@@ -61,10 +61,10 @@ def test_a_folder_with_both_idx_sets_serves_either_channel(tmp_path):
     ("content", "message"),
     [
         (idx(NHW)[:-40], "declares 9 samples but ends in sample 7"),
-        (idx(NHW) + b"x", "but holds more"),
-        (gzip.compress(idx(NHW))[:-30], "cut or damaged"),
+        (idx(NHW) + b"x", "but contains more"),
+        (gzip.compress(idx(NHW))[:-30], "truncated or corrupt"),
         (idx(NHW[:8]), "has 8 samples, but labels of shape (9,)"),
-        (b"<html>", "does not start as an IDX file"),
+        (b"<html>", "has no valid IDX header"),
         (struct.pack(">4I", 0x803, 1 << 30, 99, 99), "expands beyond the limit"),
     ],
     ids=range(6),
@@ -138,7 +138,7 @@ def test_several_files_are_one_data_set_and_large_npy_stays_on_disk(tmp_path, mo
 
 def test_arrays_take_the_given_shape_and_fractions_stay_fractions(tmp_path):
     assert read(npz(tmp_path, x=NHW.reshape(9, 30), y=LABELS), image_shape=(6, 5)) == GREY
-    assert "not an image of image_shape=7,7" in refusal(tmp_path, image_shape=(7,))
+    assert "does not match image_shape=7,7" in refusal(tmp_path, image_shape=(7,))
     npz(tmp_path, x=np.full((2, 4, 4), 0.5), y=[0, 1])
     assert opened(tmp_path).input == ModelInput((1, 4, 4), "float32", levels=None)
     assert read(tmp_path, image_shape=(3, 8, 8))[0] == np.full((2, 3, 8, 8), 0.5).tolist()
@@ -168,7 +168,7 @@ def test_a_larger_num_classes_is_allowed(tmp_path):
     ("content", "given", "message"),
     [
         ({"x": np.array([{}, {}]), "y": [0, 1]}, {}, "pickled Python objects"),
-        ({"a": NHW, "b": LABELS}, {}, "holds the arrays a, b"),
+        ({"a": NHW, "b": LABELS}, {}, "data.npz: a, b. Name the samples x"),
         (
             {"x": NHW, "y": LABELS},
             {"num_classes": 2},
@@ -178,8 +178,8 @@ def test_a_larger_num_classes_is_allowed(tmp_path):
         ({"x": np.eye(3), "y": [0, 1, 0.5]}, {}, "sample 2: its label 0.5"),
         ({"x": np.eye(3), "y": [0, 1, 1e12]}, {}, "sample 2: its label 1e+12"),
         ({"x": np.eye(3), "y": [0, 1, np.nan]}, {}, "sample 2: its label nan"),
-        ({"x": [[1], [np.nan], [1e99]], "y": [0, 1, 0]}, {}, "sample 1: it holds NaN"),
-        ({"x": np.zeros((2, 9, 9, 9)), "y": [0, 1]}, {}, "channels cannot be told"),
+        ({"x": [[1], [np.nan], [1e99]], "y": [0, 1, 0]}, {}, "sample 1: it contains NaN"),
+        ({"x": np.zeros((2, 9, 9, 9)), "y": [0, 1]}, {}, "the channel axis is unclear"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, content, given, message):

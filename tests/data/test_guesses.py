@@ -1,4 +1,4 @@
-"""What is refused because it cannot be right, or because it could be read in two ways."""
+"""Data that is rejected because it is wrong or ambiguous."""
 
 import numpy as np
 import pytest
@@ -131,17 +131,17 @@ def test_a_header_may_name_its_columns_by_numbers(tmp_path, header, cell):
     assert read_for_prediction(path, opened(path).schema) == samples
 
 
-def test_no_first_row_of_data_is_taken_for_a_title_or_header(tmp_path):
+def test_no_first_row_of_data_is_treated_as_a_title_or_header(tmp_path):
     path = write(tmp_path / "t.csv", "cat,1,\ncat,1,2\ndog,3,4\ndog,5,6\n")
     assert read(path)[0][0] == [1, 4, 1]
     assert read_for_prediction(path, opened(path).schema)[0] == [1, 4, 1]
 
     write(path, "Year,2024\ncat,1,2\ndog,3,4\ndog,5,6\n")
-    assert "line 1 ('Year,2024') was taken for a title" in warnings_of(path)[0]
+    assert "line 1 ('Year,2024') was treated as a title" in warnings_of(path)[0]
 
     write(path, "0,1,2,3\n1,4,0,6\n0,2,8,1\n1,0,3,3\n")
     assert read(path)[0][0] == [1, 2, 3]
-    assert "line 1 ('0,1,2,3') was taken for a sample" in warnings_of(path)[0]
+    assert "line 1 ('0,1,2,3') was treated as a sample" in warnings_of(path)[0]
     assert read_for_prediction(path, opened(path).schema) == read(path)[0]
     assert read(path, header=True, label_column=0)[0][0] == [4, 0, 6]
 

@@ -229,7 +229,7 @@ def test_a_regression_is_split_alike_however_its_rows_are_sharded(tmp_path):
         (np.exp, {"algorithm": "regress"}),
     ],
 )
-def test_a_column_that_gives_the_label_away_is_named(tmp_path, leak, given):
+def test_a_column_that_leaks_the_label_is_named(tmp_path, leak, given):
     y = np.sort(RANDOM.normal(size=400))
     columns = {
         "useful": y + RANDOM.normal(size=400) / 2,
@@ -240,7 +240,7 @@ def test_a_column_that_gives_the_label_away_is_named(tmp_path, leak, given):
         tmp_path / "t.csv", index=False
     )
     (warning,) = warnings_of(tmp_path / "t.csv", **given)
-    assert warning.startswith("Column 'status' gives the label away")
+    assert warning.startswith("Column 'status' may leak the label")
     assert warnings_of(tmp_path / "t.csv", ignore_columns="status", **given) == []
 
 

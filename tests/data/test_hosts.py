@@ -89,7 +89,7 @@ def test_sharded_tables_with_a_test_file_on_one_host(tmp_path):
     datas = on_hosts(3, lambda comm: opened(sharded(tmp_path / str(comm.rank)), comm=comm))
     assert trained_and_validated(datas) == ([([1], 1), ([2], 1), ([3], 0)], [([4], 1)])
     write(tmp_path / "1/train-1.csv", "0,3\n")
-    with pytest.raises(UserError, match="took different columns for the label"):
+    with pytest.raises(UserError, match="chose different columns as the label"):
         on_hosts(3, lambda comm: opened(sharded(tmp_path / str(comm.rank)), comm=comm))
     with pytest.raises(UserError, match="Some shards have numbers for labels"):
         on_hosts(3, lambda c: opened(sharded(tmp_path / str(c.rank)), comm=c, label_column="1"))
@@ -118,7 +118,7 @@ def test_a_replicated_list_counts_each_line_once(tmp_path):
     assert on_hosts(2, host)[0].train.size == len(entries)
     for rank in range(2):
         write_folders(tmp_path / f"{rank}/test", entries[1 - rank :: 2])
-    with pytest.raises(UserError, match="could mean several files"):
+    with pytest.raises(UserError, match="matches several files"):
         on_hosts(2, host)
 
 
@@ -146,12 +146,14 @@ def test_skipping_keeps_hosts_in_step_and_the_allowance_is_the_jobs(
     [
         (ENTRIES[1:], "11 samples"),
         ([], "0 samples"),
-        ([(*ENTRIES[0][:2], ENTRIES[1][2]), *ENTRIES[1:]], "other content"),
+        ([(*ENTRIES[0][:2], ENTRIES[1][2]), *ENTRIES[1:]], "different content"),
     ],
     ids=range(3),
 )
 def test_replicas_that_differ_are_refused_by_host(tmp_path, other, difference):
     for rank, entries in enumerate([ENTRIES, ENTRIES, other]):
         write_folders(tmp_path / str(rank), entries)
-    with pytest.raises(UserError, match=rf"on algo-3 \({difference}\) is not that on algo-1"):
+    with pytest.raises(
+        UserError, match=rf"on algo-3 \({difference}\) differs from the data on algo-1"
+    ):
         on_hosts(3, lambda comm: opened(tmp_path / str(comm.rank), comm=comm))

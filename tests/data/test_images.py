@@ -205,8 +205,8 @@ def huge_jpeg():
 
 
 DAMAGED = {
-    "the JPEG is cut short": encoded(pixels(0), "JPEG")[:-20],
-    "the image is damaged": encoded(pixels(0))[:-200],
+    "the JPEG is truncated": encoded(pixels(0), "JPEG")[:-20],
+    "the image is corrupt": encoded(pixels(0))[:-200],
     "it is empty": b"",
     "it is not a readable image": b"<html>404</html>",
     "it is not a readable image (JPEG, PNG, BMP, WEBP, GIF, TIFF, PPM, JPEG2000, AVIF, HEIF)": (
@@ -228,9 +228,9 @@ def test_a_damaged_image_is_named_or_skipped_and_listed(tmp_path, problem):
 
 
 def test_layouts_that_cannot_work_are_explained(tmp_path):
-    assert "holds no usable samples" in refusal(tmp_path)
+    assert "contains no usable samples" in refusal(tmp_path)
     assert "does not exist" in refusal(tmp_path / "nowhere")
-    assert "no data of a known format, only a.feather" in refusal(
+    assert "no data in a supported format, only a.feather" in refusal(
         write(tmp_path / "a.feather", b"\0")
     )
     assert "have no labels" in refusal(write(tmp_path / "flat/1.png", encoded(GREY)).parent)
@@ -246,7 +246,7 @@ def test_layouts_that_cannot_work_are_explained(tmp_path):
     os.mkfifo(root / "ant/pipe.png")
     assert "more bad samples than max_bad_samples=1" in refusal(root, max_bad_samples=1)
     write(root / "loose.png", encoded(GREY))
-    assert "loose.png: it lies outside the class folders" in refusal(root)
+    assert "loose.png: it is not inside a class folder" in refusal(root)
 
 
 @quick

@@ -36,14 +36,14 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     before = sorted(tmp_path.rglob("*"))
     done = inspect(data, "--set", "epochs=3")
     for text in (
-        "Training data: 30 samples, a table in the channel train",
+        "Training data: 30 samples, a table in the train channel",
         "Features: 'age', 'code'",
         "Not used in train: notes.txt",
         f"  f        20 {'#' * 30}\n  m        10 {'#' * 15}\n",
         "t.csv, line 2: 'f' [0.5, 0]",
         "epochs=3 (user)",
         "network=table_mlp (recipe)",
-        "WARNING: Column 'code' gives the label away",
+        "WARNING: Column 'code' may leak the label",
     ):
         assert text in done.stdout, done.stderr
     assert sorted(tmp_path.rglob("*")) == before
@@ -82,7 +82,7 @@ def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path
     assert warning in log.splitlines()[-2]
     assert "Label: column 'label'" in log
     page = (results / "report.html").read_text()
-    assert "gives the label away" in page
+    assert "may leak the label" in page
     assert "notes.txt" in page
 
 

@@ -182,7 +182,7 @@ def test_a_column_or_a_line_for_each_tag(tmp_path):
     assert labels_of(root, multi_label=True) == [["cat"], ["cat", "dog"], ["dog"]]
     write(root / "labels.csv", "file,label\n0.png,cat\n1.png,cat\n2.png,dog\n1.png,dog\n")
     assert labels_of(root, multi_label=True) == [["cat"], ["cat", "dog"], ["dog"]]
-    assert "line 5: '1.png' has another label" in refusal(root)
+    assert "line 5: '1.png' has a different label" in refusal(root)
 
 
 @pytest.mark.parametrize("name", ["no_label", "Unlabeled", "_unlabelled", "untagged"])
@@ -198,7 +198,7 @@ def test_folders_that_recur_inside_others_could_be_the_classes(tmp_path):
         (f"{site}/{name}", 0, content) for site in ("Oslo", "Rome") for name, _, content in images()
     ]
     root = write_folders(tmp_path / "sites", entries)
-    assert "Set num_classes to 2 or to 3" in refusal(root)
+    assert "set num_classes to 2 or to 3" in refusal(root)
     assert read(root, num_classes=2)[2] == ("Oslo", "Rome")
     assert read(root, root, num_classes=3)[2] == ("ant", "bee", "cat")
     sorted_by_day = [
@@ -229,7 +229,7 @@ def test_a_class_is_read_whatever_its_files_are(tmp_path, name, kind):
 
 def test_a_class_that_cannot_be_read_is_not_left_out_quietly(tmp_path):
     write_folders(tmp_path, [*images(), ("scans/0.dcm", 0, bytes(200))])
-    assert "scans/ (0.dcm) are of a type that cannot be read" in refusal(tmp_path)
+    assert "scans/ (0.dcm) are in an unsupported format" in refusal(tmp_path)
 
 
 def test_a_wide_photo_is_seen_whole(tmp_path):
@@ -271,14 +271,14 @@ def test_16_bit_images_are_scaled_by_their_range_in_training_and_after(
     )
 
 
-def test_a_cut_jpeg_is_found_before_training(tmp_path):
+def test_a_truncated_jpeg_is_found_before_training(tmp_path):
     entries = images(900, "JPEG")
     for n in (1, 451):
         cut = [
             (name, y, content[: -40 if at == n else None])
             for at, (name, y, content) in enumerate(entries)
         ]
-        with pytest.raises(mxtrain.JobError, match=f"{n:03}.jpg: the JPEG is cut short"):
+        with pytest.raises(mxtrain.JobError, match=f"{n:03}.jpg: the JPEG is truncated"):
             opened(write_folders(tmp_path, cut))
 
 
@@ -296,5 +296,5 @@ def test_records_must_hold_all_the_labels_of_the_list_beside_them(tmp_path):
         return write_records(tmp_path / "a.rec", entries).parent
 
     assert "again with --pack-label" in refusal(packed([row[0] for row in flags]), multi_label=True)
-    assert "and 1, 0, 0 in a.lst" in refusal(packed(flags[::-1]), multi_label=True)
+    assert "but 1, 0, 0 in a.lst" in refusal(packed(flags[::-1]), multi_label=True)
     assert read(packed(flags), multi_label=True)[1] == flags

@@ -102,8 +102,8 @@ def test_a_competitions_tables_of_features(root):
     data = opened(root)
     assert (data.train.size, data.validation.size, data.input.shape) == (6, 0, (2,))
     (warning,) = data.description.warnings
-    assert "stores.csv, since it has other columns" in warning
-    assert "should have one column each named 'label'" in refusal(root, root / "test.csv")
+    assert "stores.csv, because its columns differ" in warning
+    assert "must have exactly one column for each of 'label'" in refusal(root, root / "test.csv")
 
 
 def test_a_table_of_features_beside_its_images_stays_one(root, clean):
@@ -164,7 +164,7 @@ def test_records_and_their_list_disagree(root):
     write(write_folders(root, ENTRIES) / "a.lst", list_text(ENTRIES))
     assert warnings_of(root) == []
     write(root / "a.lst", list_text([(ENTRIES[0][0], 1, b""), *ENTRIES[1:]]))
-    assert re.search(r"index 0 has the label 0 in \S+a.rec, and 1 in a.lst", refusal(root))
+    assert re.search(r"index 0 has the label 0 in \S+a.rec, but 1 in a.lst", refusal(root))
 
 
 @pytest.mark.parametrize("more", [[], [1]])
@@ -175,7 +175,7 @@ def test_insightfaces_records(root, clean, more):
     assert read(root)[:2] == clean[:2]
     assert opened(root).description.sets[0].not_samples["InsightFace's index records"].count == 4
     write(root / "train.rec", b"".join([*faces, *people]))
-    assert "record 13: it holds no image" in refusal(root)
+    assert "record 13: it contains no image" in refusal(root)
 
 
 BIRDS = ("heron", "crow", "finch")

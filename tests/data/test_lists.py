@@ -62,9 +62,9 @@ def test_a_list_as_people_save_it_equals_the_folders(root, name):
         ("9\t0\tcat/é 000.png", "the image 'cat/é 000.png' is not in the channel"),
         ("9\t0\t../../outside.png", "the image '../../outside.png' is not in the channel"),
         ("9\tant\tant/é 000.png", "its label 'ant' is text, while most labels are numbers"),
-        ("9\t7\tant/é 000.png", "has another label on an earlier line"),
+        ("9\t7\tant/é 000.png", "has a different label on an earlier line"),
         ("9\t0\t2\tant/é 000.png", "it has 2 labels"),
-        ("ant/é 000.png\t0", "is not an index, a label and a path"),
+        ("ant/é 000.png\t0", "expected an index, a label and a path"),
     ],
 )
 def test_a_bad_line_is_named_or_skipped(root, line, message):
@@ -85,7 +85,7 @@ def test_each_list_finds_its_own_sets_folder(tmp_path):
     assert len({row.tobytes() for row in next(data.validation.batches()).inputs["data"]}) == 1
     (tmp_path / "train").rename(tmp_path / "a")
     (tmp_path / "val").rename(tmp_path / "b")
-    assert "could be those in 'a/' or in 'b/'" in refusal(tmp_path)
+    assert "could be the ones in 'a/' or in 'b/'" in refusal(tmp_path)
 
 
 def test_multi_label_lists(root):
@@ -132,7 +132,7 @@ def test_json_lines_may_hold_features(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"source-ref": "a.png", "class": ', "not one whole JSON value"),
+        ('{"source-ref": "a.png", "class": ', "not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
         ("[1]", "not a JSON object"),
         ('{"class": 1}', "it has no 'source-ref'"),

@@ -92,7 +92,7 @@ def pixel_accuracy(masks, scores):
 
 
 def segment(data, folder, **given):
-    """Each pixel's class follows from that pixel alone, so any shift would spoil it."""
+    """Each pixel's class follows from that pixel alone, so any shift would ruin the accuracy."""
     options = {"loss": L.SoftmaxCELoss(axis=1), "metric": pixel_accuracy, **RECIPE}
     return fit(nn.Conv2D(3, 1, prefix="net_"), data, folder, data, **options | given)
 
@@ -157,7 +157,7 @@ def test_a_label_image_is_turned_back_for_an_output_with_its_channels_last(tmp_p
 
 
 @pytest.mark.parametrize("loss", [L.SigmoidBCELoss(), L.L1Loss()])
-def test_a_flattened_mask_is_not_taken_for_flags(tmp_path, loss):
+def test_a_flattened_mask_is_not_mistaken_for_flags(tmp_path, loss):
     data = IMAGES, (MASKS > 0).reshape(24, -1)
     with pytest.raises(mxtrain.JobError, match=r"Give it the shape \(12, 12\)"):
         fit(nn.Dense(144), data, tmp_path, loss=loss, random_flip=True)

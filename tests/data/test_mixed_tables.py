@@ -65,12 +65,11 @@ def test_later_tables_follow_the_training_table_and_always_get_an_answer(tmp_pat
     assert read_for_prediction(held, data.schema) == expected
     for text, row in ((",red\n", [2, 1, 0]), ("5,\n", [5, 0, 0]), ("5,green\n", [5, 0, 0])):
         assert read_for_prediction(write(held, text), data.schema) == [row]
-    with pytest.raises(UserError, match="line 2: column 'a' holds 'x', which is not a number"):
+    with pytest.raises(UserError, match="line 2: column 'a' contains 'x', which is not a number"):
         read_for_prediction(write(held, "a,c\nx,red\n"), data.schema)
     swapped = write(held, "a,c,label\n1,2,0\n")
     assert (
-        "training did not learn, in column 'c' (1)"
-        in opened(train, swapped).description.warnings[0]
+        "not seen in training, in column 'c' (1)" in opened(train, swapped).description.warnings[0]
     )
 
 
@@ -121,7 +120,7 @@ def test_quantiles_over_shards_are_numpys(content, cut):
 def test_a_typo_makes_no_categories(tmp_path, numbers, typo):
     cells = numbers * (300 // len(numbers))
     cells[250] = typo
-    assert f"line 252: column 'x' holds '{typo}', which is not" in refusal(
+    assert f"line 252: column 'x' contains '{typo}', which is not" in refusal(
         with_column(tmp_path, cells)
     )
 
@@ -148,18 +147,18 @@ def test_a_typo_makes_no_categories(tmp_path, numbers, typo):
     ],
     ids=range(8),
 )
-def test_what_a_column_is_taken_for(tmp_path, cells, treatment, warning):
+def test_what_a_column_is_treated_as(tmp_path, cells, treatment, warning):
     data = opened(with_column(tmp_path, cells))
     assert treatment in treatments(data)["x"]
-    found = [each for each in data.description.warnings if "gives the label away" not in each]
+    found = [each for each in data.description.warnings if "may leak the label" not in each]
     assert [warning in each for each in found] == [True] * bool(warning)
 
 
-def test_money_stated_gaps_and_stated_categories(tmp_path):
+def test_money_stated_missing_values_and_stated_categories(tmp_path):
     money = with_column(tmp_path, ["$1,200", "$7", "-$3", "12"])
     assert [row[1] for row in read(money)[0]] == [1200, 7, -3, 12]
-    gaps = with_column(tmp_path, ["1", "-999", "3", "n.d.", "8"])
-    assert [row[1:] for row in read(gaps, missing_values="-999,N.D.")[0]] == [
+    missing = with_column(tmp_path, ["1", "-999", "3", "n.d.", "8"])
+    assert [row[1:] for row in read(missing, missing_values="-999,N.D.")[0]] == [
         *([1, 0], [3, 1], [3, 0], [3, 1], [8, 0])
     ]
     codes = with_column(tmp_path, ["1000000001", "1000000002", "007"])
@@ -206,7 +205,7 @@ def test_an_ambiguous_date_is_not_guessed(tmp_path):
         read_for_prediction(later, table)
     assert read_for_prediction(write(later, "a,x\n1,2/27/2024\n"), table)[0][1] == 26
     wrong = with_column(tmp_path, ["2024-02-01", "2024-02-30", "2024-03-01"])
-    assert "line 3: column 'x' holds '2024-02-30', which is not a date" in refusal(wrong)
+    assert "line 3: column 'x' contains '2024-02-30', which is not a date" in refusal(wrong)
 
 
 @quick
@@ -239,7 +238,7 @@ def test_a_table_of_nothing_but_categories_or_ids(tmp_path):
     assert read(path, label_column="spam")[0] == [[1, 0, 0, 1], [0, 1, 1, 0], [1, 0, 1, 0]]
     table = opened(path, label_column="spam").schema
     assert read_for_prediction(write(path, "bell,none\n"), table) == [[0, 1, 0, 1]]
-    assert "nothing can be learnt" in refusal(write(path, "name,label\nAda,0\nBo,1\nCy,0\n"))
+    assert "nothing to learn from" in refusal(write(path, "name,label\nAda,0\nBo,1\nCy,0\n"))
 
 
 CELLS = st.sampled_from(["", "NA", "red", "Red", "a b", "a,b", "é"])

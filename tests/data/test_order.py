@@ -131,7 +131,7 @@ def test_validation_split_is_stratified_and_disjoint():
         from_arrays(numbered(9), validation_split=0.01)
 
 
-def test_normalization_is_the_mean_and_deviation():
+def test_normalization_is_the_mean_and_standard_deviation():
     random = np.random.default_rng(0)
     rows = np.c_[random.normal(1e4, 3, 300_000), np.full(300_000, 7)].astype(np.float32)
     found = from_arrays((rows, np.arange(300_000) % 2), validation_split=0).normalization
@@ -143,7 +143,7 @@ def test_normalization_is_the_mean_and_deviation():
     assert found.std == pytest.approx(pictures.std(axis=(0, 1, 2)))
 
 
-def test_fingerprint_follows_the_data_and_not_its_place(tmp_path):
+def test_fingerprint_follows_the_data_and_not_its_path(tmp_path):
     entries = images()
     changes = {
         "same": entries,

@@ -116,5 +116,5 @@ def test_a_silent_pipe_ends_the_wait(tmp_path, monkeypatch, exists):
     monkeypatch.setattr(pipes, "TIMEOUT_SECONDS", 0.05)
     if exists:
         os.mkfifo(tmp_path / "train_0")
-    with pytest.raises(JobError, match="Nothing came from the pipe"):
+    with pytest.raises(JobError, match="No data arrived from the pipe"):
         opened(Channel("train", tmp_path / "train", "Pipe"))

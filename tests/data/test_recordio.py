@@ -70,10 +70,10 @@ def test_im2recs_shuffled_list_and_records_equal_the_folders(tmp_path, clean, im
     assert read(made)[:2] == clean
     assert sorted(made.iterdir()) == before
 
-    # A cut between two records leaves a sound file: only its index can tell.
+    # A cut between two records leaves a sound file: only its index reveals the loss.
     im2rec(made / "a_0.lst", tmp_path / "images", "--pass-through")
     os.truncate(made / "a_0.rec", int((made / "a_0.idx").read_text().split()[-3]))
-    assert "a_0.rec, record 5: the file is cut short" in refusal(made)
+    assert "a_0.rec, record 5: the file is truncated" in refusal(made)
     assert opened(made, max_bad_samples=2).train.size == 10
 
 
@@ -104,7 +104,7 @@ def test_damage_is_named_by_record_and_the_rest_can_be_used(tmp_path, clean):
 
     write(path, content[:-9])
     assert f"{path}, record 12 (byte " in refusal(path)
-    assert "cut short" in refusal(path)
+    assert "truncated" in refusal(path)
     assert read(path, max_bad_samples=1)[0] == clean[0][:-1]
 
     for junk in (b"junk", MAGIC + struct.pack("<I", 1 << 28)):
@@ -118,7 +118,7 @@ def test_damage_is_named_by_record_and_the_rest_can_be_used(tmp_path, clean):
         path, num_classes=2, max_bad_samples=1
     )
     assert "no im2rec header" in refusal(write_raw_records(path, [b"protobuf" * 9]))
-    assert "does not start as RecordIO" in refusal(write(path, b"<html>"))
+    assert "is not a RecordIO file" in refusal(write(path, b"<html>"))
 
 
 def test_an_oversized_record_is_refused_unread(tmp_path):

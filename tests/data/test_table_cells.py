@@ -81,7 +81,7 @@ def test_a_quoted_comma_is_read_only_where_the_table_settles_it(tmp_path):
 def test_a_column_in_two_units_is_refused(tmp_path, usual, other):
     cells = [usual.format(n) if n % 5 else other for n in range(1, 80)]
     message = refusal(with_column(tmp_path, cells))
-    assert f"line 6: column 'x' holds '{other}'" in message
+    assert f"line 6: column 'x' contains '{other}'" in message
     assert "Write them all in one unit" in message
 
 
@@ -190,7 +190,9 @@ def test_a_row_counter_is_no_feature(tmp_path, name, warns):
     data = opened(saved(frame, tmp_path / "t.csv"))
     assert data.input.shape == (1,)
     assert data.description.sets[0].ignored_columns.first == [f"'{name}'"]
-    assert ["counts the rows" in each for each in data.description.warnings] == [True] * warns
+    assert ["looks like a row number" in each for each in data.description.warnings] == [
+        True
+    ] * warns
 
 
 def test_two_columns_of_thousands_of_categories_are_both_used(tmp_path):

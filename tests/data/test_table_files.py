@@ -87,7 +87,7 @@ def test_russian_and_japanese_tables(tmp_path, names, encoding):
 def test_a_workbook_names_a_bad_cell_by_its_row(tmp_path):
     frame = pd.DataFrame({"x": [n / 4 for n in range(40)], "label": [0, 1] * 20}, dtype=object)
     frame.loc[10, "x"] = "1O"
-    assert "row 15: column 'x' holds '1O'" in refusal(save_as(frame, tmp_path, "titled.xlsx"))
+    assert "row 15: column 'x' contains '1O'" in refusal(save_as(frame, tmp_path, "titled.xlsx"))
 
 
 def test_a_workbook_with_two_tables_is_not_guessed(tmp_path):
@@ -98,7 +98,7 @@ def test_a_workbook_with_two_tables_is_not_guessed(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.bz2", "t.jsonl", "records.json"])
-def test_a_cut_file_is_named(tmp_path, name):
+def test_a_truncated_file_is_named(tmp_path, name):
     path = save_as(mixed_table(60), tmp_path, name)
     write(path, path.read_bytes()[:-40])
     assert name in refusal(path)

@@ -89,19 +89,21 @@ def test_parts_and_validation_follow_the_first_table(tmp_path):
     data = opened(tmp_path / "train", write(tmp_path / "val.csv", "0,1\n"))
     assert [part.tolist() for part in real_rows(data.validation.batches())[:2]] == [[[0]], [1]]
     other = write(tmp_path / "val.csv", "b,label\n1,1\n")
-    assert "val.csv should have one column each named 'a'" in refusal(tmp_path / "train", other)
+    assert "val.csv must have exactly one column for each of 'a'" in refusal(
+        tmp_path / "train", other
+    )
     assert "has the shape 2" in refusal(tmp_path / "train", write(other, "0,1,2\n"))
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("1,two,3,thé", "column 'b' holds 'two', which is not a number"),
-        ("1,1_0,3,thé", "column 'b' holds '1_0'"),
-        ("1,1e99,3,thé", "column 'b' holds too large a number"),
-        ('1,"2,5",3,thé', "column 'b' holds '2,5', in which the decimal mark is not clear"),
+        ("1,two,3,thé", "column 'b' contains 'two', which is not a number"),
+        ("1,1_0,3,thé", "column 'b' contains '1_0'"),
+        ("1,1e99,3,thé", "column 'b' contains too large a number"),
+        ('1,"2,5",3,thé', "column 'b' contains '2,5', in which the decimal mark is not clear"),
         ("1,2,3,", "its label is missing"),
-        ("1,2,thé", "it has 3 cells, where the table has 4"),
+        ("1,2,thé", "it has 3 cells, but the table has 4 columns"),
         ("1,2,3,4,thé", "it has 5 cells"),
     ],
 )

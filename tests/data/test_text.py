@@ -50,7 +50,7 @@ def test_a_letter_across_the_end_of_the_sample(tmp_path, shift):
 
 @quick
 @given(st.lists(st.text(st.characters(categories="LNPS"), min_size=1), min_size=1))
-def test_utf8_is_never_taken_for_another_encoding(tmp_path, names):
+def test_utf8_is_never_mistaken_for_another_encoding(tmp_path, names):
     assert text_of(write(tmp_path / "a", table(names))) == table(names)
 
 
@@ -61,7 +61,7 @@ def test_a_detected_encoding_is_logged_and_the_setting_overrides_it(tmp_path):
         assert read(path, encoding="cp1250")[2] == ("kočka", "pes")
         read(write(tmp_path / "b.csv", table(["kočka", "pes"])))
     (line,) = [line for line in lines if "set encoding" in line]
-    assert line == "Reading a.csv as windows-1252. If its names come out wrong, set encoding."
+    assert line == "Reading a.csv as windows-1252. If the text looks garbled, set encoding."
     assert "a.csv is not utf-8 text" in refusal(path, encoding="utf-8")
 
 

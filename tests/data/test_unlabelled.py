@@ -1,4 +1,4 @@
-"""Every form without its labels, as clustering reads it."""
+"""Every data format without labels, as clustering reads it."""
 
 import json
 import struct

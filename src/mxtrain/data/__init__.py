@@ -1,9 +1,9 @@
-"""From a job's channels to its batches. Start at `builder.py`.
+"""Turns a job's channels into batches. Start at `builder.py`.
 
-A set is the training, validation or test data. Communicators are named by whom they join:
+A "set" is the training, validation or test data. A communicator is named after its members:
 
 - `ranks`: all of the job's processes
-- `hosts`: one rank of each host
-- `shards`: the hosts that each hold a part of a set; just this one, if the set is replicated
-- `replicas`: those that hold the same samples as this one
+- `hosts`: one rank from each host
+- `shards`: the hosts that each have part of a set; only this host, if the set is replicated
+- `replicas`: the processes that have the same samples as this one
 """

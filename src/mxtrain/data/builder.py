@@ -1,4 +1,4 @@
-"""Builds a job's `Dataset` from its samples: their targets, a held-out part, scaling and feeds."""
+"""Builds a job's `Dataset` from its samples: targets, a held-out split, scaling and feeds."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ from mxtrain.settings.summary import DataSummary, Wanted
 class DatasetBuilder(contextlib.ExitStack):
     """All hosts call one `read_` method, resolve the settings with its summary, and call `build`.
 
-    Closing it stops the data set's threads and removes its scratch folders.
+    Closing the builder stops the data set's threads and removes its scratch folders.
     """
 
     # The `read_` methods set these.
@@ -63,7 +63,7 @@ class DatasetBuilder(contextlib.ExitStack):
         *,
         is_old: bool,
     ) -> None:
-        """`is_old` is that of `ReadOptions`."""
+        """See `ReadOptions` for `is_old`."""
         super().__init__()
         self._settings, self._encoder, self._workers = settings, encoder, DecodePool(usable_cpus())
         self._folders = self.enter_context(Folders())
@@ -93,7 +93,7 @@ class DatasetBuilder(contextlib.ExitStack):
     ) -> DataSummary:
         self._sets.wanted = wanted
         if not (split := self._sets.read_arrays("training", train)).total:
-            raise UserError("The training array holds no samples.")
+            raise UserError("The training array contains no samples.")
         return self._encode_and_split(split, self._sets.read_arrays("validation", validation), None)
 
     def build(
@@ -103,9 +103,9 @@ class DatasetBuilder(contextlib.ExitStack):
         test: Channel | ArrayPair | None = None,
         robust: bool = False,
     ) -> Dataset:
-        """Measure the scaling, by quantiles if `robust`, and make the feeds.
+        """Measure the scaling (from quantiles if `robust`) and build the feeds.
 
-        `settings` are the resolved ones. Nothing is learnt or chosen from the `test` set.
+        `settings` must already be resolved. Nothing is learnt or chosen from the `test` set.
         """
         self._settings, sets, whole = settings, self._sets, self._train
         schema, shards = sets.options.schema, sets.shards(whole.sharded)
@@ -121,7 +121,8 @@ class DatasetBuilder(contextlib.ExitStack):
         check_alike(self._train, self._validation, model_input, sets.wanted.inputs)
         if model_input.is_image and model_input.dtype != "uint8":
             log.info(
-                "The pixels are not whole numbers from 0 to 255; the model will expect the same."
+                "The pixels are not integers from 0 to 255, so the model will expect inputs on the "
+                "same scale as this data."
             )
         fields = functools.partial(self._trained_on, model_input=model_input, robust=robust)
         test_set = self._test_set(test, model_input) if test else None
@@ -160,7 +161,7 @@ class DatasetBuilder(contextlib.ExitStack):
         model_input: ModelInput,
         robust: bool,
     ) -> dict[str, Any]:
-        """The fields of a `Dataset` that follow from which samples are in which set."""
+        """The `Dataset` fields that depend on which samples are in which set."""
         sets, reflects = self._sets, bool(followers(train.samples, train.targets))
         augmentation = Augmentation.of(self._settings, model_input, reflects=reflects)
         normalization = scaling.measure(
@@ -169,7 +170,7 @@ class DatasetBuilder(contextlib.ExitStack):
         feeds = self._feed_builder(model_input, self._settings.image_cache_mb << 20)
         feed = feeds.for_training(train, augmentation)
         return {
-            # The feed of an empty shard holds padding, which needs no preparing.
+            # An empty shard's feed contains only padding, which needs no preprocessing.
             "inputs": feed.inputs | {next(iter(feed.inputs)): model_input},
             "normalization": normalization,
             "local_batch": feed.local_batch,
@@ -182,7 +183,7 @@ class DatasetBuilder(contextlib.ExitStack):
         }
 
     def _hold_out(self, training_set: TrainingSet) -> dict[str, Callable[[], HeldOut]]:
-        """Take the validation set from the training set, if the job needs that."""
+        """Split a validation set off the training set, if the job needs one."""
         share = self._settings.validation_split
         if self._validation.total:
             given = functools.partial(self._given, self._validation, "of the validation data")
@@ -190,7 +191,7 @@ class DatasetBuilder(contextlib.ExitStack):
         if not share:
             return {}
         if not (split := training_set.split()).held.total:
-            return {}  # there is none to spare where each class has one sample
+            return {}  # no sample can be spared if every class has only one
         self._take_sets(split.train, split.held)
         form = f"held out by validation_split={share}"
         self._description.sets[1] = Findings("validation", form=form)
@@ -208,13 +209,13 @@ class DatasetBuilder(contextlib.ExitStack):
         return HeldOut(how, split.blocks, is_dated, training_set.has_ungrouped_copies)
 
     def _given(self, other: LabelledSet, method: str) -> HeldOut:
-        """For a set whose samples were not chosen here, and may copy those of training."""
+        """Describe a set that was not split off here, and so may duplicate training samples."""
         are_copies = self._matcher.copies_of_training(self._train, other)
         groups = self._matcher.groups_within(other)
         return HeldOut(method, np.where(are_copies, -1, groups % BLOCKS))
 
     def _find_split_key(self) -> None:
-        """Find what the rows are split by, and name any other column that gives the label away."""
+        """Choose the column to split the rows by, and warn about columns that leak the label."""
         whole, schema, kind = self._train, self._sets.options.schema, self._encoder.kind
         schema = None if self._settings.image_shape else schema  # its columns are pixels
         shards, split_by = self._sets.shards(whole.sharded), self._settings.split_by
@@ -228,18 +229,19 @@ class DatasetBuilder(contextlib.ExitStack):
             self._key = columns.stated(split_by) if split_by else columns.found(leaks)
         if schema and leaks:
             self._description.warn(
-                f"Column {some_of(list(map(schema.layout.feature_name, leaks)))} gives the label "
-                "away: it alone predicts it almost exactly. If it is not known before the label "
-                "is, or new rows will have other values there, name it in ignore_columns."
+                f"Column {some_of(list(map(schema.layout.feature_name, leaks)))} may leak the "
+                "label: on its own it predicts the label almost perfectly. If it will not be "
+                "available at prediction time, or will have different values in new rows, add it "
+                "to ignore_columns."
             )
 
     def _report_unused_files(self) -> None:
         sets, description = self._sets, self._description
         description.unused_files, warnings = sets.inventory.unused(description.refuse)
-        sets.inventory = Inventory()  # the names of a million files take room
+        sets.inventory = Inventory()  # free the file names: there may be millions
         own = [*description.warnings, *map(self._folders.shortened, warnings)]
         for theirs in sets.hosts.all_gather(own):
-            for warning in theirs:  # each shard has its own
+            for warning in theirs:  # each shard has different warnings
                 description.warn(warning)
 
     def _feed_builder(self, model_input: ModelInput, cache_bytes: int) -> FeedBuilder:
@@ -253,16 +255,16 @@ class DatasetBuilder(contextlib.ExitStack):
         )
 
     def _test_set(self, source: Channel | ArrayPair, model_input: ModelInput) -> LabelledSet | None:
-        """A test set that cannot be used is only a warning: a competition's has no labels."""
+        """Read the test set. An unusable one is only a warning: competitions ship it unlabelled."""
         sets, description = self._sets, self._description
         if not self._encoder.kind.required:
-            description.warn("The channel test is not used.")
+            description.warn("The test channel is not used.")
             return None
         try:
             with sets.failing_together():
                 test = self._encoded(sets.read_test(source, self._test_lists))
                 if not test.total:
-                    raise UserError("It holds no usable samples.")
+                    raise UserError("It contains no usable samples.")
                 shapes.check_fit(
                     shapes.survey(self._train.samples, test.samples, sets.hosts), model_input
                 )
@@ -295,7 +297,7 @@ class DatasetBuilder(contextlib.ExitStack):
             sets.skipped.report(self._output_dir)
         if settings.num_training_samples not in (None, train.total):
             log.info(
-                "num_training_samples is %d, but the data has %d samples; going by the data.",
+                "num_training_samples is %d, but the data has %d samples; using the actual count.",
                 *(settings.num_training_samples, train.total),
             )
         self._take_sets(train, validation)
@@ -322,7 +324,7 @@ class DatasetBuilder(contextlib.ExitStack):
         return summary
 
     def _take_sets(self, train: LabelledSet, validation: LabelledSet) -> None:
-        """Keep the sets, once the task has checked the training labels."""
+        """Store the sets, and have the task check and summarize the training labels."""
         self._train, self._validation = train, validation
         targets, shards = (
             rows_of(train.targets, train.samples.positions),

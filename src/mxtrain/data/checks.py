@@ -1,4 +1,4 @@
-"""Finds damaged samples before training, and the range of 16-bit images."""
+"""Finds damaged samples before training, and measures the range of 16-bit images."""
 
 import dataclasses
 from typing import Any
@@ -16,9 +16,9 @@ from mxtrain.job.logs import log
 from mxtrain.model.input import Levels
 
 MOST_DECODED = 250_000
-"""The images of a larger set are read but not decoded, unless a setting needs that."""
+"""In a larger set, images are read but not decoded, unless a setting requires decoding."""
 _SHARE_WITHIN_RANGE = 0.95
-"""Of 16-bit images. A few with a stuck pixel must not darken the rest."""
+"""The share of 16-bit images that the range must cover, so stuck pixels don't darken the rest."""
 
 
 def without_damaged(
@@ -26,11 +26,11 @@ def without_damaged(
 ) -> Samples:
     """Drop the damaged samples, and count them as skipped. Image files need a `scanner`."""
     content = samples.content
-    if samples.schema or isinstance(content, LazySamples):  # a schema has checked its rows
+    if samples.schema or isinstance(content, LazySamples):  # a schema checks its own rows
         return samples
     if isinstance(content, np.ndarray):
         found = (position for array in samples.inputs.values() for position in not_finite(array))
-        problems = dict.fromkeys(found, "it holds NaN, infinity or too large a number")
+        problems = dict.fromkeys(found, "it contains NaN, infinity or too large a number")
     elif scanner:
         log.info("Checking %d images.", len(samples))
         decodes = len(samples) <= MOST_DECODED or skipped.allowed > 0
@@ -45,7 +45,7 @@ def without_damaged(
 
 
 def levels_in_use(samples: Samples, shards: Communicator) -> Levels:
-    """The range of the 16-bit images. Cameras and scanners often fill a small part of it."""
+    """The value range of the 16-bit images. Cameras and scanners often use only a small part."""
     ranges = scan.ranges[scan.at(samples.positions)] if (scan := samples.scan) else np.empty((0, 2))
     deep = all_gather_rows(shards, ranges[ranges[:, 0] <= ranges[:, 1]].astype(np.int32))
     if not len(deep):

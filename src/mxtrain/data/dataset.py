@@ -1,4 +1,4 @@
-"""A job's data as a task sees it, and what a task supplies to have its labels encoded."""
+"""A job's data as a task sees it, and the interface through which a task encodes its labels."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ from mxtrain.model.input import ModelInput, Normalization
 
 
 class TargetEncoder(Protocol):
-    """Turns labels as they were written into named arrays. All hosts make the same calls."""
+    """Turns raw labels into named arrays. All hosts make the same calls."""
 
     @property
     def kind(self) -> LabelKind: ...
 
     def check(self, train: Samples, shards: Communicator, description: DataDescription) -> None:
-        """Refuse labels that cannot be what the task learns, and warn of those that may not be."""
+        """Reject labels that the task cannot learn, and warn about doubtful ones."""
 
     def fit(self, train: Samples, label_format: str | None, shards: Communicator) -> None:
         """Learn the encoding from the training samples of all shards."""
@@ -34,15 +34,15 @@ class TargetEncoder(Protocol):
         """Each row's label as a JSON value, or None if it has none."""
 
     def balance(self) -> dict[str, int]:
-        """The training samples of each class, once `summarize` has counted them."""
+        """The number of training samples per class, once `summarize` has counted them."""
 
     def strata(self, targets: Targets) -> NDArray[Any]:
-        """A number for each row. A validation split takes the same share of each number."""
+        """Each row's stratum. A validation split takes the same share of every stratum."""
 
     def summarize(
         self, train: Targets, shards: Communicator, description: DataDescription
     ) -> dict[str, Any]:
-        """Check the training targets, and give facts about them for `Dataset.fingerprint`."""
+        """Check the training targets, and return facts about them for `Dataset.fingerprint`."""
 
 
 @dataclass(frozen=True)
@@ -50,46 +50,46 @@ class HeldOut:
     """How a validation or test set relates to the training samples."""
 
     method: str
-    """Where its samples come from, in words that follow their count."""
+    """Where the samples come from, as a phrase that follows their count."""
     blocks: NDArray[Any]
-    """For each of this host's samples: its block, or -1 for a copy of a training sample."""
+    """The block of each of this host's samples, or -1 for a duplicate of a training sample."""
     is_later: bool = False
-    """Its rows are dated after those that were trained on, and each block is a period."""
+    """Whether the rows are dated after the training rows. Each block is then a time period."""
     may_hold_copies: bool = False
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A job's samples as one host sees them. All hosts agree on every figure."""
+    """A job's samples as one host sees them. All hosts agree on the counts and statistics."""
 
     inputs: Mapping[str, ModelInput]
-    """By their names in the network."""
+    """The inputs, by their names in the network."""
     normalization: Normalization
     """The scale of the first input in the training data; the same for any number of hosts."""
     global_batch: int
     local_batch: int
-    """The rows of each of this rank's batches."""
+    """The number of rows in each of this rank's batches."""
     steps_per_epoch: int
     fingerprint: Mapping[str, Any]
-    """JSON facts under readable keys that tell this training set from another, for resuming."""
+    """JSON values, under readable keys, that identify this training set when resuming."""
     schema: TableSchema | None
     """None unless the data is a table of features."""
     feed: Feed
     """The shuffled and augmented training batches, each a pure function of seed and step."""
     train: EvalSet
     validation: EvalSet
-    """Its size is 0 when the job has no validation data."""
+    """Empty when the job has no validation data."""
     test: EvalSet | None
     """The set on which the exported model is scored once."""
     target_names: tuple[str, ...]
-    """The columns or attributes that hold the labels, if the data names them."""
+    """The columns or attributes that contain the labels, if the data names them."""
     description: DataDescription
     save_skipped: Callable[[], None]
-    """Lists the skipped samples among the results, once the job is known to go ahead."""
+    """Writes the list of skipped samples to the output, once the job is certain to run."""
     held_out: Mapping[str, Callable[[], HeldOut]]
-    """For "validation" and "test", if the job has them. All hosts call these together."""
+    """Describes "validation" and "test", if the job has them. All hosts call these together."""
     folds: Callable[[], Iterator["Dataset"]]
-    """For cross-validation: data sets that train on a part of `train`, and test on another."""
+    """The cross-validation folds. Each trains on part of `train` and tests on another part."""
 
     @property
     def input(self) -> ModelInput:

@@ -1,4 +1,4 @@
-"""What reading a job's data has found: what was used, what was not, and what was guessed."""
+"""Describes a job's data: what was used, what was not, and what was guessed."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -37,16 +37,16 @@ class Names:
 
 @dataclass(frozen=True)
 class Guess:
-    """A choice that the data left open."""
+    """A choice that mxtrain made because the data was ambiguous."""
 
     subject: str
     choice: str
     alternatives: Sequence[str]
     setting: str
-    """The hyperparameter that settles it."""
+    """The hyperparameter that overrides the guess."""
 
     def __str__(self) -> str:
-        others = f"; else {some_of(list(self.alternatives))}" if self.alternatives else ""
+        others = f"; could also be {some_of(list(self.alternatives))}" if self.alternatives else ""
         return f"{self.subject}: {self.choice}{others} (see {self.setting})"
 
 
@@ -62,19 +62,19 @@ class SetDescription:
     label: str | None = None
     """Where the labels come from."""
     label_values: str = ""
-    """The mean and standard deviation of labels that are quantities."""
+    """The mean and standard deviation of regression labels."""
     features: Names = field(default_factory=Names)
     ignored_columns: Names = field(default_factory=Names)
     columns: list[tuple[str, str]] = field(default_factory=list)
-    """Each feature's name and treatment, in a table that holds more than numbers."""
+    """Each feature's name and encoding, for a table that is not all plain numbers."""
     unknown_cells: str = ""
     """The columns with missing values or unseen categories, and the count in each."""
     not_samples: dict[str, Names] = field(default_factory=dict)
-    """The lines and records that hold no sample, by what they are."""
+    """The lines and records that are not samples, grouped by what they are."""
     guesses: list[Guess] = field(default_factory=list)
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        channel = f" in the channel {self.channel}" if self.channel else ""
+        channel = f" in the {self.channel} channel" if self.channel else ""
         yield f"{self.name.capitalize()} data", f"{self.samples:,} samples, {self.form}{channel}"
         details = {
             "Files": self.files,
@@ -82,7 +82,7 @@ class SetDescription:
             "Mean ± standard deviation": self.label_values,
             "Features": self.features,
             "Ignored columns": self.ignored_columns,
-            "Missing values and categories not learnt": self.unknown_cells,
+            "Missing values and unseen categories": self.unknown_cells,
         }
         yield from ((f"  {title}", str(value)) for title, value in details.items() if str(value))
         yield from ((f"  Column {name}", treatment) for name, treatment in self.columns)
@@ -94,27 +94,27 @@ class SetDescription:
 
 @dataclass
 class Findings(SetDescription):
-    """All that reading one set has found beside its samples. Texts name files by their paths."""
+    """Everything but the samples that reading one set produced. Files are named by full path."""
 
     allowed_bad: int = 0
     is_lenient: bool = False
     bad: dict[str, str] = field(default_factory=dict)
-    """What is wrong with each bad sample, by where it is."""
+    """The problem with each bad sample, by its location."""
     warnings: list[str] = field(default_factory=list)
     skipped_files: dict[str, tuple[str, bool]] = field(default_factory=dict)
-    """By path: why a file was not used, and whether that is worth a warning."""
+    """By path: why a file was not used, and whether to warn about it."""
     target_names: tuple[str, ...] = ()
-    """The columns or attributes that hold the labels."""
+    """The columns or attributes that contain the labels."""
     format_key: str | None = None
-    """The key in `FORMATS`. None for a program's own arrays."""
+    """The key in `FORMATS`. None for arrays passed through the Python API."""
 
     def add_bad(self, where: str, problem: object) -> None:
         self.bad[where] = str(problem)
-        if len(self.bad) > self.allowed_bad:  # there is no use in reading on
+        if len(self.bad) > self.allowed_bad:  # no point in reading further
             raise refusal(where, problem, self.allowed_bad)
 
     def refuse(self, doubt: str) -> None:
-        """Stop at data that has two readings, of which one would give a wrong model."""
+        """Reject ambiguous data, since a wrong guess trains the wrong model. Warn if lenient."""
         if not self.is_lenient:
             raise UserError(escaped(doubt))
         self.warnings.append(doubt)
@@ -128,7 +128,7 @@ class Findings(SetDescription):
 
 @dataclass(frozen=True)
 class UnusedFiles:
-    """Files of one channel that are not used, for one reason."""
+    """Files in one channel that are unused for the same reason."""
 
     channel: str
     reason: str
@@ -137,17 +137,17 @@ class UnusedFiles:
 
 @dataclass
 class DataDescription:
-    """One value for the log, the report, metrics.json and `mxtrain inspect`."""
+    """The description shared by the log, the report, metrics.json and `mxtrain inspect`."""
 
     sets: list[Findings] = field(default_factory=list)
     unused_files: list[UnusedFiles] = field(default_factory=list)
     bad_samples: int = 0
     warnings: list[str] = field(default_factory=list)
-    """What the user should know of the data. Each is safe to log."""
+    """Warnings about the data, escaped so that they are safe to log."""
     is_lenient: bool = False
 
     def add(self, findings: Findings, shortened: Callable[[str], str]) -> None:
-        """`shortened` takes the job's own folders out of a text."""
+        """Add a set's findings. `shortened` strips the job's own folders from a string."""
         findings.label = findings.label and shortened(findings.label)
         findings.guesses = [
             dataclasses.replace(g, subject=shortened(g.subject)) for g in findings.guesses
@@ -167,7 +167,7 @@ class DataDescription:
         self.warn(doubt)
 
     def rows(self) -> list[tuple[str, str]]:
-        """Titles and texts, without the warnings. They are safe to log."""
+        """(title, text) pairs without the warnings, escaped so that they are safe to log."""
         rows = [row for each in self.sets for row in each.rows()]
         for each in self.unused_files:
             rows.append((f"Not used in {each.channel}", f"{each.files} ({each.reason})"))

@@ -1,4 +1,4 @@
-"""Facts that tell one set of samples from another, to compare hosts and to resume safely."""
+"""Fingerprints that identify a set of samples, to compare hosts and to resume safely."""
 
 import contextlib
 import functools
@@ -32,7 +32,7 @@ def of_training_set(
     train: LabelledSet, schema: TableSchema | None, with_labels: bool, shards: Communicator
 ) -> dict[str, Any]:
     facts = {"samples": train.total} | _file_sizes(train.samples, shards)
-    if not train.sharded:  # else which host holds which sample may change between runs
+    if not train.sharded:  # shards may be assigned to different hosts on each run
         facts |= identity(train.samples, train.targets if with_labels else {})
     if schema:
         columns = json.dumps(schema.as_json()["columns"]).encode()
@@ -43,7 +43,7 @@ def of_training_set(
 def of_contents(
     whole: LabelledSet, schema: TableSchema | None, with_labels: bool, shards: Communicator
 ) -> dict[str, Any]:
-    """Facts that change with any sample, and not with their order or the host that has them."""
+    """A fingerprint that changes with any sample, but not with their order or their host."""
     digests = digests_of(whole.samples)
     digests = _mixed(digests + label_digests(whole)) if with_labels else digests
     total = sum(shards.all_gather(int(digests.sum(dtype=np.uint64)))) % 2**64
@@ -52,7 +52,7 @@ def of_contents(
 
 
 def digests_of(samples: Samples) -> NDArray[Any]:
-    """A uint64 for each sample, of its inputs. What a user's code makes has none."""
+    """A uint64 digest of each sample's inputs; 0 for samples that user code generates."""
     if samples.scan:
         return samples.scan.digests[samples.scan.at(samples.positions)]
     if isinstance(samples.content, np.ndarray) and len(samples):
@@ -67,7 +67,7 @@ def label_digests(of: LabelledSet) -> NDArray[Any]:
 
 
 def _digests_of_all(arrays: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    """They also change if two of the arrays change places."""
+    """One digest per row over all the arrays. Swapping two arrays changes the digests."""
     return functools.reduce(lambda ours, more: _mixed(ours) + more, map(_row_digests, arrays))
 
 
@@ -90,28 +90,28 @@ def _row_digests(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _mixed(values: NDArray[Any]) -> NDArray[Any]:
-    """SplitMix64's last step, in which every bit of a value reaches every other."""
+    """SplitMix64's finalizer, in which every input bit affects every output bit."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
     return values
 
 
 def identity(samples: Samples, targets: Targets) -> dict[str, Any]:
-    """Facts that do not depend on paths or times. Of what is on disk, only a spread is read."""
+    """A fingerprint independent of paths and timestamps. Data on disk is only sampled."""
     digest, labels = hashlib.sha256(), hashlib.sha256()
-    are_floats = len(samples.inputs) == 1 and not samples.is_exact  # so the network gets them
+    are_floats = len(samples.inputs) == 1 and not samples.is_exact  # as the network gets them
     for content in samples.inputs.values():
         if isinstance(content, np.ndarray):
-            at_once = min(_HASHED_ROWS, _HASHED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
-            rows = samples.spread(at_once) if isinstance(content, np.memmap) else samples.positions
-            for first in range(0, len(rows), at_once):
-                part = content[rows[first : first + at_once]]
+            step = min(_HASHED_ROWS, _HASHED_VALUES // max(1, math.prod(content.shape[1:])) + 1)
+            rows = samples.spread(step) if isinstance(content, np.memmap) else samples.positions
+            for first in range(0, len(rows), step):
+                part = content[rows[first : first + step]]
                 digest.update(_words(part, as_floats=are_floats).tobytes())
         elif isinstance(content, LazySamples):
             digest.update(content.compute(samples.spread(_HASHED_IMAGES).tolist(), 0).tobytes())
         else:
             for position in samples.spread(_HASHED_IMAGES).tolist():
-                with contextlib.suppress(BadSample):  # whoever decodes it will say so
+                with contextlib.suppress(BadSample):  # reported when it is decoded
                     digest.update(content.read(position))
     for array in targets.values():
         for part in chunks(array):
@@ -125,9 +125,9 @@ def identity(samples: Samples, targets: Targets) -> dict[str, Any]:
 
 
 def _file_sizes(samples: Samples, shards: Communicator) -> dict[str, Any]:
-    """A fact that changes when any image is replaced by one of another size.
+    """A fingerprint that changes when any image is replaced by one of a different size.
 
-    Files and records have keys of their own, since a job may go on from a list to its records.
+    Files and records use separate keys, since a job may resume from RecordIO after using a list.
     """
     content, kind, sizes = samples.content, "", []
     if isinstance(content, ImageFiles | Records):
@@ -150,13 +150,13 @@ def require_same(samples: Samples, channel: str, replicas: Communicator) -> None
     differing = [
         f"{host} ({theirs['samples']} samples)"
         if theirs["samples"] != leader["samples"]
-        else f"{host} (other {', '.join(key for key in leader if theirs[key] != leader[key])})"
+        else f"{host} (different {', '.join(key for key in leader if theirs[key] != leader[key])})"
         for host, theirs in zip(replicas.hosts, hosts, strict=True)
         if theirs != leader
     ]
     if differing:
         raise UserError(
-            f"The {channel} data on {some_of(differing)} is not that on {replicas.hosts[0]} "
-            f"({leader['samples']} samples). Give every host the same files, or set the channel's "
-            "distribution to ShardedByS3Key."
+            f"The {channel} data on {some_of(differing)} differs from the data on "
+            f"{replicas.hosts[0]} ({leader['samples']} samples). Put the same files on every host, "
+            "or set the channel's distribution to ShardedByS3Key."
         )

@@ -9,7 +9,7 @@ from mxtrain.job.communicator import Communicator, all_gather_bytes
 
 
 def all_gather_rows(comm: Communicator, rows: NDArray[Any]) -> NDArray[Any]:
-    """All hosts' rows, one host after another. They must have the same type and width."""
+    """All hosts' rows, concatenated in host order. They must have the same type and width."""
     if len(comm.hosts) == 1:
         return rows
     content = b"".join(all_gather_bytes(comm, rows.tobytes()))

@@ -12,21 +12,21 @@ _ALWAYS_ALLOWED_BYTES = 256 << 20
 
 
 def check_plain_file(path: str, origin: str) -> None:
-    """Refuse a FIFO, which would block, or a broken link."""
+    """Reject a FIFO, which would block, or a broken symlink."""
     if not Path(path).is_file():
-        raise UserError(f"{origin} is not a plain file, or is a link to nothing. Replace it.")
+        raise UserError(f"{origin} is not a regular file, or is a broken symlink. Replace it.")
 
 
 def memory_limit(file: Path) -> int:
-    """The most bytes that a file which is read into memory may expand to."""
+    """The maximum size in bytes that a file may expand to in memory."""
     return min(half_the_memory(), max(_ALWAYS_ALLOWED_BYTES, file.stat().st_size * MAX_EXPANSION))
 
 
 def too_large(file: object, limit: int) -> UserError:
     return UserError(
         f"{file} expands beyond the limit of {limit >> 20:,} MiB (at most half the memory, and "
-        f"{MAX_EXPANSION} times the file). If it is whole, save it as one pair of NPY files, "
-        "which are read from disk."
+        f"{MAX_EXPANSION} times the file's size). If the file is not corrupt, save its data as one "
+        "pair of NPY files, which are read from disk as needed."
     )
 
 

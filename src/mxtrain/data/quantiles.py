@@ -14,7 +14,7 @@ _CELLS_AT_ONCE = 1 << 22
 def quantiles(
     rows: NDArray[Any], positions: NDArray[Any], shares: Sequence[float], shards: Communicator
 ) -> NDArray[Any]:
-    """(shares, columns), as `nanquantile` gives with method="lower". 0 for an empty column."""
+    """(shares, columns), like `nanquantile` with method="lower". 0 for an empty column."""
     step = min(1024, _CELLS_AT_ONCE // (1 + max(shards.all_gather(len(positions)))) + 1)
     found = np.empty((len(shares), rows.shape[1]), np.float32)
     for part in (slice(first, first + step) for first in range(0, rows.shape[1], step)):
@@ -37,5 +37,5 @@ def _bisect(columns: NDArray[Any], shares: Sequence[float], shards: Communicator
 
 
 def _float(keys: NDArray[Any]) -> NDArray[Any]:
-    """The float32 values that these integers stand for, in the same order."""
+    """The float32 values that these order-preserving integer keys encode."""
     return np.where(keys >> 31, keys ^ np.uint32(1 << 31), ~keys).view(np.float32)

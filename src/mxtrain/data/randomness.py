@@ -1,4 +1,4 @@
-"""Random numbers that follow from the job's seed alone, with a stream for each purpose."""
+"""Random numbers that depend only on the job's seed, with a separate stream per purpose."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What a reader finds: content that can be read by position, and labels as they were written."""
+"""What a reader returns: content that can be read by position, and raw labels."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -13,36 +13,34 @@ from mxtrain.data.tables.schema import TableSchema
 from mxtrain.model.input import DATA, INTEGERS
 
 ABSENT = -np.inf
-"""Fills the row of a sample that has fewer labels than another."""
-REGRESSION_ADVICE = (
-    "a measured quantity is a regression target, not a class. Set algorithm=regress."
-)
+"""Pads the row of a sample that has fewer labels than others."""
+REGRESSION_ADVICE = "a continuous value is a regression target, not a class. Set algorithm=regress."
 
 
 @dataclass(frozen=True)
 class LabelKind:
-    """What a task wants of the labels."""
+    """The kind of labels that a task needs."""
 
     required: bool = True
-    """If not, labels only score the result, and a sample may go without."""
+    """If False, labels are only used for scoring, and samples may be unlabelled."""
     continuous: bool = False
-    """They are quantities and not classes: any numbers, one or several for each sample."""
+    """Whether labels are regression targets: any numbers, one or several per sample."""
     several: bool = False
-    """A sample may belong to any number of classes."""
+    """Whether a sample may belong to any number of classes."""
 
 
 @dataclass(frozen=True)
 class LazySamples:
-    """An array whose rows a user's code makes when they are needed, perhaps at random."""
+    """An array whose rows user code generates on demand, perhaps at random."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     compute: Callable[[Sequence[int], int], NDArray[Any]]
-    """From positions and a seed to rows. Main thread only: it seeds global generators."""
+    """Maps positions and a seed to rows. Main thread only: it seeds global generators."""
 
 
 def rows_at(array: Any, positions: NDArray[Any], key: Sequence[int] = ()) -> NDArray[Any]:
-    """`key` seeds the random transforms of `LazySamples`."""
+    """The rows at these positions. `key` seeds the random transforms of `LazySamples`."""
     if not isinstance(array, LazySamples):
         return array[positions]
     return array.compute(positions.tolist(), int(np.random.default_rng(key).integers(1 << 31)))
@@ -51,16 +49,16 @@ def rows_at(array: Any, positions: NDArray[Any], key: Sequence[int] = ()) -> NDA
 @dataclass(frozen=True)
 class Labels:
     values: NDArray[Any]
-    """(samples, most labels of one sample) floats: numbers or, with `names`, indices into it."""
+    """(samples, max labels per sample) floats: numbers, or indices into `names` if that is set."""
     names: tuple[str, ...] | None = None
     titles: Mapping[int, str] = field(default_factory=dict)
-    """The class name that the data gives beside each class number, as Ground Truth does."""
+    """The name of each class number, if the data provides names, as Ground Truth does."""
     arrays: tuple[NDArray[Any], ...] = ()
-    """The labels in their own shapes and types, where a sample has several, or one such as a mask.
-    `values` is then the first, flattened."""
+    """The labels in their original shapes and types, if a sample has several, or a mask or similar.
+    `values` is then the first array, flattened."""
 
     def by_name(self, name_of: Callable[[float], str] | None = None) -> "Labels":
-        """The same labels with names for numbers: their titles, unless `name_of` gives others."""
+        """The same labels with numbers replaced by names, from `name_of` or else from `titles`."""
         numbers = np.unique(self.values[self.values != ABSENT])
         codes = np.where(self.values == ABSENT, ABSENT, np.searchsorted(numbers, self.values))
         return Labels(codes, tuple(map(name_of or self._text, numbers.tolist())))
@@ -84,7 +82,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class Samples:
-    """A position is an index into the inputs and the labels, which may hold skipped samples too."""
+    """A set's samples. A position indexes the inputs and labels, which include skipped samples."""
 
     inputs: Mapping[str, Any]
     """Each input's content, by its name in the network. See `content` for the first; any others
@@ -97,13 +95,13 @@ class Samples:
     ids: Sequence[str] = ()
     """By position, the cells of `ReadOptions.id_column`."""
     schema: TableSchema | None = None
-    """The schema that has transformed the content, if that is a table's rows."""
+    """The schema that transformed the content, if the content is table rows."""
     scan: Scan | None = None
-    """What reading all of the content has found, if that is image files."""
+    """The result of scanning the content, if the content is image files."""
     split_cells: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """By position, the text of each column that `split_by` names or could name."""
     is_exact: bool = False
-    """The first input is an array that the network gets in its own shape and type."""
+    """Whether the first input is an array that the network gets with its shape and type intact."""
 
     @classmethod
     def of(
@@ -128,7 +126,7 @@ class Samples:
 
     @property
     def integers(self) -> str | None:
-        """The type of a first input that stays integers."""
+        """The first input's dtype, if it stays an integer type."""
         name = next(iter(self.inputs.values())).dtype.name if self.is_exact else None
         return name if name in INTEGERS else None
 
@@ -143,14 +141,14 @@ class Samples:
         return dataclasses.replace(self, positions=self.positions[chosen])
 
     def spread(self, count: int) -> NDArray[Any]:
-        """At most `count` positions from all over the data set; the same ones every time."""
+        """Up to `count` positions spread over the data set; the same ones every time."""
         return self.positions[spread(len(self), count)]
 
 
 def spread(size: int, count: int) -> NDArray[Any]:
     if size <= count:
         return np.arange(size)
-    # Steps of the golden ratio cannot fall in with a pattern in the data, as even ones can.
+    # Unlike even steps, golden-ratio steps cannot line up with a pattern in the data.
     return np.unique((np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.int64))
 
 

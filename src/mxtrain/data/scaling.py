@@ -1,4 +1,4 @@
-"""Measures the training samples' scale, by which the network normalizes its input."""
+"""Measures the statistics with which the network normalizes its input."""
 
 import math
 from typing import Any
@@ -42,7 +42,7 @@ def measure(
             own = [len(samples), *(m.tolist() for m in _moments(samples, model_input, workers))]
         centre, variance = _combined_moments(*zip(*filter(None, comm.all_gather(own)), strict=True))
         scale = np.sqrt(variance)
-        scale[scale <= 1e-7 * np.abs(centre)] = 1  # a constant must not be divided by 0
+        scale[scale <= 1e-7 * np.abs(centre)] = 1  # avoid dividing a constant feature by 0
     flags = width - len(centre)  # a table's flags need no scaling
     return Normalization((*centre.tolist(), *[0.0] * flags), (*scale.tolist(), *[1.0] * flags))
 
@@ -50,14 +50,17 @@ def measure(
 def _robust(
     samples: Samples, schema: TableSchema | None, width: int, shards: Communicator
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Where the interquartile range is 0, the next wider range that is not takes its place.
+    """The median and interquartile range. If that range is 0, use the next wider non-zero one.
 
-    The whole range would leave a count that is mostly 0 with no step from 0 to 1.
+    Scaling by the full range would shrink a mostly-zero count's step from 0 to 1 to almost nothing.
     """
     empty = np.empty((0, len(schema.columns) if schema else width), np.float32)
     content = samples.content if len(samples) else empty
     if not isinstance(content, np.ndarray) or content.ndim != 2:
-        raise UserError("normalization=robust is for rows in a table or an array. Use `data`.")
+        raise UserError(
+            "normalization=robust only works for rows of features in a table or an array. Use "
+            "normalization=data."
+        )
     positions, shares = samples.positions, (0.5, *_TAILS, *(1 - tail for tail in _TAILS))
     rows = content
     if schema:
@@ -74,7 +77,7 @@ def _robust(
 def _moments(
     samples: Samples, model_input: ModelInput, workers: DecodePool
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The mean and variance of every row of features, or of a spread of the images."""
+    """The mean and variance over all rows of features, or over a sample of the images."""
     size, positions = math.prod(model_input.shape), samples.positions
     content: Any = samples.content
     numbers = samples.schema.features.numbers if samples.schema else None

@@ -27,16 +27,13 @@ from mxtrain.settings.summary import Wanted
 
 
 class SetReader:
-    """Calls the readers, and is the one place where their findings are put together.
-
-    All hosts make the same calls.
-    """
+    """Calls the readers and combines their findings. All hosts make the same calls."""
 
     def __init__(
         self, options: ReadOptions, folders: Folders, scanner: Scanner, ranks: Communicator
     ) -> None:
         self.options = options
-        """Once the training set is read, these also hold what later sets must match."""
+        """Once the training set is read, the options also record what later sets must match."""
         self.wanted = Wanted()
         self.ranks, self.inventory = ranks, Inventory()
         self.description = DataDescription(is_lenient=options.is_lenient)
@@ -90,7 +87,10 @@ class SetReader:
         if not isinstance(source, Channel):
             return self.read_arrays("test", source)
         if len(self.wanted.inputs) > 1 or self.wanted.label_count > 1:
-            raise UserError("Files hold one input and one label. Give arrays, as for training.")
+            raise UserError(
+                "Files can only provide one input and one label. Pass arrays, as you did for "
+                "training."
+            )
         self._folders.add_channel(source.path)
         reader = self._open(source)
         return self._later_set(
@@ -108,7 +108,7 @@ class SetReader:
 
     @contextlib.contextmanager
     def failing_together(self) -> Iterator[None]:
-        """Inside, an error on one host is raised on all, so that the job can drop a set."""
+        """Raise an error from any host on all hosts, so that they can drop a set together."""
         ranks = self.ranks
         try:
             with failing_together(ranks) as guarded:
@@ -144,6 +144,6 @@ class SetReader:
 def _require_samples(split: LabelledSet, channel: Channel) -> None:
     if not split.total:
         raise UserError(
-            f"The channel {channel.name} ({channel.path}) holds no usable samples. "
-            "Check its address and its files."
+            f"The {channel.name} channel ({channel.path}) contains no usable samples. Check its "
+            "path or S3 URI, and its files."
         )

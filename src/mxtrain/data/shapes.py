@@ -28,7 +28,7 @@ class Survey(NamedTuple):
     shapes: Sequence[Sequence[int]]
     are_files: bool
     has_8bit_pixels: bool
-    """They are images whose pixels are whole numbers from 0 to 255."""
+    """Whether the samples are images with integer pixels from 0 to 255."""
 
 
 def chunks(array: NDArray[Any]) -> Iterator[slice]:
@@ -38,7 +38,7 @@ def chunks(array: NDArray[Any]) -> Iterator[slice]:
 
 
 def as_images(samples: Samples, settings: DataSettings) -> Samples:
-    """Rows of pixels, as in a CSV of digits, are images when `image_shape` is given."""
+    """Reshape rows of pixels, as in a CSV of digits, into images if `image_shape` is set."""
     content, shape = samples.content, settings.image_shape
     if samples.is_exact or not (
         shape and len(samples) and isinstance(content, np.ndarray) and content.ndim == 2
@@ -49,20 +49,20 @@ def as_images(samples: Samples, settings: DataSettings) -> Samples:
         if math.prod(option) == content.shape[1]:
             return samples.with_content(content.reshape(-1, *option))
     raise UserError(
-        f"{_first(samples)} is a row of {content.shape[1]} numbers, which is not an image of "
+        f"{_first(samples)} is a row of {content.shape[1]} numbers, which does not match "
         f"image_shape={_text(shape)}. Correct image_shape or leave it out."
     )
 
 
 def survey(train: Samples, other: Samples, comm: Communicator) -> list[Survey]:
-    """The surveys of all hosts, those of the training set first."""
+    """The surveys from all hosts, with the training set's first."""
     own = [_survey(samples, samples is train) for samples in (train, other) if len(samples)]
     found = [Survey(*each) for theirs in comm.all_gather(own) for each in theirs]
     return sorted(found, key=lambda each: not each.is_training)
 
 
 def input_of_model(samples: Samples, card: ModelCard) -> ModelInput:
-    """The input of a trained model, which these samples must suit."""
+    """A trained model's input, after checking that these samples fit it."""
     own = _survey(samples, is_training=False)
     dtype = card.input_dtype or ("uint8" if own.has_8bit_pixels else "float32")
     model_input = replace(card.input, shape=card.input_shape or tuple(own.shapes[0]), dtype=dtype)
@@ -100,7 +100,7 @@ def _has_8bit_pixels(array: NDArray[Any] | LazySamples) -> bool:
     if array.dtype == np.uint8 or isinstance(array, LazySamples):
         return array.dtype == np.uint8
     parts = (array[rows] for rows in chunks(array))
-    # Samples that are not finite are skipped, so they have no say.
+    # Non-finite samples are skipped, so ignore them here.
     return not any((np.isfinite(p) & (p != p.clip(0, 255).round())).any() for p in parts)
 
 
@@ -115,7 +115,7 @@ def _check_shape(found: Survey, model_input: ModelInput) -> None:
     if not fits:
         raise UserError(
             f"{found.where} has the shape {_text(shape)}, but the network's input is "
-            f"{_text(wanted)}. Give all data one form, and check image_shape."
+            f"{_text(wanted)}. Make sure that all data has the same shape, and check image_shape."
         )
 
 
@@ -124,7 +124,7 @@ def _check_scale(one: Survey, other: Survey) -> None:
         whole, scaled = (one, other) if one.has_8bit_pixels else (other, one)
         raise UserError(
             f"{whole.where} has pixels from 0 to 255, but {scaled.where} is on another scale. Save "
-            "all images the same way."
+            "all images on the same scale."
         )
 
 

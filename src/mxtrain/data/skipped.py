@@ -1,4 +1,4 @@
-"""Samples that cannot be used: the errors, the job's allowance, and the list of skipped ones."""
+"""Unusable samples: their errors, the max_bad_samples limit, and the list of skipped ones."""
 
 import json
 from pathlib import Path
@@ -14,25 +14,28 @@ _LOGGED = 10
 
 
 class NoLabels(UserError):
-    """Samples come without the labels that the job needs, as a competition's test set does."""
+    """The samples lack the labels that the job needs, as in a competition's test set."""
 
 
 class BadSample(Exception):
-    """One sample cannot be used. The message says why; whoever catches it knows where."""
+    """One sample is unusable. The message says why; the code that catches it adds the location."""
 
 
 def refusal(where: str, problem: object, allowed: int = 0) -> UserError:
     where, problem = escaped(where), escaped(str(problem))
     if not allowed:
-        return UserError(f"{where}: {problem}. Correct or remove it, or set max_bad_samples.")
+        return UserError(
+            f"{where}: {problem}. Fix or remove this sample, or set max_bad_samples to skip bad "
+            "samples."
+        )
     return UserError(
-        f"{where}: {problem}. That makes more bad samples than max_bad_samples={allowed}. "
-        "Correct the data, or raise the limit."
+        f"{where}: {problem}. There are now more bad samples than max_bad_samples={allowed}. Fix "
+        "the data, or raise the limit."
     )
 
 
 class SkippedSamples:
-    """Samples are skipped only before the first step, so that all hosts count the same ones."""
+    """Tracks skipped samples. They are only skipped before training, so all hosts agree."""
 
     def __init__(self, allowed: int) -> None:
         self.allowed = allowed
@@ -44,7 +47,7 @@ class SkippedSamples:
         self._check(len(self._problems) + len(self._agreed), where, problem)
 
     def agree(self, comm: Communicator, sharded: bool) -> None:
-        """Count what was added since the last call: by every shard, or by one replica."""
+        """Merge the samples added since the last call, from every shard or from one replica."""
         own = list(self._problems.items()) if sharded or comm.rank == 0 else []
         self._problems.clear()
         for host, problems in zip(comm.hosts, comm.all_gather(own), strict=True):
@@ -69,7 +72,7 @@ class SkippedSamples:
         if lines:
             write_whole(folder / LIST_NAME, "".join(lines).encode())
         else:
-            (folder / LIST_NAME).unlink(missing_ok=True)  # an earlier run's
+            (folder / LIST_NAME).unlink(missing_ok=True)  # left by an earlier run
 
     def _check(self, count: int, where: str, problem: object) -> None:
         if count > self.allowed:

@@ -1,4 +1,4 @@
-"""Tells from a file's name which set it belongs to, and whether it holds labels."""
+"""Infers from a file's name which set it belongs to, and whether it contains labels."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -7,7 +7,7 @@ from typing import Literal
 Role = Literal["train", "validation", "test", "remaining"]
 """The set that is wanted. `remaining` is all but the training set: validation and test together."""
 
-# In order of preference: a test set serves for validation only where there is nothing else.
+# In order of preference: a test set is used for validation only if there is no validation set.
 _WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev", "eval"), "validation"),
@@ -26,7 +26,7 @@ def words_of(name: str) -> list[str]:
 def parse_pair_name(name: str, *, any_name: bool = False) -> tuple[tuple[str, ...], bool] | None:
     """A name without its word for samples or labels, and whether it names labels.
 
-    With `any_name`, a name that has neither word stands for samples.
+    With `any_name`, a name with neither word is treated as naming samples.
     """
     folder, _, base = name.rpartition("/")
     words = words_of(base)
@@ -42,7 +42,7 @@ def names_labels(name: str) -> bool:
 
 
 def may_lack_labels(name: str) -> bool:
-    """A competition's test set may lack labels, as may a labelling job's input manifest."""
+    """Whether a file may be unlabelled: a competition's test set, or a labelling job's input."""
     base = name.rpartition("/")[2]
     return split_of(base) == "test" or base.lower().endswith((".manifest", ".jsonl"))
 
@@ -58,13 +58,13 @@ def are_splits(names: Collection[str]) -> bool:
 
 
 def split_of(name: str) -> str | None:
-    """The split that a name such as `data/x_train.npy` gives. Its last such word counts."""
+    """The split named in a path such as `data/x_train.npy`. The last matching word wins."""
     words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     return next((_WORDS[word] for word in reversed(words) if word in _WORDS), None)
 
 
 def held_out_split(names: Iterable[str]) -> str | None:
-    """The split to validate on, if these names hold one beside a training split."""
+    """The split to validate on, if these names include one as well as a training split."""
     splits = set(map(split_of, names))
     if "train" not in splits:
         return None
@@ -72,9 +72,10 @@ def held_out_split(names: Iterable[str]) -> str | None:
 
 
 def with_implied_sets(names: Collection[str]) -> dict[str, str]:
-    """Each name of a training channel, spelt so that `split_of` finds the set that it implies.
+    """Rewrite a training channel's names so that `split_of` finds the set that each implies.
 
-    Beside test.csv or holdout.csv, data.csv is the training set. Beside stress_test.csv it is not.
+    Next to test.csv or holdout.csv, data.csv is the training set. Next to stress_test.csv it is
+    not.
     """
     spelt = {name: _RUN_TOGETHER.sub(r"\1 ", _HOLDOUT.sub("test", name)) for name in names}
     unnamed = [name for name in names if split_of(spelt[name]) is None]
@@ -86,7 +87,7 @@ def with_implied_sets(names: Collection[str]) -> dict[str, str]:
 
 
 def choose(names: Iterable[str], among: Iterable[str], role: Role) -> list[str]:
-    """The `names` that serve `role`. `among` holds the names on all hosts."""
+    """The `names` that belong to `role`. `among` has the names from all hosts."""
     among = list(among)
     held_out = held_out_split(among)
     found = set(map(split_of, among)) - {None}

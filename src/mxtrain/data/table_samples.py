@@ -1,4 +1,4 @@
-"""Turns the DataFrame that a table's reader gives into rows of numbers, by a `TableSchema`."""
+"""Turns a table reader's DataFrame into rows of numbers, using a `TableSchema`."""
 
 import dataclasses
 from typing import Any
@@ -28,8 +28,8 @@ def fit_schema(
 ) -> tuple[Samples, TableSchema | None]:
     """The training samples as numbers, and their schema; None if no host has a table of features.
 
-    Starting weights only make sense of the inputs that they were trained on, so their `initial`
-    schema stays.
+    Starting weights only work with the inputs that they were trained on, so their `initial` schema
+    is kept.
     """
     samples, findings, own = reading
     if not (layout := _shared_layout(own if own and own.image is None else None, shards)):
@@ -41,8 +41,8 @@ def fit_schema(
         if not initial.layout.has_same_features(layout):
             titles = some_of(list(map(initial.layout.column_name, initial.layout.features)))
             raise UserError(
-                f"The starting model was trained on a table with the features {titles}. Give this "
-                "table the same ones in the same order, or train without the model."
+                f"The starting model was trained on a table with the features {titles}. Use the "
+                "same features in the same order, or train without the starting model."
             )
         schema = dataclasses.replace(initial, layout=layout)
         found = schema.transform(frame, settings)
@@ -58,16 +58,16 @@ def fit_schema(
 
 
 def transformed(reading: Reading, schema: TableSchema | None, settings: DataSettings) -> Samples:
-    """Samples for validation or prediction. With no schema, a table must hold only numbers."""
+    """Samples for validation or prediction. Without a schema, a table must be all numbers."""
     samples, findings, layout = reading
     if not layout or layout.image is not None:
         return samples
     if schema and len(schema.columns) != len(layout.features) and not schema.is_plain:
         raise UserError(
             f"{samples.where(0)} has {len(layout.features)} features, but the training table has "
-            f"{len(schema.columns)}. Give it the same columns, best under a header."
+            f"{len(schema.columns)}. Use the same columns, preferably with a header row."
         )
-    if not schema or len(schema.columns) != len(layout.features):  # the check of shapes says more
+    if not schema or len(schema.columns) != len(layout.features):  # shapes.py reports the mismatch
         schema = TableSchema(layout, (Number(fill=None),) * len(layout.features))
     found = schema.transform(samples.content, settings)
     counts = np.isnan(found.rows[samples.positions]).sum(axis=0).tolist()
@@ -80,9 +80,9 @@ def transformed(reading: Reading, schema: TableSchema | None, settings: DataSett
     samples = _with_rows(samples, schema, found, findings)
     if samples and 2 * max(unknown.values(), default=0) > len(samples):
         findings.warnings.append(
-            f"Of {len(samples):,} rows, many hold missing values or categories that training did "
-            f"not learn, in column {findings.unknown_cells}. They count as typical values. Check "
-            "that the columns are those of the training table."
+            f"Most of the {len(samples):,} rows have missing values or categories not seen in "
+            f"training, in column {findings.unknown_cells}. These cells are treated as typical "
+            "values. Check that the columns match the training table."
         )
     return samples
 
@@ -106,12 +106,12 @@ def _shared_layout(own: Layout | None, shards: Communicator) -> Layout | None:
     for host, theirs in layouts.items():
         if first and not first.has_same_features(theirs):
             raise UserError(
-                f"The training table on {host} has other features than that on {leader}. Give all "
-                "tables the same columns in the same order."
+                f"The training table on {host} has different features from the one on {leader}. "
+                "All tables must have the same columns in the same order."
             )
         if first and not (first.header and theirs.header) and first.labels != theirs.labels:
             raise UserError(
-                f"{host} and {leader} took different columns for the label. Set label_column."
+                f"{host} and {leader} chose different columns as the label. Set label_column."
             )
     return first
 

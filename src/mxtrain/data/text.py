@@ -26,35 +26,35 @@ _DETECTED = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp932"),
 )
-# Only cells with two non-ASCII bytes in a row, or a Shift-JIS lead byte, tell encodings apart.
+# Only cells with two non-ASCII bytes in a row, or a Shift-JIS lead byte, distinguish encodings.
 _TELLING = re.compile(rb"[\x80-\xff]{2}|[\x81-\x83]")
 
 
 def composed(text: str) -> str:
-    """A name in Unicode's composed form, since macOS writes accents apart from their letters."""
+    """Normalize to Unicode NFC, since macOS stores accents separately from their letters."""
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
 
 
 def decoded_name(name: bytes) -> str:
-    """The text of a name on disk, which an old archive may have left in any encoding."""
+    """Decode a file name, which an old archive may have left in any encoding."""
     return name.decode() if name.isascii() else composed(name.decode(_detect(name), "replace"))
 
 
 @contextlib.contextmanager
 def decompressed(path: Path) -> Iterator[Any]:
-    """Open a file that may be compressed. Browsers unpack downloads, so the name is no guide."""
+    """Open a file that may be compressed. The name is no guide: browsers unpack downloads."""
     with path.open("rb") as raw:
         openers = (opener for start, opener in _OPENERS.items() if raw.peek(8).startswith(start))
         yield next(openers, lambda file: file)(raw)
 
 
 class TextFile:
-    """A file to read several times. Detecting its encoding can read it whole, so is done once."""
+    """A file to read several times. Encoding detection may read all of it, so it is cached."""
 
     def __init__(self, path: str, encoding: str | None, origin: str | None = None) -> None:
-        """Messages call the file `origin`."""
+        """`origin` is the file's name in messages."""
         self._path, self._stated, self.origin = path, encoding, origin or path
 
     @functools.cached_property
@@ -79,16 +79,16 @@ class TextFile:
                     if len(line) > MAX_LINE_LENGTH:
                         raise UserError(
                             f"{origin}, line {number} is over the limit of {MAX_LINE_LENGTH:,} "
-                            "characters. Put each sample on a line of its own."
+                            "characters. Put each sample on a separate line."
                         )
                     if "\0" in line:
                         raise UserError(f"{origin}, line {number} is not text. Save it as UTF-8.")
-                    # Files that were joined have a byte order mark in the middle too.
+                    # Concatenated files have byte order marks in the middle too.
                     yield line.lstrip("\ufeff").rstrip("\x1a")
         except UnicodeError as error:
             raise UserError(
-                f"{origin} is not {encoding} text after line {number} ({str(error)[:100]}). "
-                "Correct the hyperparameter encoding, or leave it out."
+                f"{origin} is not {encoding} text after line {number} ({str(error)[:100]}). Fix "
+                "the encoding hyperparameter, or leave it out."
             ) from None
         except READ_ERRORS as error:
             raise UserError(
@@ -101,7 +101,7 @@ def read_lines(path: str, encoding: str | None) -> Iterator[str]:
 
 
 def detected_encoding(path: str) -> str:
-    """The encoding of the first block that is more than ASCII."""
+    """The encoding of the first block that is not plain ASCII."""
     limit = memory_limit(Path(path))
     with decompressed(Path(path)) as file:
         while file.tell() < limit and (block := file.read(_SAMPLE_BYTES)):

@@ -1,1 +1,1 @@
-"""Lists the files of a channel, finds their format, and hands them to its reader."""
+"""Lists a channel's files, detects their format, and passes them to the matching reader."""

@@ -1,4 +1,4 @@
-"""Hands a channel's files to the reader of their format, and accounts for the others."""
+"""Passes a channel's files to the reader for their format, and records which go unused."""
 
 from collections.abc import Collection, Mapping
 
@@ -62,15 +62,15 @@ class ChannelReader:
         if key is None and contents.files and not self._channel.sharded:
             formats = ", ".join(each.title for each in FORMATS.values() if each.extensions)
             raise UserError(
-                f"{self._channel.path} holds no data of a known format, only "
-                f"{some_of(list(contents.files), 5)}. Give it one of these: {formats}."
+                f"{self._channel.path} contains no data in a supported format, only "
+                f"{some_of(list(contents.files), 5)}. Use one of these formats: {formats}."
             )
         if key is None:
             return Reading.empty(options)
         return self._read_set(key, self._files_of(key, role), role, contents, options)
 
     def read_held_out(self, role: Role, lists: Channel | None, options: ReadOptions) -> Reading:
-        """Read the validation set that a training channel may hold, for a job with no other."""
+        """Read the validation set from the training channel, if it has one."""
         if lists and self._uses(lists):
             return self._read_with_lists(role, lists, options)
         if not (key := self._format):
@@ -96,7 +96,7 @@ class ChannelReader:
             return Reading.empty(options)
 
     def _files_of(self, key: str, role: Role) -> dict[str, str]:
-        """The files of one set. The reader of class folders gets all, and picks them itself."""
+        """The files of one set. The class-folder reader gets all files and selects for itself."""
         files = self._contents.named(key)
         chosen = files if key == "image" else self._chosen(files, self._outline[key], role)
         return {name: files[name] for name in chosen}
@@ -110,14 +110,14 @@ class ChannelReader:
         return splits.with_implied_sets(names) if self._is_training else {n: n for n in names}
 
     def _uses(self, lists: Channel) -> bool:
-        """Whether the list channel counts: jobs often keep it after a move to RecordIO."""
+        """Whether the list channel applies: jobs often still pass it after moving to RecordIO."""
         return "image" in self._outline or "recordio" not in self._outline
 
     def _read_with_lists(self, role: Role, lists: Channel, options: ReadOptions) -> Reading:
         if self._channel.sharded and lists.sharded:
             raise UserError(
                 f"The channels {self._channel.name} and {lists.name} are both sharded, so a host's "
-                f"list would not name its own images. Make {lists.name} FullyReplicated."
+                f"list would not match the images on that host. Make {lists.name} FullyReplicated."
             )
         on_bad = self._damaged_in_pipe.add_bad
         contents = find_files(lists, options, self._folders, on_bad, holds_lists=True)
@@ -125,7 +125,9 @@ class ChannelReader:
         if key is None and lists.sharded:
             return Reading.empty(options)
         if key is None:
-            raise UserError(f"{lists.path} holds no .lst file. Check the channel's address.")
+            raise UserError(
+                f"{lists.path} contains no .lst file. Check the channel's path or S3 URI."
+            )
         self._inventory.add_channel(lists.name, contents, key)
         self._inventory.add_channel(self._channel.name, self._contents, key)
         if lists.sharded:  # the other hosts' lists name the rest
@@ -147,7 +149,11 @@ class ChannelReader:
         title = FORMATS[key].title
         names = "" if key == "image" or contents.pipe else f": {some_of(list(files), 4)}"
         log.info(
-            "Reading the %s data of %s as %s%s.", role, self._channel.name, title, escaped(names)
+            "Reading %s data from the %s channel as %s%s.",
+            role,
+            self._channel.name,
+            title,
+            escaped(names),
         )
         optional = {
             path
@@ -191,20 +197,22 @@ class ChannelReader:
         for name in used[:_MOST_DESCRIBED_FILES] if is_text else ():
             if not (found := detected_encoding(files[name])).startswith("utf"):
                 log.info(
-                    "Reading %s as %s. If its names come out wrong, set encoding.",
+                    "Reading %s as %s. If the text looks garbled, set encoding.",
                     escaped(name),
                     found,
                 )
                 findings.guesses.append(Guess(f"the encoding of {name}", found, [], "encoding"))
 
     def _account_for_packed(self, records: Mapping[str, str], count: int) -> None:
-        """im2rec leaves its list and images beside the records, which then stand for them."""
+        """Explain the unused list and images that im2rec leaves next to its records."""
         images, self._packed_images = self._contents.named("image"), self._packed_images + count
         skipped = {
-            path: ("the records beside it stand for it", False)
+            path: ("the .rec file next to it is read instead", False)
             for name, path in self._contents.files.items()
             if name.rpartition(".")[0] + ".rec" in records and name.endswith((".idx", ".lst"))
         }
         if len(images) <= self._packed_images:
-            skipped |= dict.fromkeys(images.values(), ("the records hold as many images", False))
+            skipped |= dict.fromkeys(
+                images.values(), ("the RecordIO files contain at least as many images", False)
+            )
         self._inventory.mark_unused(skipped)

@@ -1,4 +1,4 @@
-"""Finds a channel's files, in archives and pipes too, and the format of each."""
+"""Finds a channel's files, including those in archives and pipes, and detects their formats."""
 
 import contextlib
 import functools
@@ -24,17 +24,17 @@ from mxtrain.job.escaping import escaped
 from mxtrain.job.logs import log
 
 LISTS = [key for key, each in FORMATS.items() if each.lists_images]
-OTHER_TYPE = "the tables beside it are files of another type"
+OTHER_TYPE = "the tables next to it have a different file type"
 _NOT_DATA = re.compile(r"(?i)(^|/)(readme|license|licence|_success)[^/]*$|\.(md|idx|ipynb|py)$")
 _NO_IMAGE = re.compile(
     r"(?i)\.(txt|xml|json|ya?ml|md|idx|py|html?|xmp|psd|dng|nef|cr2|arw|pef|sr2)$"
 )
-"""Labels and notes, of which there may be one for each image; and raw files, which are TIFFs."""
+"""Labels and notes (possibly one file per image), and camera raw files, which look like TIFFs."""
 _JPEG_2000 = re.compile(r"(?i)\.(jp2|j2k|jpx)$")
 _MAY_BE_IDX = re.compile(r"(?i)(images?|labels?)(\.idx|\.bin)?(\.gz)?$")
 
 Outline = dict[str, list[str]]
-"""Names of files, by their kind."""
+"""File names, grouped by kind."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class ChannelFiles:
     kinds: Mapping[str, str]
     """A key of `FORMATS`, or "archive", for each name that may be data."""
     not_data: Mapping[str, str] = field(default_factory=dict)
-    """By path, why a file that looks like data is none."""
+    """By path, why a file that looks like data is not treated as data."""
     pipe: str | None = None
-    """What messages call the one file, if it is a copy of a pipe."""
+    """The pipe's name for messages, if the only file is a copy of a pipe."""
 
     @functools.cached_property
     def image_ids(self) -> frozenset[str]:
@@ -56,7 +56,7 @@ class ChannelFiles:
         return {name: self.files[name] for name, found in self.kinds.items() if found == kind}
 
     def outline(self) -> Outline:
-        """The names of each kind. Of images, one in each folder is enough to show the layout."""
+        """The names of each kind. One image per folder is enough to show the layout."""
         outline = {}
         for kind in set(self.kinds.values()):
             names = list(self.named(kind))
@@ -74,7 +74,7 @@ def find_files(
     *,
     holds_lists: bool = False,
 ) -> ChannelFiles:
-    """A channel that `holds_lists` names the images of another."""
+    """Find and classify the files. With `holds_lists`, they list another channel's images."""
     classify = functools.partial(_classified, options, channel.sharded or holds_lists)
     if channel.mode == "Pipe":
         copy, kind = pipes.receive(channel, folders.new_scratch(), on_bad)
@@ -85,13 +85,13 @@ def find_files(
         found = classify(listing.list_files(channel.path))
     packed, tables = found.named("archive"), found.named("table").values()
     loose = {name: path for name, path in found.files.items() if name not in packed}
-    # An archive beside what came out of it is left alone; one beside its labels is not.
+    # An archive next to its extracted files is skipped; one next to only its labels is unpacked.
     if packed and set(found.kinds.values()) <= {"archive", *LISTS}:
         found = classify(loose | _unpack(packed, folders))
     elif packed and not found.named("image"):
         heads = (peek(path, options) for path in tables)
         if any(image_tables.may_label_images(rows, options) for rows in heads):
-            with contextlib.suppress(UserError):  # the archives may be about something else
+            with contextlib.suppress(UserError):  # the archives may be unrelated
                 images = {n: p for n, p in _unpack(packed, folders).items() if is_image_name(n)}
                 with_images = classify(loose | images)
                 found = with_images if with_images.named("image table") else found
@@ -102,10 +102,10 @@ def find_files(
 
 
 def among_shards(own: ChannelFiles, shards: Communicator) -> tuple[ChannelFiles, Outline]:
-    """This host's files as the whole channel shows them, and the outline of all hosts' files.
+    """This host's files, classified in view of all shards, and the outline of all hosts' files.
 
     One shard alone can mislead: a lone class folder looks like a wrapping folder, and a lone
-    template like the data.
+    submission template looks like the data.
     """
 
     def outline_of(files: ChannelFiles) -> Outline:
@@ -132,12 +132,12 @@ def choose_format(outline: Outline, content_type: str) -> str | None:
     if "image" in keys and re.match(r"application/x-image|image/", content_type):
         keys = [key for key in keys if key != "recordio"]
     if len({name.rpartition("/")[0] for name in outline.get("image", ())} - {""}) < 2:
-        keys.sort(key="image".__eq__)  # a picture or two beside a table is just a preview
+        keys.sort(key="image".__eq__)  # an image or two next to a table is just a preview
     return next(iter(keys), None)
 
 
 def is_submission(name: str, tables: Collection[str]) -> bool:
-    """Whether a table is a competition's template, whose labels are placeholders."""
+    """Whether a table is a competition's submission template, whose labels are placeholders."""
 
     def is_named(name: str, pattern: str) -> bool:
         words = splits.words_of(name.rpartition("/")[2])
@@ -154,7 +154,7 @@ def _unpack(packed: Mapping[str, str], folders: listing.Folders) -> dict[str, st
     """The files of all archives, as if they had been unpacked into one folder."""
     files: dict[str, str] = {}
     for name, path in packed.items():
-        # The folder has the archive's name, so that messages about its files do too.
+        # Name the folder after the archive, so that messages about its files mention the archive.
         folder = folders.new_scratch() / Path(path).name
         folder.mkdir()
         log.info("Unpacking %s.", escaped(path))
@@ -162,7 +162,7 @@ def _unpack(packed: Mapping[str, str], folders: listing.Folders) -> dict[str, st
         unpack_archive(Path(path), folder)
         inside, stem = listing.list_files(folder), listing.ARCHIVE.sub("", name)
         if all("/" not in member and is_image_name(member) for member in inside):
-            prefix = f"{stem}/"  # one archive for each class, as ImageNet comes
+            prefix = f"{stem}/"  # one archive per class, as in ImageNet
         else:
             prefix = f"{split}/" if (split := splits.split_of(stem)) else ""
         for member, real in inside.items():
@@ -191,17 +191,17 @@ def _classified(
 
 
 def _kinds(files: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
-    """Files are known by their extensions or, where those do not tell, by their content."""
+    """Detect each file's kind from its extension or, failing that, from its content."""
     kinds = {name: kind for name in files if (kind := listing.kind_of(name))}
     if options.is_old:
         kinds = {name: kind for name, kind in kinds.items() if not _JPEG_2000.search(name)}
-    if not kinds:  # JSON counts only here, since beside other data it mostly describes that
+    if not kinds:  # JSON counts only here: next to other data it is usually metadata
         unknown = [name for name in files if not _NOT_DATA.search(name)]
         unknown = [name for name in unknown if not name.lower().endswith(".json")] or unknown
         kinds = {name: kind for name in unknown if (kind := _sniff(Path(files[name])))}
     for name, path in files.items():
         is_unknown = name not in kinds and not options.is_old and not _NO_IMAGE.search(name)
-        if is_unknown and _sniff(Path(path)) == "image":  # as img1 and x.jpg_large are
+        if is_unknown and _sniff(Path(path)) == "image":  # such as img1 or x.jpg_large
             kinds[name] = "image"
         elif name not in kinds and _MAY_BE_IDX.search(name) and _sniff(Path(path)) == "idx":
             kinds[name] = "idx"
@@ -213,20 +213,20 @@ def _kinds(files: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
 def _not_data(
     files: Mapping[str, str], kinds: Mapping[str, str], options: ReadOptions
 ) -> dict[str, str]:
-    """By name, why a table or a manifest must not be read in place of the samples."""
+    """The tables and manifests that must not be read as samples, with the reason for each."""
     found = {}
     for name in (name for name, kind in kinds.items() if kind in ("table", "manifest")):
         if not options.settings.label_column and listing.is_predictions_file(files[name]):
-            found[name] = "it holds mxtrain's predictions"
+            found[name] = "it contains predictions written by mxtrain"
         elif re.search(r"(^|/)manifests/intermediate/", name):
-            found[name] = "it is a labelling job's unfinished output"
+            found[name] = "it is intermediate output from a labelling job"
     tables = [name for name, kind in kinds.items() if kind == "table" and name not in found]
     return found | _other_tables(tables)
 
 
 def _other_tables(names: Collection[str]) -> dict[str, str]:
-    """By name, why a table is no data beside these others."""
-    template = "it is a competition's template, whose labels are placeholders"
+    """The tables to skip because of the other tables present, with the reason for each."""
+    template = "it is a submission template, whose labels are placeholders"
     found = {name: template for name in names if is_submission(name, names)}
     types = {name: file_type(name) for name in names if name not in found}
     first = min(types.values(), default=0)

@@ -1,4 +1,4 @@
-"""Tells whether a table beside images holds their labels, or has features of its own."""
+"""Decides whether a table next to images contains their labels or a separate set of features."""
 
 import re
 from collections.abc import Collection
@@ -22,7 +22,7 @@ def has_image_names(rows: list[Row]) -> bool:
 
 
 def column_of_ids(rows: list[Row], ids: Collection[str]) -> int | None:
-    """The column whose cells are, for the most part, the ids of these images."""
+    """The column that consists mostly of these image ids, if there is one."""
     width = min(usual_width(rows), _MOST_COLUMNS_FOR_IDS)
     column, matches = id_column(by_column(rows, width), range(width), ids)
     return column if matches and matches * 2 > min(len(rows) - 1, len(ids)) else None
@@ -31,7 +31,7 @@ def column_of_ids(rows: list[Row], ids: Collection[str]) -> int | None:
 def labels_images_by_id(
     rows: list[Row], images: list[str], ids: Collection[str], options: ReadOptions
 ) -> bool:
-    """Ids never override a layout that can be trained on as it is."""
+    """Whether a table labels images by id. Ids never override a layout that is already usable."""
     settings, known = options.settings, options.layout
     if known and known.image is None:
         return False
@@ -50,7 +50,7 @@ def labels_images_by_id(
 
 
 def may_label_images(rows: list[Row], options: ReadOptions) -> bool:
-    """Whether a table cannot be one of features, so that archives beside it are worth opening."""
+    """Whether a table cannot be a feature table, so archives next to it are worth opening."""
     first = by_column(rows[1:], 1)[0]
     has_ids = len(set(first)) == len(first) > 1
     is_only_labels = has_ids and (is_text(first) or not _has_features(rows, 0, options))
@@ -58,7 +58,7 @@ def may_label_images(rows: list[Row], options: ReadOptions) -> bool:
 
 
 def _has_features(rows: list[Row], id_at: int, options: ReadOptions) -> bool:
-    """Whether a table can be trained on as it is, with the images as a mere extra."""
+    """Whether a table can be trained on by itself, without the images."""
     settings, width, kind = options.settings, usual_width(rows), options.labels
     names, cells = list(map(folded, rows[0])), by_column(rows[1:], width)
     if is_text(cells[id_at]) and not settings.ignore_columns and kind.required:

@@ -1,4 +1,4 @@
-"""Keeps count of every file in a job's channels, and says which were not used and why."""
+"""Tracks every file in a job's channels, and reports which were not used and why."""
 
 import collections
 import contextlib
@@ -34,11 +34,11 @@ class Inventory:
         self._used.update(paths)
 
     def mark_unused(self, reasons: Mapping[str, tuple[str, bool]]) -> None:
-        """By path: why a file was not used, and whether that is worth a warning."""
+        """Record, by path, why a file was not used and whether to warn about it."""
         self._reasons |= reasons
 
     def unused(self, refuse: Callable[[str], None]) -> tuple[list[UnusedFiles], list[str]]:
-        """The files that no set has used, and warnings of those whose samples may be missed."""
+        """The files that no set used, and warnings about any that may contain lost samples."""
         unused, warnings = [], []
         for channel, (contents, format_key) in self._channels.items():
             groups = collections.defaultdict(list)
@@ -49,18 +49,18 @@ class Inventory:
                     groups[reason, warn, kind == "image"].append(name)
             if format_key == "image" and (lost := _folders_of_unreadable_images(contents)):
                 refuse(
-                    f"The images in {some_of(lost, 4)} are of a type that cannot be read, so their "
-                    "class would be left out. Save them as JPEG or PNG, or remove the folder."
+                    f"The images in {some_of(lost, 4)} are in an unsupported format, so their "
+                    "class would be left out. Convert them to JPEG or PNG, or remove the folder."
                 )
             for (reason, warn, are_images), names in groups.items():
                 unused.append(UnusedFiles(channel, reason, Names.of(names)))
                 what = _images(names) if are_images else some_of(names, 4)
                 if warn:
-                    warnings.append(f"Not used in the channel {channel}: {what}, since {reason}.")
+                    warnings.append(f"Not used in the {channel} channel: {what}, because {reason}.")
         return unused, warnings
 
     def _is_used_elsewhere(self, name: str, path: str) -> bool:
-        """One folder is often given as two channels, and SageMaker then copies it twice."""
+        """Whether another channel used the same file: a folder is often passed as two channels."""
         for contents, _ in self._channels.values():
             if (other := contents.files.get(name)) in self._used:
                 with contextlib.suppress(OSError):
@@ -69,7 +69,7 @@ class Inventory:
 
 
 def _folders_of_unreadable_images(contents: ChannelFiles) -> list[str]:
-    """The class folders that hold no other images. One file of each stands for it."""
+    """The class folders that contain only unreadable images, each with an example file."""
     names = [name for name in contents.files if _UNREADABLE_IMAGE.search(name)]
     folders, depth = ClassFolders([*contents.named("image")] if names else []).of_role("train")
     classes = {folder[: depth + 1] for folder in folders if len(folder) > depth}
@@ -83,23 +83,23 @@ def _folders_of_unreadable_images(contents: ChannelFiles) -> list[str]:
 def _usual_reason(name: str, kind: str | None, format_key: str | None) -> tuple[str, bool]:
     """Why a file of this kind is not used in a channel of that format, and whether to warn."""
     if kind is None or format_key is None:
-        return "mxtrain reads no such format", bool(_MAY_HOLD_LABELS.search(name))
+        return "mxtrain does not read this file type", bool(_MAY_HOLD_LABELS.search(name))
     read_as = FORMATS[format_key]
     if kind == "archive":
-        return "an archive beside other data is not unpacked", False
+        return "archives next to other data are not unpacked", False
     if kind == "image" and read_as.lists_images:
-        return f"the labels come from {read_as.title} that does not name them", True
+        return f"the labels come from {read_as.title} that does not include them", True
     if kind == format_key == "image":
-        return "they are not in the class folders of a set that this job reads", True
+        return "they are not in the class folders of any set that this job reads", True
     if kind == format_key:
-        return "the name gives a set that this job does not read", True
+        return "the file name indicates a set that this job does not read", True
     reason = f"the channel is read as {read_as.title}"
     if {kind, format_key} == {"image", "table"}:
-        reason += " (to label the images by the table, set image_column and label_column)"
+        reason += " (to take image labels from the table, set image_column and label_column)"
     return reason, True
 
 
 def _images(names: list[str]) -> str:
     folders = collections.Counter(name.rpartition("/")[0] or "." for name in names)
-    places = some_of([f"{count:,} in {folder}/" for folder, count in folders.items()], 4)
-    return f"{len(names):,} image{'s' * (len(names) > 1)} ({places})"
+    counts = some_of([f"{count:,} in {folder}/" for folder, count in folders.items()], 4)
+    return f"{len(names):,} image{'s' * (len(names) > 1)} ({counts})"

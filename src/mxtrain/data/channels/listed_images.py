@@ -35,7 +35,7 @@ def with_image_files(
     options: ReadOptions,
     findings: Findings,
 ) -> Samples:
-    """Replace a list's names by files. `shards` have this same list, and a part of its images."""
+    """Replace a list's image names with files. `shards` share the list but divide its images."""
     names = [posixpath.normpath(composed(n.strip()).replace("\\", "/")) for n in listed.names]
     own_names = {path: name for name, path in files.items() if not is_image_name(name)}
     first = names[:_VOTING_REFERENCES]
@@ -63,8 +63,8 @@ def with_image_files(
     copies = _hosts_that_have(here, shards)[positions]
     for position in positions[copies > 1][:1].tolist():
         raise UserError(
-            f"{listed_at(position)} could mean several files named {excerpt(names[position])}. "
-            "Give the images' paths from the top of the channel."
+            f"{listed_at(position)} matches several files named {excerpt(names[position])}. List "
+            "the images by their paths relative to the channel's root."
         )
     for position in positions[copies == 0].tolist():
         problem = f"the image {excerpt(names[position], 150)} is not in the channel"
@@ -79,7 +79,7 @@ def with_image_files(
 def _without_repeats(
     samples: Samples, paths: Sequence[str], options: ReadOptions, findings: Findings
 ) -> Samples:
-    """An image on several lines has all their classes, if it may have several."""
+    """Merge the labels of an image that is listed twice, or reject them if they conflict."""
     labels, kind, firsts = samples.labels, options.labels, dict[str, int]()
     owners = np.array([firsts.setdefault(paths[at], at) for at in samples.positions.tolist()], int)
     is_flags = labels.values.shape[1] > 1 and not (labels.names or labels.titles)
@@ -90,8 +90,8 @@ def _without_repeats(
         for position in samples.positions[differs & kind.required].tolist():
             findings.add_bad(
                 samples.where(position),
-                f"{excerpt(paths[position].rpartition('/')[2])} has another label on an earlier "
-                "line (if it has both, set multi_label=true)",
+                f"{excerpt(paths[position].rpartition('/')[2])} has a different label on an "
+                "earlier line (if both apply, set multi_label=true)",
             )
         return samples.select(~(differs & kind.required))
     rows, columns = np.nonzero(labels.values[samples.positions] != ABSENT)
@@ -103,7 +103,7 @@ def _without_repeats(
 
 
 def _by_id(files: Mapping[str, str]) -> dict[str, str]:
-    """The paths of images by their names without the extension. An id of two files has none."""
+    """Image paths by name without the extension. An id that two files share maps to no path."""
     found: dict[str, str] = {}
     for name in filter(is_image_name, files):
         key = without_extension(name)
@@ -117,7 +117,7 @@ def _may_serve(folder: str, role: Role) -> bool:
 
 
 def _scattered(names: Sequence[str], by_base: Mapping[str, list[str]], role: Role) -> list[str]:
-    """The file of each bare name, if they lie in several folders and none in two."""
+    """The file for each bare name, if the files are spread over folders and each name is unique."""
     if any("/" in name for name in names):
         return []
     found = [by_base.get(name.casefold(), []) for name in names]
@@ -133,7 +133,9 @@ def _scattered(names: Sequence[str], by_base: Mapping[str, list[str]], role: Rol
 def _hosts_that_have(here: NDArray[Any], shards: Communicator) -> NDArray[Any]:
     masks = all_gather_bytes(shards, here.tobytes())
     if len(set(map(len, masks))) > 1:
-        raise UserError("The hosts have different lists of images. Replicate the list's channel.")
+        raise UserError(
+            "The hosts have different image lists. Make the list channel FullyReplicated."
+        )
     return np.sum([np.frombuffer(mask, np.uint8) for mask in masks], axis=0)
 
 
@@ -146,8 +148,8 @@ def _path_rewrite(
 ) -> tuple[int, str]:
     """How many characters to drop from the start of a list's names, and what to put there.
 
-    A list may have been made above or below the channel's folder, or name s3:// addresses. One
-    rule serves the whole list, so a missing cat/1.jpg can never turn into dog/1.jpg.
+    A list may have been made above or below the channel's folder, or use s3:// URIs. One rule
+    applies to the whole list, so a missing cat/1.jpg can never turn into dog/1.jpg.
     """
     lowest, highest = min(names), max(names)
     ends = (index + 1 for index, letter in enumerate(lowest[:_MAX_PATH]) if letter == "/")
@@ -168,12 +170,12 @@ def _path_rewrite(
         suits_role = splits.split_of(added) is not None and _may_serve(added, role)
         return -drop, rule == (0, beside), rule == (0, ""), suits_role, votes[rule]
 
-    # A few missing files must not hand the whole list to a folder with files of the same names.
+    # A few missing files must not redirect the whole list to a folder with the same file names.
     likely = [rule for rule, count in votes.items() if count * 2 >= max(votes.values())]
     best, *others = sorted(likely, key=score, reverse=True)
     if others and score(others[0]) == score(best):
         raise UserError(
-            f"The images of {origin} could be those in {excerpt(best[1])} or in "
-            f"{excerpt(others[0][1])}. Give their paths from the top of the channel."
+            f"The images listed in {origin} could be the ones in {excerpt(best[1])} or in "
+            f"{excerpt(others[0][1])}. List them by their paths relative to the channel's root."
         )
     return best

@@ -1,4 +1,4 @@
-"""Lists a channel's files, without those that desktops and notebooks add, and tells their kinds."""
+"""Lists a channel's files, skipping desktop and notebook clutter, and detects their kinds."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ _PREDICTIONS_START = re.compile(
 
 
 class Folders(contextlib.ExitStack):
-    """The folders that samples are in. Closing it removes those that are scratch folders."""
+    """The folders that contain samples. Closing this removes the scratch folders among them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,14 +43,14 @@ class Folders(contextlib.ExitStack):
         return self._known[-1]
 
     def shortened(self, text: str) -> str:
-        """A text without these folders in its paths: they mean nothing outside the job."""
+        """Strip these folders from the paths in `text`: they mean nothing outside the job."""
         for folder in self._known:
             text = text.replace(f"{folder}/", "")
         return text
 
 
 def is_predictions_file(path: str) -> bool:
-    """Whether `mxtrain predict` wrote it, going by its first line."""
+    """Whether `mxtrain predict` wrote this file, judging by its first line."""
     with contextlib.suppress(OSError):
         if Path(path).is_file():
             with Path(path).open("rb") as file:
@@ -59,7 +59,7 @@ def is_predictions_file(path: str) -> bool:
 
 
 def kind_of(name: str) -> str | None:
-    """A key of `FORMATS`, or "archive", going by a file's extension."""
+    """A key of `FORMATS`, or "archive", based on the file extension."""
     if is_image_name(name):  # a channel can have millions of these
         return "image"
     return format_of(name) or ("archive" if ARCHIVE.search(name) else None)
@@ -80,10 +80,10 @@ def list_files(path: Path) -> dict[str, str]:
         _walk(str(path), "", frozenset(), files)
     except OSError as error:
         raise UserError(
-            f"Cannot list {error.filename}: {error.strerror}. Check the channel's address and "
+            f"Cannot list {error.filename}: {error.strerror}. Check the channel's path and "
             "permissions."
         ) from None
-    if len(files) == 1:  # maybe a local job's link, and messages should name the user's file
+    if len(files) == 1:  # this may be a local job's symlink; messages should name the real file
         ((name, file),) = files.items()
         if (real := Path(file).resolve()).name == Path(file).name:
             files[name] = str(real)
@@ -92,10 +92,12 @@ def list_files(path: Path) -> dict[str, str]:
 
 def _walk(folder: str, prefix: str, above: frozenset[str], files: dict[str, str]) -> None:
     real = os.path.realpath(folder)
-    if real in above:  # a link back up
+    if real in above:  # a symlink loop
         return
     if len(above) > MAX_DEPTH:
-        raise UserError(f"{folder} is over the limit of {MAX_DEPTH} folders deep. Move it up.")
+        raise UserError(
+            f"{folder} is nested more than {MAX_DEPTH} folders deep. Move it higher up."
+        )
     with os.scandir(folder) as found:
         entries = sorted(
             (entry.is_dir(), _name(entry.name), entry.path)
@@ -110,7 +112,7 @@ def _walk(folder: str, prefix: str, above: frozenset[str], files: dict[str, str]
 
 
 def add_file(files: dict[str, str], name: str, path: str) -> None:
-    """Add a file, renaming it if another spelling or another archive has taken its name."""
+    """Add a file, renaming it if its name is taken (by another archive or Unicode spelling)."""
     folder, slash, base = name.rpartition("/")
     if name in files:
         name = f"{folder}{slash}{len(files)}\0{base}"

@@ -26,7 +26,7 @@ def fifo_of(channel: Channel) -> Path:
 
 
 def receive(channel: Channel, folder: Path, on_bad: OnBad) -> tuple[Path, str | None]:
-    """Copy the pipe into `folder`. Return the copy and its kind, which is None if it is empty."""
+    """Copy the pipe into `folder`. Return the copy and its kind (None for an empty pipe)."""
     fifo, copy = fifo_of(channel), folder / channel.name
     _drain(fifo, copy)
     kind = _kind(copy)
@@ -42,8 +42,8 @@ def receive(channel: Channel, folder: Path, on_bad: OnBad) -> tuple[Path, str | 
             kind = _kind(copy)
     if kind is None and copy.stat().st_size:
         raise UserError(
-            f"{fifo} carries neither RecordIO nor a table. Images need an augmented manifest "
-            "with RecordWrapperType=RecordIO; other forms need File or FastFile mode."
+            f"{fifo} contains neither RecordIO nor a table. To pipe images, use an augmented "
+            "manifest with RecordWrapperType=RecordIO. Other formats need File or FastFile mode."
         )
     return copy, kind
 
@@ -66,7 +66,7 @@ def _drain(fifo: Path, copy: Path) -> None:
         descriptor = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise UserError(f"Cannot open {fifo}: {error.strerror}. Check its permissions.") from None
-    # Until a writer has come, a read would report the end at once, but a poll waits.
+    # Before a writer connects, read() would return EOF immediately, whereas poll() waits.
     waiter = select.poll()
     waiter.register(descriptor, select.POLLIN)
     try:
@@ -86,7 +86,7 @@ def _drain(fifo: Path, copy: Path) -> None:
 
 
 def _unwrap(file: RecordFile, objects: Path, on_bad: OnBad) -> Path:
-    """Write the stream as it would have come without RecordWrapperType."""
+    """Write the stream as it would have arrived without RecordWrapperType."""
     try:
         with objects.open("wb") as out:
             for number, offset, size, head in file.scan(on_bad, _SNIFFED_BYTES):
@@ -104,13 +104,13 @@ def _unwrap(file: RecordFile, objects: Path, on_bad: OnBad) -> Path:
 
 def _silent(fifo: Path) -> JobError:
     return JobError(
-        f"Nothing came from the pipe {fifo} for {TIMEOUT_SECONDS:.0f} seconds. Check the "
-        "channel's address, or use File mode."
+        f"No data arrived from the pipe {fifo} for {TIMEOUT_SECONDS:.0f} seconds. Check the "
+        "channel's S3 URI, or use File mode."
     )
 
 
 def _no_room(fifo: object, copy: Path, error: OSError) -> UserError:
     return UserError(
-        f"Cannot copy the pipe {fifo} to {copy}: {error.strerror}. Raise volume_size to hold "
-        "the data, or use FastFile mode, which needs no disk."
+        f"Cannot copy the pipe {fifo} to {copy}: {error.strerror}. Increase volume_size to fit the "
+        "data, or use FastFile mode, which needs no disk space."
     )

@@ -1,4 +1,4 @@
-"""Makes samples of arrays, whatever their layout."""
+"""Turns arrays in any layout into samples."""
 
 import bisect
 import itertools
@@ -20,16 +20,18 @@ from mxtrain.settings.data import MAX_CHANNELS
 def array_samples(
     origin: str, data: Any, labels: Any = None, *, options: ReadOptions | None = None
 ) -> Samples:
-    """A continuous label, unlike a class, may have any shape. Release 0.1.0 read it as a row."""
+    """Make samples of arrays. Regression labels may have any shape; 0.1.0 flattened them."""
     try:
         data = data if isinstance(data, np.memmap | LazySamples) else np.asarray(data)
         labels = np.full(data.shape[:1], ABSENT) if labels is None else np.asarray(labels)
     except ValueError:
-        raise UserError(f"{origin} has rows of different lengths. Give them one shape.") from None
+        raise UserError(
+            f"{origin} has rows of different lengths. All rows must have the same shape."
+        ) from None
     if data.dtype.kind not in "buif" or not 1 <= len(data.shape) <= 4 or 0 in data.shape[1:]:
         raise UserError(
-            f"{origin} holds {data.dtype} of shape {data.shape}. Samples must be numbers, shaped "
-            "(N, features), (N, H, W), (N, H, W, C) or (N, C, H, W)."
+            f"{origin} has type {data.dtype} and shape {data.shape}. Samples must be numbers, "
+            "shaped (N, features), (N, H, W), (N, H, W, C) or (N, C, H, W)."
         )
     shaped = None
     if options and options.labels.continuous and labels.ndim > 2 and labels.dtype.kind in "buif":
@@ -37,8 +39,8 @@ def array_samples(
         labels = (labels if shaped is None else shaped).reshape(len(labels), -1)
     if labels.ndim not in (1, 2) or len(labels) != data.shape[0] or 0 in labels.shape[1:]:
         raise UserError(
-            f"{origin} has {data.shape[0]} samples, but labels of shape {labels.shape}. "
-            "Give each sample one label, or one row of them."
+            f"{origin} has {data.shape[0]} samples, but labels of shape {labels.shape}. Each "
+            "sample needs one label, or one row of labels."
         )
     return Samples.of(
         _content(origin, data),
@@ -49,15 +51,15 @@ def array_samples(
 
 
 def beside(images: Any, array: Any) -> Any:
-    """A mask or another image, with its channels first if those of `images` are turned."""
+    """A mask or a second image, transposed to channels-first if `images` will be."""
     if len(images.shape) != 4 or len(array.shape) != 4 or not _has_channels_last(images.shape):
         return array
-    is_turned = array.shape[1:3] == images.shape[1:3] or _has_channels_last(array.shape)
-    return mapped(array, lambda rows: rows.transpose(0, 3, 1, 2)) if is_turned else array
+    is_transposed = array.shape[1:3] == images.shape[1:3] or _has_channels_last(array.shape)
+    return mapped(array, lambda rows: rows.transpose(0, 3, 1, 2)) if is_transposed else array
 
 
 def are_images(shape: Sequence[int]) -> bool:
-    """Whether an array of this shape shows which of its axes is the channels."""
+    """Whether the channel axis of an array with this shape is unambiguous."""
     return len(shape) == 4 and shape[1] != shape[3] and min(shape[1], shape[3]) <= MAX_CHANNELS
 
 
@@ -66,7 +68,7 @@ def _has_channels_last(shape: Sequence[int]) -> bool:
 
 
 def mapped(array: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
-    """An array or `LazySamples` after a change to the shape or type of its rows."""
+    """Apply `change`, which alters the shape or type of rows, to an array or `LazySamples`."""
     if not isinstance(array, LazySamples):
         return change(array)
     like = change(np.zeros((1, *array.shape[1:]), array.dtype))
@@ -93,8 +95,8 @@ def _channels_first(origin: str, data: NDArray[Any]) -> NDArray[Any]:
         return data
     if not are_images(data.shape):
         raise UserError(
-            f"{origin} has samples of shape {data.shape[1:]}, in which the channels cannot be "
-            f"told. Images need 1 to {MAX_CHANNELS} channels, and sides longer than that."
+            f"{origin} has samples of shape {data.shape[1:]}, so the channel axis is unclear. "
+            f"Images need 1 to {MAX_CHANNELS} channels, and a height and width larger than that."
         )
     return data.transpose(0, 3, 1, 2) if _has_channels_last(data.shape) else data
 
@@ -106,7 +108,7 @@ def _labels(origin: str, labels: NDArray[Any]) -> Labels:
     if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels.flat):
         labels = labels.astype(str)
     if labels.dtype.kind not in "US":
-        raise UserError(f"{origin} has labels of type {labels.dtype}. Use numbers or text.")
+        raise UserError(f"{origin} has labels of type {labels.dtype}. Use numbers or strings.")
     found, codes = np.unique(labels, return_inverse=True)
     names = (n.decode(errors="replace") if isinstance(n, bytes) else n for n in found.tolist())
     return Labels(codes.reshape(labels.shape).astype(np.float64), tuple(map(composed, names)))
@@ -124,19 +126,20 @@ def joined(parts: Sequence[Samples]) -> Samples:
         ):
             raise UserError(
                 f"{part.where(0)} (shape {array.shape[1:]}) differs from {parts[0].where(0)} "
-                f"(shape {arrays[0].shape[1:]}) in its shape or its kind of label. Give all "
-                "files of a channel one form."
+                f"(shape {arrays[0].shape[1:]}) in shape or label type. All files in a channel "
+                "must have the same sample shape and label type."
             )
     are_mixed_images = arrays[0].ndim == 4 and len({array.dtype.kind for array in arrays}) > 1
     if are_mixed_images and len({array.max() > 1 for array in arrays}) > 1:
         raise UserError(
-            f"{parts[0].where(0)} and the other files of its channel have pixels from 0 to 255 and "
-            "from 0 to 1. Save all images the same way."
+            f"{parts[0].where(0)} and the other files in its channel mix pixels from 0 to 255 and "
+            "from 0 to 1. Save all images on the same scale."
         )
     if sum(array.nbytes for array in arrays) > half_the_memory():
         raise UserError(
-            f"{parts[0].where(0)} and the other files of its channel are joined in memory, and "
-            "need over half of it. Save them as one pair of NPY files, which are read from disk."
+            f"{parts[0].where(0)} and the other files in its channel would need over half of the "
+            "memory once concatenated. Save them as one pair of NPY files, which are read from "
+            "disk as needed."
         )
     starts = [0, *itertools.accumulate(map(len, arrays))]
     wheres = [part.where for part in parts]

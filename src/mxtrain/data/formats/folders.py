@@ -32,8 +32,8 @@ def read_folders(source: Source, options: ReadOptions) -> Reading:
     is_unknown = len(classes) == 1 and classes[0][-1] not in layout.classes and role != "train"
     if layout.sets and is_unknown and needs_labels and not classes[0][-1].isdecimal():
         raise NoLabels(
-            f"{'/'.join(classes[0])} is not a class of the training images. Put its images in one "
-            "folder for each class."
+            f"{'/'.join(classes[0])} is not one of the training classes. Sort its images into one "
+            "folder per class."
         )
     if role == "train" and options.purpose == "training":
         depth += _classes_are_deeper(folders, depth, options, findings)
@@ -42,8 +42,8 @@ def read_folders(source: Source, options: ReadOptions) -> Reading:
         depth += outer.isdisjoint(options.class_names) and inner <= set(options.class_names)
     if needs_labels and named and all(len(folder) <= depth for folder in folders):
         raise NoLabels(
-            f"{named[0][1]} and the images beside it have no labels. Put them in one folder for "
-            "each class, or add a .lst file, a manifest or a table of names and labels."
+            f"{named[0][1]} and the images next to it have no labels. Sort them into one folder "
+            "per class, or add a .lst file, a manifest, or a table of file names and labels."
         )
     codes: dict[str, int] = {}
     names = {folder[depth] for folder in folders if len(folder) > depth and not options.is_old}
@@ -60,7 +60,7 @@ def read_folders(source: Source, options: ReadOptions) -> Reading:
                 codes.setdefault(name, len(codes)) if name and not is_unlabelled else ABSENT
             )
         else:
-            findings.add_bad(path, "it lies outside the class folders")
+            findings.add_bad(path, "it is not inside a class folder")
     found = Labels(np.array(labels, np.float64).reshape(-1, 1), tuple(codes))
     samples = Samples.of(ImageFiles(paths), found, paths.__getitem__, np.arange(len(paths)))
     return Reading(samples, findings)
@@ -69,7 +69,7 @@ def read_folders(source: Source, options: ReadOptions) -> Reading:
 def _classes_are_deeper(
     folders: set[tuple[str, ...]], depth: int, options: ReadOptions, findings: Findings
 ) -> bool:
-    """Inner folders only sort a class's images, unless the same ones recur in each outer folder."""
+    """Whether the subfolders are the classes. They can be only if they recur in outer folders."""
     pairs = {folder[depth : depth + 2] for folder in folders if len(folder) > depth + 1}
     outer = sorted({folder[depth] for folder in folders if len(folder) > depth})
     inner, stated = sorted({name for _, name in pairs}), options.settings.num_classes
@@ -78,24 +78,27 @@ def _classes_are_deeper(
         return False
     if stated == len(inner) and not options.is_old:
         return True
-    remedy = f"Set num_classes to {len(outer)} or to {len(inner)}."
+    remedy = f"To choose, set num_classes to {len(outer)} or to {len(inner)}."
     if len(outer) == len(inner):
-        remedy = f"For the outer ones, set num_classes={len(outer)}; else move the inner ones up."
+        remedy = (
+            f"To use the outer folders, set num_classes={len(outer)}; to use the inner ones, move "
+            "them up a level."
+        )
     findings.refuse(
-        f"The classes could be the folders {some_of(outer, 4)}, or {some_of(inner, 4)} inside "
-        f"them. {remedy}"
+        f"The classes could be the folders {some_of(outer, 4)}, or their subfolders "
+        f"{some_of(inner, 4)}. {remedy}"
     )
     return False
 
 
 class ClassFolders:
-    """The layout of class folders, found from the names of images on all hosts."""
+    """The layout of class folders, inferred from the image names on all hosts."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._folders = {tuple(name.split("/")[:-1]) for name in names}
         depth = _wrapping_depth(self._folders)
         tops = {folder[depth] for folder in self._folders if len(folder) > depth}
-        # Folders named train and test that hold images, not folders, are classes.
+        # Folders named train and test are classes if they contain images rather than subfolders.
         nested = {folder[depth] for folder in self._folders if len(folder) > depth + 1}
         self.holds_both_sets = splits.held_out_split(nested) is not None
         # Competitions put a test folder without labels beside the training folder.
@@ -111,7 +114,7 @@ class ClassFolders:
         return {folder[depth] for folder in folders if len(folder) > depth}
 
     def of_role(self, role: Role) -> tuple[set[tuple[str, ...]], int]:
-        """The folders of a set, and the depth at which they name a class."""
+        """The folders of a set, and the depth of the path component that names the class."""
         depth, folders = self._depth, self._folders
         if not self.sets:
             return folders, depth
@@ -122,7 +125,7 @@ class ClassFolders:
 
 
 def _wrapping_depth(folders: set[tuple[str, ...]]) -> int:
-    """Count the folders that wrap all others. The last above the images is always a class."""
+    """Count the folders that wrap all the others. An image's parent folder never counts."""
     depth = 0
     while True:
         below = [folder for folder in folders if len(folder) > depth]

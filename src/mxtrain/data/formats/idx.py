@@ -30,16 +30,16 @@ def read_idx_files(source: Source, options: ReadOptions) -> Reading:
     pairs: dict[str, dict[bool, Path]] = {}
     for name, path in source.files.items():
         pair = pairs.setdefault(_NOT_THE_SET_NAME.sub("", name.lower()), {})
-        # A file and its gzipped copy often lie side by side.
+        # A file and its gzipped copy are often both present.
         is_labels = bool(re.search(r"(label|idx1)[^/]*$", name.lower())) or names_labels(name)
         pair.setdefault(is_labels, Path(path))
     parts = []
     for pair in pairs.values():
         if False not in pair or (options.labels.required and True not in pair):
             raise (UserError if True in pair else NoLabels)(
-                f"{next(iter(pair.values()))} has no {'images' if True in pair else 'labels'} "
-                "file beside it. IDX files come in pairs, such as train-images-idx3-ubyte and "
-                "train-labels-idx1-ubyte; do not shard them."
+                f"{next(iter(pair.values()))} has no matching "
+                f"{'images' if True in pair else 'labels'} file. IDX files come in pairs, such as "
+                "train-images-idx3-ubyte and train-labels-idx1-ubyte, and cannot be sharded."
             )
         labels = read_idx(pair[True]) if True in pair else None
         findings.label = pair[True].name if True in pair else None
@@ -52,17 +52,17 @@ def read_idx(path: Path) -> NDArray[Any]:
         with decompressed(path) as file:
             zero, code, rank = struct.unpack(">HBB", file.read(4))
             if zero or code not in _TYPES or not 1 <= rank <= 4:
-                raise UserError(f"{path} does not start as an IDX file does. Upload it again.")
+                raise UserError(f"{path} has no valid IDX header. Upload it again.")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             kind = np.dtype(_TYPES[code])
             check_fits_memory(path, math.prod(max(1, side) for side in shape) * kind.itemsize)
             size = math.prod(shape) * kind.itemsize
             content = file.read(size + 1)
     except (*READ_ERRORS, struct.error) as error:
-        raise UserError(f"{path} is cut or damaged ({error}). Upload it again.") from None
+        raise UserError(f"{path} is truncated or corrupt ({error}). Upload it again.") from None
     if len(content) != size:
         found = (
-            "holds more"
+            "contains more"
             if len(content) > size
             else f"ends in sample {len(content) * shape[0] // size}"
         )

@@ -29,14 +29,14 @@ _JUDGED_QUANTITIES = 50_000
 def label_rows(
     flat: NDArray[Any], counts: NDArray[Any], where: Callable[[int], str]
 ) -> NDArray[Any]:
-    """A row of labels for each sample, from a flat array and each sample's count."""
+    """A row of labels for each sample, from a flat array and each sample's label count."""
     width = int(counts.max(initial=1))
     if len(flat) == len(counts) * width:
         return flat.reshape(-1, width)
     if len(counts) * width > _MAX_LABEL_CELLS:
         raise UserError(
-            f"{where(int(counts.argmax()))} has {width:,} labels; samples times labels may be at "
-            f"most {_MAX_LABEL_CELLS:,}. Correct it."
+            f"{where(int(counts.argmax()))} has {width:,} labels, but the number of samples times "
+            f"the number of labels may be at most {_MAX_LABEL_CELLS:,}. Check this sample's labels."
         )
     rows = np.full((len(counts), width), ABSENT, flat.dtype)
     rows[np.arange(width) < counts[:, None]] = flat
@@ -58,7 +58,7 @@ class TextLabels:
 
     @classmethod
     def of_flags(cls, flags: NDArray[Any]) -> "TextLabels":
-        """The numbers of the classes that are set in each row."""
+        """The labels in a multi-hot array: the indices of the classes set in each row."""
         found = cls()
         found._distinct = dict.fromkeys(range(flags.shape[1]), 0)
         found._codes, found._counts = np.nonzero(flags)[1], flags.sum(axis=1)
@@ -66,7 +66,7 @@ class TextLabels:
 
     @classmethod
     def of_frame(cls, frame: Any, options: ReadOptions) -> "TextLabels":
-        """The labels in a DataFrame. A cell may hold several, as in `cat|dog`."""
+        """The labels in a DataFrame. A cell may contain several, as in `cat|dog`."""
         import pandas as pd
 
         found, cells = cls(), cells_of(frame)
@@ -91,9 +91,9 @@ class TextLabels:
         decimal_mark: DecimalMark | None = None,
         titles: Mapping[int, str] | None = None,
     ) -> tuple[Labels, NDArray[Any]]:
-        """The labels, and those of `positions` whose labels can be used.
+        """The labels, and the subset of `positions` whose labels are usable.
 
-        `titles` holds the names that the data gives to its class numbers.
+        `titles` maps class numbers to the names that the data gives them.
         """
         codes, counts = np.asarray(self._codes, np.int64), np.asarray(self._counts, np.int64)
         texts = [composed(as_text(cell)) for cell in self._distinct]
@@ -132,7 +132,7 @@ class TextLabels:
 def _quantities(
     cells: list[Any], options: ReadOptions, mark: DecimalMark | None
 ) -> tuple[NDArray[Any], dict[int, str]]:
-    """Quantities to predict are written as features are. NaN stands for a word."""
+    """Parse regression targets the same way as features. Non-numeric text becomes NaN."""
     stated = options.settings.decimal_mark
     column = number_column(dict.fromkeys(cells[:_JUDGED_QUANTITIES], 1), mark, "of labels", stated)
     read, values, problems = column.reader(cells, Style(stated)), np.full(len(cells), np.nan), {}
@@ -148,16 +148,16 @@ def _quantities(
 def _are_names(
     texts: list[str], word_uses: NDArray[Any], total: int, options: ReadOptions, findings: Findings
 ) -> bool:
-    """Whether labels that are mostly numbers are names all the same, as 2 is beside J and Q."""
+    """Whether mostly numeric labels are really class names, like 2 next to J and Q in cards."""
     if known := options.class_names:
-        # A set that counts from 0 holds indices, unless 0 is a name too.
+        # Labels that start at 0 are indices, unless 0 is also a class name.
         has_index = "0" in texts and "0" not in known
         is_numbered = set(known) == set(map(str, range(len(known)))) and len(known) <= 10
         return not (has_index or is_numbered) and any(text in known for text in texts)
     words = collections.Counter(
         {texts[code]: word_uses[code] for code in np.flatnonzero(word_uses)}
     )
-    # A word that is rare, or few enough to be skipped, is a mistake among numbers.
+    # Text that is rare, or within max_bad_samples, is treated as a typo among numbers.
     if (
         options.purpose != "training"
         or words.total() <= max(options.settings.max_bad_samples, _LEAST_SHARE_OF_NAMES * total)
@@ -166,8 +166,8 @@ def _are_names(
         return False
     findings.warnings.append(
         f"Most labels are numbers, but {words.total():,} are text "
-        f"({some_of(list(map(excerpt, words)), 5)}), so all are taken for class names. If the "
-        "text marks samples that have no label, remove them."
+        f"({some_of(list(map(excerpt, words)), 5)}), so all labels are treated as class names. If "
+        "the text marks unlabelled samples, remove those samples."
     )
     return True
 

@@ -19,9 +19,9 @@ _SPACED = re.compile(r"((?:[-+]?\d[\d.,]*+ ++)++)(.+)")
 
 
 def read_lists(source: Source, options: ReadOptions) -> Reading:
-    """The samples come in the order of their index, however im2rec shuffled the list."""
+    """Read samples in the order of their index, even if im2rec shuffled the list."""
     findings, labels, locations = options.new_findings(), TextLabels(), Locations()
-    findings.label, names, indices = "the cells between index and path", [], list[float]()
+    findings.label, names, indices = "the fields between index and path", [], list[float]()
     for path in source.files.values():
         before, file = len(indices), path.rpartition("/")[2]
         for number, line in enumerate(read_lines(path, options.settings.encoding), 1):
@@ -36,7 +36,8 @@ def read_lists(source: Source, options: ReadOptions) -> Reading:
                 findings.add_non_sample("titles", f"{file} line {number}")
             elif index is None or len(cells) < 3:
                 problem = (
-                    f"{excerpt(line.strip())} is not an index, a label and a path between tabs"
+                    "expected an index, a label and a path separated by tabs, but found "
+                    f"{excerpt(line.strip())}"
                 )
                 findings.add_bad(f"{path}, line {number}", problem)
             else:

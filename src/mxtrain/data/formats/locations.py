@@ -1,4 +1,4 @@
-"""Where in its files each sample of a list, a table or a manifest is."""
+"""Records the file and line of each sample in a list, a table or a manifest."""
 
 import bisect
 from array import array
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 class Locations:
-    """The file and the line or row of each sample, in 4 bytes each."""
+    """The file and the line or row of each sample, at 4 bytes per sample."""
 
     def __init__(self) -> None:
         self._files: list[tuple[str, str]] = []
@@ -35,7 +35,7 @@ class Locations:
 
 @dataclass(frozen=True)
 class ListedImages:
-    """Images as a list names them. `channels/listed_images.py` then finds their files."""
+    """Image names from a list. `channels/listed_images.py` then finds their files."""
 
     names: list[str]
     locations: Locations

@@ -1,4 +1,4 @@
-"""Manifests: JSON Lines with a label, and an image's address or a list of features."""
+"""Manifests: JSON Lines with a label, and an image's path or a list of features."""
 
 import json
 from array import array
@@ -60,7 +60,7 @@ def read_manifests(source: Source, options: ReadOptions) -> Reading:
 
 
 def is_manifest(path: str, settings: DataSettings) -> bool:
-    """Whether JSON Lines start with an image or a list of features, unlike those of a table."""
+    """Whether JSON Lines are a manifest, not a table: line 1 has an image or a feature list."""
     try:
         entry = _parse(next(filter(str.strip, read_lines(path, settings.encoding)), ""))
     except (BadSample, UserError):
@@ -70,7 +70,7 @@ def is_manifest(path: str, settings: DataSettings) -> bool:
 
 
 class _Inputs:
-    """The addresses of images, or the rows of features."""
+    """Collects image paths, or rows of features."""
 
     def __init__(self) -> None:
         self._images: list[str] = []
@@ -81,7 +81,7 @@ class _Inputs:
             self._images.append(sample)
             return
         if not isinstance(sample, list) or self._images:
-            raise BadSample(f"its {excerpt(key)} is not like that of the lines before")
+            raise BadSample(f"its {excerpt(key)} has a different type than on earlier lines")
         if len(sample) != (self._width or len(sample)) or not 0 < len(sample) <= MAX_FEATURES:
             wanted = self._width or f"1 to {MAX_FEATURES:,}"
             raise BadSample(f"it has {len(sample)} features, not {wanted}")
@@ -98,7 +98,7 @@ class _Inputs:
 
 
 def _titles(pairs: set[tuple[str, str]]) -> dict[int, str] | None:
-    """Each class number's name. Empty if the labels are no numbers; None if only names count.
+    """Each class number's name. Empty if the labels are not numbers; None if only names matter.
 
     Ground Truth numbers its classes. Rekognition ignores the number, so people write 1 for all.
     """
@@ -109,7 +109,7 @@ def _titles(pairs: set[tuple[str, str]]) -> dict[int, str] | None:
 
 
 def _has_no_labels(path: str, options: ReadOptions) -> bool:
-    """Whether no line has anything but its sample and an id."""
+    """Whether every line has only a sample and perhaps an id."""
     lines = filter(str.strip, read_lines(path, options.settings.encoding))
     try:
         return all(
@@ -120,7 +120,7 @@ def _has_no_labels(path: str, options: ReadOptions) -> bool:
 
 
 def _labels_of(entry: Entry, key: str | None, options: ReadOptions) -> tuple[list[str], list[str]]:
-    """A line's labels, and the class names that its metadata gives. Either may be empty."""
+    """A line's labels, and the class names in its metadata. Either may be empty."""
     if not options.settings.label_column and not (key in LABEL_NAMES and key in entry):
         names = _all_class_names(entry)
         if names and (entry.get(key or "") is None or (len(names) > 1 and options.labels.several)):
@@ -136,7 +136,7 @@ def _labels_of(entry: Entry, key: str | None, options: ReadOptions) -> tuple[lis
 
 
 def _names_in_metadata(entry: Mapping[str, Any], key: str, labels: list[str]) -> list[str]:
-    """The name of each of a line's labels, if its metadata gives them all."""
+    """The class name for each of a line's labels, if its metadata names them all."""
     about = entry.get(f"{key}-metadata")
     if not isinstance(about, dict):
         return []
@@ -149,7 +149,7 @@ def _names_in_metadata(entry: Mapping[str, Any], key: str, labels: list[str]) ->
 
 
 def _all_class_names(entry: Entry) -> list[str]:
-    """Rekognition gives each label of an image an attribute of its own, named as it likes."""
+    """All class names on a line. Rekognition uses one arbitrarily named attribute per label."""
     keys = (key for key, value in entry.items() if isinstance(value, int | str))
     return list(
         dict.fromkeys(name for key in keys for name in _names_in_metadata(entry, key, [""]))
@@ -168,7 +168,7 @@ def label_texts(label: Any) -> list[str]:
     if not all(isinstance(one, str | int | float) for one in labels):
         raise BadSample(f"its label {excerpt(label)} is not a number, a name or a list of them")
     labels = [int(one) if isinstance(one, float) and one.is_integer() else one for one in labels]
-    if isinstance(label, list):  # there, true is a flag; alone, it is a class name
+    if isinstance(label, list):  # true is a flag in a list, but a class name by itself
         labels = [int(one) if isinstance(one, bool) else one for one in labels]
     return list(map(str, labels))
 
@@ -177,17 +177,15 @@ def load_json(text: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise BadSample(
-            f"it is not one whole JSON value ({error.msg} at column {error.colno})"
-        ) from None
+        raise BadSample(f"it is not valid JSON ({error.msg} at column {error.colno})") from None
     except (ValueError, RecursionError):
-        raise BadSample("it is nested too deeply, or has too long a number") from None
+        raise BadSample("it is nested too deeply, or contains a number that is too long") from None
 
 
 def _parse(line: str) -> Entry:
     entry = load_json(line)
     if not isinstance(entry, dict):
-        raise BadSample("it is not a JSON object, in braces")
+        raise BadSample("it is not a JSON object")
     return {key.strip().lower(): value for key, value in entry.items()}
 
 
@@ -198,7 +196,7 @@ def _required(entry: Entry, key: str) -> Any:
 
 
 def _sample_keys(entry: Entry) -> list[str]:
-    """The attributes that may hold the sample, the likeliest first."""
+    """The attributes that may contain the sample, most likely first."""
     texts = {key: value for key, value in entry.items() if isinstance(value, str)}
     keys = [key for key in texts if key == "source-ref"]
     keys += [key for key, text in texts.items() if key.endswith("-ref") or is_image_name(text)]
@@ -206,7 +204,7 @@ def _sample_keys(entry: Entry) -> list[str]:
 
 
 def _find_keys(entry: Entry, options: ReadOptions, findings: Findings) -> tuple[str, str | None]:
-    """The attributes that hold the sample and its label; None for all that name a class."""
+    """The sample's attribute and the label's. None means every attribute that names a class."""
     has = some_of([excerpt(key) for key in entry]) or "nothing"
     if not (sample := next(iter(_sample_keys(entry)), None)):
         raise BadSample(f"it has no 'source-ref' and no 'features', only {has}")
@@ -230,8 +228,8 @@ def _find_keys(entry: Entry, options: ReadOptions, findings: Findings) -> tuple[
         return sample, LABEL_NAMES[0]
     if len(labels := labels or others) != 1:
         raise BadSample(
-            f"it is not clear which of {has} is the label (set label_column or, if they all "
-            "are, multi_label=true)"
+            f"it is not clear which of {has} is the label (set label_column, or multi_label=true "
+            "if they all are)"
         )
     if findings.label is None:
         findings.label, findings.target_names = f"the attribute {excerpt(labels[0])}", (labels[0],)
@@ -239,7 +237,7 @@ def _find_keys(entry: Entry, options: ReadOptions, findings: Findings) -> tuple[
             findings.guesses.append(Guess("the label", findings.label, rivals, "label_column"))
         if rivals := [excerpt(key) for key in of_jobs if key != labels[0]]:
             findings.refuse(
-                f"Both {findings.label} and {some_of(rivals)} come from a labelling "
-                "job. Set label_column to the one to learn."
+                f"Both {findings.label} and {some_of(rivals)} come from a labelling job. Set "
+                "label_column to the one to predict."
             )
     return sample, labels[0]

@@ -30,8 +30,9 @@ def read_npz_files(source: Source, options: ReadOptions) -> Reading:
             pairs = _pairs(splits.choose(members, members, source.role), options.labels.required)
             if not pairs:
                 raise NoLabels(
-                    f"{path} holds the arrays {some_of(list(members)) or '(none)'}. Name the "
-                    "samples x and the labels y: numpy.savez(file, x=..., y=...)."
+                    f"Cannot find samples and labels among the arrays in {path}: "
+                    f"{some_of(list(members)) or '(none)'}. Name the samples x and the labels y: "
+                    "numpy.savez(file, x=..., y=...)."
                 )
             paired = {key for pair in pairs for key in pair}
             for key in (k for k in splits.choose(members, members, source.role) if k not in paired):
@@ -44,7 +45,7 @@ def read_npz_files(source: Source, options: ReadOptions) -> Reading:
 
 
 def read_named_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Every array of an NPZ file, or an NPY file's one under the name `x`."""
+    """Every array in an NPZ file, or an NPY file's array under the name `x`."""
     if path.suffix.lower() == ".npy":
         return {"x": _read_npy(path)}
     with _errors_named(path), zipfile.ZipFile(path) as archive:
@@ -65,11 +66,11 @@ def read_npy_files(source: Source, options: ReadOptions) -> Reading:
         str(paths[name]) for name in paths if name not in paired and (_parse(name) or not pairs)
     ]:
         raise (UserError if pairs else NoLabels)(
-            f"{some_of(lone, 4)}: NPY files come in pairs of samples and labels, such as x.npy "
-            "and y.npy. Name them so, and do not shard them."
+            f"{some_of(lone, 4)}: NPY files come in pairs of samples and labels, such as x.npy and "
+            "y.npy. Name the files that way, and do not shard them."
         )
     for name in paths.keys() - paired:
-        findings.skip_file(str(paths[name]), "it is not named as samples or labels are")
+        findings.skip_file(str(paths[name]), "its name does not mark it as samples or labels")
     findings.label = some_of([f"{pair[1]}.npy" for pair in pairs if len(pair) > 1]) or None
     files_of = ([paths[name] for name in pair] for pair in pairs)
     parts = [
@@ -87,7 +88,7 @@ def _parse(name: str) -> tuple[tuple[str, ...], bool] | None:
 
 
 def _pairs(names: Collection[str], needs_labels: bool) -> list[tuple[str, ...]]:
-    """The names of samples and, where there are any, of their labels."""
+    """The names of the sample arrays, each paired with its label array if there is one."""
     y_last = sorted(names, key=lambda name: "y" in splits.words_of(name))  # `labels` may be names
     found = {parsed: name for name in y_last if (parsed := _parse(name))}
     if not found and not needs_labels:
@@ -122,10 +123,12 @@ def _errors_named(path: Path) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except Exception as error:  # numpy and zipfile raise all kinds on damaged files
+    except Exception as error:  # numpy and zipfile raise many error types on corrupt files
         if re.search("allow_pickle|Python objects", str(error)):
             raise UserError(
-                f"{path} holds pickled Python objects, which are never loaded. Save arrays of "
-                "numbers or text, with one shape for all samples."
+                f"{path} contains pickled Python objects, which mxtrain never loads. Save arrays "
+                "of numbers or strings, with the same shape for every sample."
             ) from None
-        raise UserError(f"{path} is cut or damaged ({str(error)[:100]}). Save it again.") from None
+        raise UserError(
+            f"{path} is truncated or corrupt ({str(error)[:100]}). Save it again."
+        ) from None

@@ -1,4 +1,4 @@
-"""What a reader takes and what it gives. A reader changes nothing outside its own result."""
+"""A reader's arguments and result. A reader has no side effects."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ class Source:
     outline: Sequence[str] = ()
     """Enough names of this format, from all hosts, to show how the channel is laid out."""
     pipe: str | None = None
-    """What messages call the one file, if it is a copy of a pipe."""
+    """The pipe's name for messages, if the only file is a copy of a pipe."""
     image_ids: Collection[str] = ()
     """The ids of the images that a table may name."""
     optional: Collection[str] = ()
@@ -48,7 +48,7 @@ class ReadOptions:
     id_column: str | None = None
     """The column or attribute that is copied to the predictions."""
     is_old: bool = False
-    """The job resumes a checkpoint of release 0.1.0, and must get the same samples again."""
+    """Whether the job resumes a release 0.1.0 checkpoint, and so needs the same samples again."""
     # The rest comes from the training set or the model, which later samples must match.
     layout: Layout | None = None
     schema: TableSchema | None = None
@@ -57,7 +57,7 @@ class ReadOptions:
 
     @property
     def is_lenient(self) -> bool:
-        """Doubts about the labels cannot change the model: it has begun, or does not learn them."""
+        """Whether ambiguous labels only cause a warning: training has begun, or uses no labels."""
         return self.is_old or not self.labels.required
 
     def new_findings(self) -> Findings:

@@ -1,7 +1,7 @@
-"""RecordIO's framing: finds the records of a file, and reads one by its offset.
+"""RecordIO's framing: finds the records in a file, and reads one by its offset.
 
-A part is a magic number, a word of kind and length, the content, and padding to 4 bytes. Content
-that holds the magic number is split there into several parts, so it only ever marks a start.
+A part is a magic number, a word with its kind and length, the content, and padding to 4 bytes.
+Content that contains the magic number is split there, so the number only ever marks a part's start.
 """
 
 import bisect
@@ -24,7 +24,7 @@ _LENGTH_MASK = (1 << _LENGTH_BITS) - 1
 _SEARCH_BYTES = 1 << 20
 
 OnBad = Callable[[str, object], None]
-"""Takes where a damaged record is, and what is wrong with it."""
+"""Called with a damaged record's location and what is wrong with it."""
 
 
 class RecordFile:
@@ -32,7 +32,7 @@ class RecordFile:
         self.path, self.origin = path, origin
 
     def scan(self, on_bad: OnBad, head_bytes: int) -> Iterator[tuple[int, int, int, bytes]]:
-        """Yield each good record's number from 1, offset, size in the file, and first bytes."""
+        """Yield each good record's 1-based number, offset, size in the file, and first bytes."""
         try:
             check_plain_file(self.path, self.origin)
             with Path(self.path).open("rb") as file:
@@ -64,7 +64,7 @@ class RecordFile:
     ) -> Iterator[tuple[int, int, int, bytes]]:
         end = os.fstat(file.fileno()).st_size
         if not MAGIC.startswith(file.read(4)):
-            raise UserError(f"{self.origin} does not start as RecordIO does. Make it with im2rec.")
+            raise UserError(f"{self.origin} is not a RecordIO file. Create it with im2rec.")
         offset = number = 0
         while offset < end:
             number += 1
@@ -83,13 +83,13 @@ class RecordFile:
             file.seek(at)
             start = file.read(_FRAME.size + head_bytes)
             if len(start) < _FRAME.size:
-                raise BadSample("the file is cut short there")
+                raise BadSample("the file is truncated there")
             magic, word = _FRAME.unpack_from(start)
             kind, length = word >> _LENGTH_BITS, word & _LENGTH_MASK
             if magic != MAGIC or kind not in expected:
-                raise BadSample("the file is damaged there")
+                raise BadSample("the file is corrupt there")
             if at + _FRAME.size + length > end:
-                raise BadSample("the file is cut short there")
+                raise BadSample("the file is truncated there")
             at += _FRAME.size + (length + 3 & ~3)
             if at - offset > MAX_SAMPLE_BYTES:
                 raise BadSample(f"it is over the limit of {MAX_SAMPLE_BYTES >> 20} MiB")
@@ -112,7 +112,7 @@ def _next_start(file: BinaryIO, offset: int, end: int) -> int:
 
 
 class Records:
-    """The records that hold samples, over several files, in 16 bytes each."""
+    """An index of the sample records in several files, at 16 bytes per record."""
 
     def __init__(self) -> None:
         self._files: list[RecordFile] = []

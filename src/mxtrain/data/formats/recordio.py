@@ -26,7 +26,7 @@ from mxtrain.data.text import read_lines
 from mxtrain.job.errors import UserError, some_of
 from mxtrain.settings.data import MAX_CLASSES
 
-# The count of labels that follow (0: there is one, here), that label, the list's index, a spare.
+# How many labels follow (0: only the inline label), the inline label, the list index, a spare id.
 _HEADER = struct.Struct("<IfQQ")
 _MAX_LABEL_BYTES = 1 << 20
 _FRAME_BYTES = 8
@@ -43,7 +43,7 @@ def unpacked(record: bytes) -> bytes:
 
 
 def read_records(source: Source, options: ReadOptions) -> Reading:
-    """Read records in the order of the list they were packed from, however it was shuffled."""
+    """Read records in the order of their list index, even if the list was shuffled."""
     records, findings = _PackedImages(), options.new_findings()
     findings.label = "each record's header"
     labels, counts, indices = array("f"), array("I"), array("Q")
@@ -53,7 +53,7 @@ def read_records(source: Source, options: ReadOptions) -> Reading:
         for number, offset, size, head in file.scan(findings.add_bad, _HEADER.size):
             try:
                 if len(head) < _HEADER.size:
-                    raise BadSample("it is too short to hold a label and an image")
+                    raise BadSample("it is too short to contain a label and an image")
                 count, label, index, _ = _HEADER.unpack(head)
                 if count == 2 and size == _FRAME_BYTES + _HEADER.size + 4 * count:
                     imageless.append((number, index))
@@ -87,9 +87,9 @@ def read_records(source: Source, options: ReadOptions) -> Reading:
 
 
 def _has_face_index(file: RecordFile, imageless: list[tuple[int, int]], findings: Findings) -> bool:
-    """InsightFace adds records with a range and no image: one of index 0, and one a person.
+    """Whether the file has InsightFace's index: image-less records, at index 0 and per person.
 
-    `imageless` holds the number and index of such records. In other files they are bad samples.
+    `imageless` has the number and index of each such record. In other files they are bad samples.
     """
     found = any(index == 0 for _, index in imageless)
     for number, _ in imageless:
@@ -97,14 +97,14 @@ def _has_face_index(file: RecordFile, imageless: list[tuple[int, int]], findings
             where = f"{Path(file.origin).name} record {number}"
             findings.add_non_sample("InsightFace's index records", where)
         else:
-            findings.add_bad(f"{file.origin}, record {number}", "it holds no image")
+            findings.add_bad(f"{file.origin}, record {number}", "it contains no image")
     return found
 
 
 def _check_against_list(
     file: RecordFile, path: Path, packed: Mapping[int, Sequence[float]]
 ) -> None:
-    """A list may be corrected after it is packed, and without --pack-label only one label is."""
+    """Reject a mismatch with the list: it was edited later, or packed without --pack-label."""
     rows = (line.split("\t") for line in read_lines(str(path), "latin-1"))
     for index, *cells, _ in (row for row in rows if len(row) > 2 and row[0][:19].isdecimal()):
         listed = [number for cell in cells if (number := parse_number(cell)) is not None]
@@ -114,20 +114,20 @@ def _check_against_list(
         if len(listed) != len(stored) or not all(map(is_close, listed, stored)):
             ours, theirs = (some_of([f"{n:.7g}" for n in each]) for each in (stored, listed))
             raise UserError(
-                f"The image with index {index} has the label {ours} in {file.origin}, and {theirs} "
-                f"in {path.name}. Pack the list again{' with --pack-label' * (len(listed) > 1)}, "
-                "or remove the one that is wrong."
+                f"The image with index {index} has the label {ours} in {file.origin}, but {theirs} "
+                f"in {path.name}. Run im2rec again{' with --pack-label' * (len(listed) > 1)}, or "
+                "remove whichever file is wrong."
             )
 
 
 def _more_labels(record: bytes, count: int) -> bytes:
     if count > MAX_CLASSES or _HEADER.size + 4 * count > len(record):
-        raise BadSample("it has no im2rec header (RecordIO of protobuf is another format)")
+        raise BadSample("it has no im2rec header (RecordIO-protobuf is a different format)")
     return record[_HEADER.size : _HEADER.size + 4 * count]
 
 
 def _report_lost_records(file: RecordFile, findings: Findings) -> None:
-    """Report the records that a cut file has lost, which only its .idx can tell."""
+    """Report the records missing from a truncated file, which only its .idx file reveals."""
     path = Path(file.path)
     index = next(filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX"))), None)
     if index is None:
@@ -137,7 +137,7 @@ def _report_lost_records(file: RecordFile, findings: Findings) -> None:
         offset = "".join(line.split()[1:2])
         if offset.isdecimal() and len(offset) < 20 and int(offset) >= end:
             problem = (
-                f"the file is cut short at byte {end}, or {index.name} is another file's index"
+                f"the file is truncated at byte {end}, or {index.name} belongs to a different file"
             )
             findings.add_bad(f"{file.origin}, record {number}", problem)
 
@@ -146,7 +146,7 @@ def read_manifest_records(source: Source, options: ReadOptions) -> Reading:
     """Read pairs of records, which are an image and its label in either order."""
     (path,), findings = source.files.values(), options.new_findings()
     file, records, labels = RecordFile(path, source.pipe or path), Records(), TextLabels()
-    findings.label = "the attribute beside each image"
+    findings.label = "the attribute paired with each image"
     image_first = None
     waiting: tuple[int, int, int] | None = None
     for number, offset, size, head in file.scan(findings.add_bad, 16):
@@ -155,7 +155,7 @@ def read_manifest_records(source: Source, options: ReadOptions) -> Reading:
         if number % 2:
             waiting = number, offset, size
             continue
-        if waiting and waiting[0] == number - 1:  # else the scan has named its other half
+        if waiting and waiting[0] == number - 1:  # else the scan has reported its partner
             pair = [waiting, (number, offset, size)]
             image, label = pair if image_first else reversed(pair)
             try:
@@ -166,7 +166,8 @@ def read_manifest_records(source: Source, options: ReadOptions) -> Reading:
         waiting = None
     if waiting:
         findings.add_bad(
-            f"{file.origin}, record {waiting[0]}", "the pipe ends before its other half"
+            f"{file.origin}, record {waiting[0]}",
+            "the pipe ends before the record that pairs with it",
         )
     found, positions = labels.finish(np.arange(len(records)), records.where, options, findings)
     found = found.in_name_order()
@@ -183,6 +184,6 @@ def _label_of(file: RecordFile, offset: int, size: int) -> list[str]:
 
 
 def _checksums(records: Records) -> NDArray[Any]:
-    """A sort key, because ShuffleConfig gives each host and each run another order."""
+    """A stable sort key, because ShuffleConfig gives each host and each run a different order."""
     sums = (zlib.crc32(records.read(position)) for position in range(len(records)))
     return np.fromiter(sums, np.uint32, len(records))

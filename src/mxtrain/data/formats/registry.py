@@ -16,13 +16,13 @@ class Format:
     title: str
     read: Reader
     extensions: str | None = None
-    """A pattern for the end of its files' names. None: only a file's content shows the format."""
+    """A regex for its file extensions. None if only a file's content shows the format."""
     lists_images: bool = False
-    """Its files name images, which may be in another channel."""
+    """Whether its files list images, which may be in another channel."""
     label_is_guessed: bool = False
-    """The reader picks the label among several columns or arrays."""
+    """Whether the reader picks the label from several columns or arrays."""
     holds_both_sets: Callable[[str], bool] = lambda path: False
-    """Whether one file has a validation set beside its training set."""
+    """Whether a file contains a validation set as well as a training set."""
 
 
 FORMATS = {
@@ -53,12 +53,12 @@ FORMATS = {
     "npy": Format("NPY", numpy_files.read_npy_files, r"\.npy", label_is_guessed=True),
     "table": Format("a table", tables.read_tables, table_files.EXTENSIONS, label_is_guessed=True),
 }
-"""A channel with files of several formats is read in the first. im2rec, for one, leaves its list
-and images beside the records."""
+"""In order of priority, for a channel with several formats. For example, im2rec leaves its list and
+images next to the records."""
 
 
 def format_of(name: str) -> str | None:
-    """The format that a file's extension shows."""
+    """The format that a file's extension indicates."""
     end = name[-24:].lower()
     for key, each in FORMATS.items():
         if each.extensions and re.search(f"(?:{each.extensions})$", end):

@@ -1,4 +1,4 @@
-"""The ways in which people write several classes for one sample."""
+"""Parses the various ways of writing several classes for one sample."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from mxtrain.data.tables.cells import as_text, cells_of
 
 _SEPARATORS = r"[|;,\n]"
 _RARER_SEPARATORS = "#+/& "
-"""These also occur in names, as in C# and hot dog, so the other labels must show their use."""
+"""These also occur in names (C#, hot dog), so the other labels must show them to be separators."""
 _SET, _UNSET = {"1", "true", "yes", "x"}, {"0", "false", "no"}
 _NO_CLASS = re.compile(
     r"(?i)[\W_]*(no[\W_]?labels?|not[\W_]?labell?ed|to[\W_]?label|un(labell?ed|tagged|sorted))[\W_]*|\{\}"
@@ -21,7 +21,7 @@ _NO_CLASS = re.compile(
 
 
 def means_unlabelled(name: str) -> bool:
-    """Labelling tools file the samples that nobody has labelled under such a name."""
+    """Whether a name is one that labelling tools use for unlabelled samples."""
     return bool(_NO_CLASS.fullmatch(name))
 
 
@@ -36,7 +36,7 @@ def tags_of(text: str, separator: str = "") -> list[str]:
 
 
 def rarer_separator(texts: Collection[str], known: Collection[str] = ()) -> str:
-    """The character that these labels put between tags, beside the usual ones, if there is one."""
+    """The less common character that separates the tags in these labels, if there is one."""
     if any(len(tags_of(text)) > 1 for text in texts):
         return ""
     tags = sorted({tag for text in texts for tag in tags_of(text)})
@@ -50,11 +50,11 @@ def rarer_separator(texts: Collection[str], known: Collection[str] = ()) -> str:
 
 
 def combined_label(names: Sequence[str]) -> str | None:
-    """One of these class names that is really several classes, if any is."""
+    """A class name that is really several classes combined, if there is one."""
     for mark in ("", *(mark for mark in _RARER_SEPARATORS if mark in "".join(names))):
         labels = [tags_of(name, mark) for name in names]
         alone = {tags[0] for tags in labels if len(tags) == 1}
-        # Few words that make many labels of many lengths are tags, even if none stands alone.
+        # A few words combined into labels of many lengths are tags, even if none appears alone.
         words, lengths = {tag for tags in labels for tag in tags}, set(map(len, labels))
         are_mixed = len(lengths) > 2 and len(labels) >= 1.5 * len(words)
         is_shared = _share_tags(labels)
@@ -66,7 +66,7 @@ def combined_label(names: Sequence[str]) -> str | None:
 
 
 def flags_of(frame: Any) -> NDArray[Any] | None:
-    """A DataFrame with a column for each class as booleans. None if it holds anything else."""
+    """A DataFrame with one flag column per class, as booleans. None if it has other values."""
     import pandas as pd
 
     codes, cells = pd.factorize(cells_of(frame))
@@ -77,7 +77,7 @@ def flags_of(frame: Any) -> NDArray[Any] | None:
 
 
 def are_flags(cells: Collection[str]) -> bool:
-    """An empty cell is a no only where no cell says so: beside 0 and 1, it is a missing label."""
+    """Whether cells are yes/no flags. Next to 0 and 1, an empty cell is missing rather than no."""
     texts = set(map(_as_flag, cells))
     return bool(texts) and (texts <= _SET | _UNSET or texts <= _SET | {""} or texts == {"1", "-1"})
 

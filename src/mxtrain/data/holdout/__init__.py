@@ -1,1 +1,1 @@
-"""Chooses the samples on which a model is measured, so that the figure holds for new data."""
+"""Chooses the samples to evaluate a model on, so that the score carries over to new data."""

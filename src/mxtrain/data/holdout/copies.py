@@ -1,4 +1,4 @@
-"""Groups samples that are copies or near copies of each other. All hosts make the same calls."""
+"""Groups samples that are duplicates or near duplicates. All hosts make the same calls."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from mxtrain.data.holdout.neighbours import similar_pairs
 from mxtrain.data.images.signatures import unmirrored
 
 _SHOTS, _BURST, _VIDEO = 12, 100, 1 << 30
-"""The most samples of a group: the less sure a likeness, the smaller the groups that it makes."""
+"""Limits on group size: the weaker a likeness, the smaller the groups that it may form."""
 _ALWAYS_A_GROUP = 4
 _ROW_NEIGHBOURS, _PROBES = 4, 1000
 _CHANCE_SHARE = 0.02
@@ -21,21 +21,21 @@ class Likeness(NamedTuple):
     """(2, pairs) indices of samples that are alike."""
     largest_group: int
     is_sure: bool = False
-    """It is enough to leave a sample of the user's own validation data out of the figure."""
+    """Whether the likeness is strong enough to drop a user's validation sample from the score."""
 
 
 class Groups(NamedTuple):
     numbers: NDArray[Any]
     """For each sample, the index of the first sample of its group."""
     has_oversized: bool
-    """Some copies were not grouped, because they make up most of their class."""
+    """Whether some duplicates were left ungrouped because they make up most of their class."""
 
 
 def grouped(likenesses: Sequence[Likeness], class_sizes: NDArray[Any]) -> Groups:
-    """Join samples by each likeness in turn, wherever the group that results is small enough.
+    """Merge samples by each likeness in turn, wherever the resulting group is small enough.
 
-    In data whose samples all look alike, a likeness joins whole classes, and then says nothing.
-    `class_sizes` holds the size of each sample's class.
+    If all samples look alike, a likeness merges whole classes and so carries no information.
+    `class_sizes` is the size of each sample's class.
     """
     from scipy.sparse import coo_matrix
     from scipy.sparse.csgraph import connected_components
@@ -58,13 +58,13 @@ def grouped(likenesses: Sequence[Likeness], class_sizes: NDArray[Any]) -> Groups
 
 
 def with_same_key(groups: NDArray[Any], keys: NDArray[Any]) -> NDArray[Any]:
-    """Groups by the keys. A sample whose key is NaN stays in the group that it had."""
+    """Group samples by key. A sample whose key is NaN keeps its current group."""
     _, firsts, same = np.unique(np.nan_to_num(keys, nan=-1), return_index=True, return_inverse=True)
     return np.where(np.isnan(keys), groups, firsts[same])
 
 
 def of_equals(digests: NDArray[Any]) -> Iterator[Likeness]:
-    """For ids and the like, which are never near each other. If most repeat, new data will too."""
+    """Exact duplicates, for inputs such as ids. Skipped if most repeat, since new data will too."""
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
     if len(firsts) >= len(digests) / 2:
         yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_sure=True)
@@ -73,7 +73,7 @@ def of_equals(digests: NDArray[Any]) -> Iterator[Likeness]:
 def of_images(
     digests: NDArray[Any], signatures: NDArray[Any] | None, *, are_photos: bool
 ) -> Iterator[Likeness]:
-    """From the surest to the least sure. Two digits or icons can look the same by chance."""
+    """Likenesses of images, strongest first. Two digits or icons can look the same by chance."""
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
     yield Likeness(np.stack([np.arange(len(digests)), firsts[same]]), _VIDEO, is_sure=True)
     if signatures is None:
@@ -99,11 +99,11 @@ def of_images(
 
 
 def of_rows(points: NDArray[Any], labels: NDArray[Any]) -> Iterator[Likeness]:
-    """`points` stand for the rows.
+    """Likenesses of table rows, each represented by one of the `points`.
 
-    Rows are copies only if they are much closer than with their columns shuffled. In a table of few
-    categories equal rows are natural, and new data will have them too. So it is if their `labels`
-    differ.
+    Rows count as duplicates only if they are much closer than they are with each column shuffled.
+    Equal rows are natural in a table of few categories, and new data will have them too. The same
+    is true if equal rows have different `labels`.
     """
     from scipy.spatial import KDTree
 

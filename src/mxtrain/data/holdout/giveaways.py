@@ -1,4 +1,4 @@
-"""Finds the columns of a table from which the label follows almost exactly."""
+"""Finds the table columns that leak the label, by predicting it almost perfectly."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _UNEXPLAINED_OF_CLASSES, _UNEXPLAINED_OF_A_QUANTITY = 0.07, 0.005
 def giveaway_columns(
     train: LabelledSet, schema: TableSchema, continuous: bool, shards: Communicator
 ) -> list[int]:
-    """Sorted by such a column, neighbouring rows have the same label, or nearly the same."""
+    """The features for which sorting the rows puts equal, or nearly equal, labels together."""
     width, samples = len(schema.columns), train.samples
     if width - len(schema.unused) < 2 or train.total < _FEWEST_ROWS:
         return []
@@ -44,7 +44,7 @@ def giveaway_columns(
     return [
         feature
         for feature in np.flatnonzero(found).tolist()
-        if not (continuous and isinstance(schema.columns[feature], Date))  # a trend is no leak
+        if not (continuous and isinstance(schema.columns[feature], Date))  # trends are not leaks
     ]
 
 

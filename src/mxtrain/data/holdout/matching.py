@@ -1,4 +1,4 @@
-"""Gathers what tells a job's samples apart from all hosts, and finds the copies among them."""
+"""Gathers sample digests and signatures from all hosts, and finds the duplicates."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from mxtrain.settings.summary import DataSummary
 
 @dataclass(frozen=True)
 class Matcher:
-    """All hosts make the same calls, and get the same answers."""
+    """Finds duplicate samples. All hosts make the same calls, and get the same answers."""
 
     summary: DataSummary
     hosts: Communicator
@@ -43,7 +43,7 @@ class Matcher:
     def likenesses(
         self, sets: Sequence[LabelledSet], order: NDArray[Any], *, may_decode: bool
     ) -> Iterator[copies.Likeness]:
-        """Among the samples of these sets, joined and then put in `order`."""
+        """Likenesses among the samples of these sets, concatenated and then put in `order`."""
         if any(isinstance(each.samples.content, LazySamples) for each in sets):
             return iter(())
         if sets[0].samples.is_exact or len(sets[0].samples.inputs) > 1:
@@ -61,17 +61,17 @@ class Matcher:
         return copies.of_images(digests, found, are_photos=self.summary.has_photos)
 
     def copies_of_training(self, train: LabelledSet, other: LabelledSet) -> NDArray[Any]:
-        """A mask of this host's `other` samples that are surely copies of a training sample."""
+        """A mask of this host's `other` samples that certainly duplicate a training sample."""
         count = train.total + other.total
         likenesses = self.likenesses([train, other], np.arange(count), may_decode=False)
         certain = list(itertools.takewhile(lambda each: each.is_sure, likenesses))
-        # Files that are the same are copies however many there are. The rest may only look alike.
+        # Identical files are always duplicates, however many. The rest may only look alike.
         groups = copies.grouped(certain[:1], np.full(count, 2 * count)).numbers
         alike = copies.grouped(certain, np.full(count, count // 10)).numbers
         return (np.minimum(groups, alike) < train.total)[train.total :][self.own_part(other)]
 
     def groups_within(self, of: LabelledSet) -> NDArray[Any]:
-        """A number for each of this host's samples, which its copies in the same set share."""
+        """A group number for each of this host's samples, shared by duplicates within the set."""
         likenesses = list(self.likenesses([of], np.arange(of.total), may_decode=False))
         firsts = copies.grouped(likenesses, np.full(of.total, of.total // 5)).numbers
         return np.unique(firsts, return_inverse=True)[1][self.own_part(of)]

@@ -11,10 +11,10 @@ _BLOCKS_AT_ONCE = 64
 
 
 def similar_pairs(vectors: NDArray[Any], cosines: Sequence[float]) -> list[NDArray[Any]]:
-    """For each cosine, (2, pairs) indices that connect the int8 vectors that are so similar.
+    """For each cosine threshold, (2, pairs) indices linking int8 vectors at least that similar.
 
-    Each of several orders sorts the vectors by the side of random planes that they lie on, which
-    brings similar ones together. Only those in one block of an order are compared.
+    Each round sorts the vectors by which side of some random planes they lie on, which brings
+    similar ones together. Only vectors in the same block of a round are compared.
     """
     kept = np.flatnonzero(vectors.any(axis=1))
     pairs: list[list[NDArray[Any]]] = [[np.empty((2, 0), np.int32)] for _ in cosines]
@@ -31,9 +31,9 @@ def similar_pairs(vectors: NDArray[Any], cosines: Sequence[float]) -> list[NDArr
     ).reshape(len(kept), rounds, -1)
     for round_ in range(rounds):
         order = kept[np.lexsort(codes[:, round_].T[::-1])].astype(np.int32)
-        # The blocks start elsewhere each time, and the last is filled from the first.
-        places = np.arange(-(-len(order) // _BLOCK) * _BLOCK) + round_ * _BLOCK // rounds
-        blocks = order.take(places, mode="wrap").reshape(-1, _BLOCK)
+        # The blocks start at a different offset each round, and the last one wraps around.
+        indices = np.arange(-(-len(order) // _BLOCK) * _BLOCK) + round_ * _BLOCK // rounds
+        blocks = order.take(indices, mode="wrap").reshape(-1, _BLOCK)
         for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
             some = blocks[first : first + _BLOCKS_AT_ONCE]
             rows = vectors[some].astype(np.float32)

@@ -1,4 +1,4 @@
-"""Stands in for each row of a table by a point of few dimensions, in which near rows stay near."""
+"""Projects each table row to a low-dimensional point, so that similar rows stay close."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ _MISSING = 2.0
 
 
 def points_of(sets: Sequence[Samples], width: int, hosts: Communicator) -> list[NDArray[Any]]:
-    """For each set, (rows, DIMENSIONS). Each dimension is a random sum of columns of its own."""
+    """For each set, (rows, DIMENSIONS). Each dimension is a random sum of different columns."""
     weights = np.random.default_rng(0).uniform(0.5, 1, width) / np.sqrt(width)
     weights *= np.random.default_rng(1).choice([-1, 1], width)
     points = [np.zeros((len(samples), DIMENSIONS), np.float32) for samples in sets]
@@ -43,7 +43,7 @@ def _values(samples: Samples, columns: NDArray[Any]) -> NDArray[Any]:
     content: Any = samples.content
     rows = content.reshape(len(content), -1)[:, columns[0] : columns[-1] + 1]
     values = rows[samples.positions].astype(np.float64)
-    for place, column in enumerate(columns.tolist() if samples.schema else ()):
+    for index, column in enumerate(columns.tolist() if samples.schema else ()):
         if samples.schema and isinstance(samples.schema.columns[column], Category):
-            values[:, place] = np.sin(values[:, place] * 2.4 + 1)  # their order means nothing
+            values[:, index] = np.sin(values[:, index] * 2.4 + 1)  # their order means nothing
     return values

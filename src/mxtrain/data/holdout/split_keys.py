@@ -21,7 +21,7 @@ from mxtrain.job.errors import UserError, excerpt
 _FEWEST_TIMES, _FEWEST_GROUPS = 5, 10
 _MOST_MISSING = 0.25
 _IN_ORDER = 0.6
-"""The excess of steps in one direction. A table of several shops starts again at each shop."""
+"""The net share of steps in one direction. Below 1, as dates may restart for each shop."""
 _OF_A_PERSON = re.compile(r".*(birth|born|dob|geburt|naissance|nacimiento|expir).*")
 _TIME_STAMP = re.compile(r"(.* )?(year|timestamp|time|epoch|ts|utc)")
 _TIME_STEP = re.compile(r"t|time|day|week|month|period")
@@ -33,13 +33,13 @@ _ID = re.compile(r"(.* )?(id|patient|subject|participant|user|customer|speaker)"
 class SplitKey(NamedTuple):
     split_by: str
     values: NDArray[Any]
-    """For the rows of all shards. NaN stands for a missing one."""
+    """The key of each row in all shards; NaN where it is missing."""
     are_times: bool
-    """Else the rows of one value are a group."""
+    """Whether the values are times. If not, rows with the same value form a group."""
 
 
 class SplitColumns(NamedTuple):
-    """All hosts make the same calls."""
+    """Reads the columns that a table could be split by. All hosts make the same calls."""
 
     samples: Samples
     schema: TableSchema | None
@@ -48,14 +48,16 @@ class SplitColumns(NamedTuple):
     def stated(self, split_by: str) -> SplitKey:
         names, schema = self._kept_names(), self.schema
         if not (schema or names):
-            raise UserError("split_by names a column, but the data is no table. Remove it.")
+            raise UserError(
+                "split_by names a column, but the data is not a table. Remove split_by."
+            )
         features = self._scalar_features(split_by, schema.layout, schema) if schema else []
         if features:
             return SplitKey(split_by, self._of_features(features), are_times=True)
         if split_by not in names:
             raise UserError(
                 f"split_by={excerpt(split_by)} must name one column of the table, or several "
-                "that hold numbers, such as year,month."
+                "numeric columns, such as year,month."
             )
         times = self._of_texts(split_by, times_of)
         if np.isnan(times).mean() <= _MOST_MISSING:
@@ -63,7 +65,7 @@ class SplitColumns(NamedTuple):
         return SplitKey(split_by, self._of_texts(split_by, _hashes), are_times=False)
 
     def found(self, giveaways: Sequence[int]) -> SplitKey | None:
-        """The likeliest column of dates or, failing that, ids whose rows all have one label."""
+        """The most likely date column or, failing that, an id column that determines the label."""
         ranked = []
         for number, (key, least_order, origin) in enumerate(self._times()):
             known = key.values[~np.isnan(key.values)]
@@ -72,7 +74,7 @@ class SplitColumns(NamedTuple):
                 continue
             steps = np.sign(np.diff(known))
             if (order := abs(steps.sum()) / np.count_nonzero(steps)) >= least_order:
-                # Of a signup and an order, the later is what a row is about.
+                # Given a signup date and an order date, the later one is the row's event.
                 latest = 0 if origin is None else origin + np.median(known)
                 ranked.append((order < _IN_ORDER, least_order, -latest, number, key))
         if ranked or not (schema := self.schema):
@@ -85,9 +87,9 @@ class SplitColumns(NamedTuple):
         return None
 
     def _times(self) -> Iterator[tuple[SplitKey, float, int | None]]:
-        """Each key that may be a time, how much in order its rows must be, and its first day.
+        """Yield each possible time key, how sorted its rows must be, and its first day.
 
-        Dates count in any order, but a year may be that of a car, and a time that of a race.
+        Dates count in any order, but a "year" may be a car's model year, and a "time" a race time.
         """
         for name in self._kept_names():
             if not _OF_A_PERSON.fullmatch(as_words(name)):

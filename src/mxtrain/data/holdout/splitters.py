@@ -1,4 +1,4 @@
-"""Divides training samples into those to train on and those to measure on.
+"""Divides the training samples into a part to train on and a part to evaluate on.
 
 The arrays here cover the samples of all hosts.
 """
@@ -12,7 +12,7 @@ from mxtrain.data.randomness import SPLIT, random_stream
 from mxtrain.settings.data import FOLDS
 
 BLOCKS = 200
-"""The most blocks of a held-out set. Their scores are independent, and give the interval."""
+"""The maximum blocks in a held-out set. Their independent scores give the confidence interval."""
 _PERIODS = 5
 _SHARE_OF_A_PERIOD = 0.1
 
@@ -32,35 +32,35 @@ class Splitter(Protocol):
 
 
 class GroupSplitter:
-    """Holds out whole groups, and the same share of each stratum's."""
+    """Holds out whole groups, taking the same share from each stratum."""
 
     def __init__(self, groups: NDArray[Any], strata: NDArray[Any], seed: int) -> None:
-        """`groups` holds the index of the first sample of each sample's group."""
+        """`groups` gives, for each sample, the index of the first sample in its group."""
         firsts, self._groups = np.unique(groups, return_inverse=True)
         shuffled = random_stream(seed, SPLIT).permutation(len(firsts))
         self._order = shuffled[np.argsort(strata[firsts][shuffled], kind="stable")]
         self._strata = strata[firsts][self._order]
-        self._places = np.argsort(self._order)[self._groups]
+        self._indices = np.argsort(self._order)[self._groups]
         self._blocks = (np.argsort(shuffled) % BLOCKS)[self._groups]
 
     def split(self, share: float) -> Part:
-        """Every stratum keeps a group to train on."""
+        """Hold out `share` of the groups, but leave every stratum a group to train on."""
         _, starts, sizes = np.unique(self._strata, return_index=True, return_counts=True)
-        if share * len(self._groups) >= 0.5:  # a few large groups must still give one
+        if share * len(self._groups) >= 0.5:  # hold out at least one of a few large groups
             share = max(share, 1 / len(self._order))
         # Rounding the running total, not each stratum, keeps the share true with many small strata.
         wanted = np.diff(np.floor(np.cumsum(sizes) * share + 0.5), prepend=0)
         index_in_stratum = np.arange(len(self._order)) - np.repeat(starts, sizes)
-        held = (index_in_stratum < np.repeat(np.minimum(wanted, sizes - 1), sizes))[self._places]
+        held = (index_in_stratum < np.repeat(np.minimum(wanted, sizes - 1), sizes))[self._indices]
         return Part(~held, held, self._blocks)
 
     def fold(self, number: int, count: int) -> Part:
-        held = self._places % FOLDS == number
+        held = self._indices % FOLDS == number
         return Part(~held, held, self._blocks)
 
 
 class TimeSplitter:
-    """Holds out the latest rows. Those of one time stay together, and undated ones train."""
+    """Holds out the latest rows. Equal times stay together, and undated rows are trained on."""
 
     def __init__(self, times: NDArray[Any]) -> None:
         known = np.sort(times[~np.isnan(times)])
@@ -72,7 +72,7 @@ class TimeSplitter:
         return self._between(0, share, _PERIODS)
 
     def fold(self, number: int, count: int) -> Part:
-        """A tenth of the rows, further back for each fold. Later ones are not trained on."""
+        """Hold out a tenth of the rows, earlier for each fold. Later rows are not trained on."""
         start = number * _SHARE_OF_A_PERIOD
         return self._between(start, start + _SHARE_OF_A_PERIOD, -(-_PERIODS // count))
 

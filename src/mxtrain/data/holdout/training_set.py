@@ -23,7 +23,7 @@ class Split(NamedTuple):
     train: LabelledSet
     held: LabelledSet
     blocks: NDArray[Any]
-    """For each of this host's held-out samples."""
+    """The block of each of this host's held-out samples."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class TrainingSet:
     settings: DataSettings
     matcher: Matcher
     is_old: bool
-    """The job resumes a checkpoint that split each shard by itself, at random."""
+    """Whether the job resumes a checkpoint that split each shard separately, at random."""
     has_ungrouped_copies: bool = False
     _splitter: tuple[Splitter, NDArray[Any]] | None = None
 
@@ -58,7 +58,7 @@ class TrainingSet:
         return self._own(lambda splitter: splitter.fold(number, self.settings.validation_folds))
 
     def _make_splitter(self) -> tuple[Splitter, NDArray[Any]]:
-        """With the place that it gives to each sample of all shards."""
+        """The splitter, and each sample's index in the splitter's order, for all shards."""
         whole, order = self.whole, np.arange(self.whole.total)
         if self.key and self.key.are_times:
             return TimeSplitter(self.key.values), order
@@ -78,8 +78,8 @@ class TrainingSet:
         return GroupSplitter(groups, strata, self.settings.seed), np.argsort(order)
 
     def _own(self, part_of: Callable[[Splitter], Part]) -> Split:
-        splitter, places = self._splitter = self._splitter or self._make_splitter()
-        own = places[self.matcher.own_part(self.whole)]
+        splitter, indices = self._splitter = self._splitter or self._make_splitter()
+        own = indices[self.matcher.own_part(self.whole)]
         return self._sets(Part(*(each[own] for each in part_of(splitter))))
 
     def _sets(self, part: Part) -> Split:

@@ -1,4 +1,4 @@
-"""What augmentation a job asks for, its random numbers, and the part done on whole batches."""
+"""A job's augmentation: its settings, its random numbers, and the part done on whole batches."""
 
 import enum
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from mxtrain.settings.data import DataSettings
 
 
 class Draw(enum.IntEnum):
-    """Each choice has a random number of its own, so turning one on leaves the others alone."""
+    """Each augmentation has its own random number, so enabling one does not affect the others."""
 
     TOP, LEFT, FLIP, AREA, RATIO, ROTATION, SHEAR, STRETCH, SCALE = range(9)
     BRIGHTNESS, CONTRAST, SATURATION, HUE_SHIFT, SATURATION_SHIFT, LIGHTNESS_SHIFT = range(9, 15)
@@ -32,7 +32,7 @@ class Augmentation:
     input: ModelInput
     padding: int
     reflects: bool
-    """Beyond its edges an image is mirrored, not black: a mask has no true label for black."""
+    """Whether to pad by reflection instead of with black, for which a mask has no true label."""
 
     @classmethod
     def of(
@@ -47,22 +47,22 @@ class Augmentation:
         crops = settings.random_crop and not settings.random_resized_crop
         if not model_input.is_image:
             raise UserError(
-                "Augmentation needs images, but the data is rows of features. Turn it off or, if "
-                "the rows are pixels, set image_shape. Of several inputs, the first must be the "
-                "image, as (N, C, H, W)."
+                "Augmentation needs images, but the data is rows of features. Turn augmentation "
+                "off or, if the rows are pixels, set image_shape. With several inputs, the first "
+                "must be the image, as (N, C, H, W)."
             )
         if settings.recolours and (
             model_input.dtype != "uint8" or model_input.shape[0] not in (1, 3)
         ):
             raise UserError(
-                "Colour augmentation needs grey or RGB pixels as whole numbers from 0 to 255. "
-                "Save the images that way, or turn it off."
+                "Colour augmentation needs grey or RGB pixels as integers from 0 to 255. Save the "
+                "images that way, or turn colour augmentation off."
             )
         return cls(settings, model_input, padding if crops else 0, reflects)
 
     @property
     def fits_batches(self) -> bool:
-        """Whether `on_batch` does all of it."""
+        """Whether `on_batch` can do all of the augmentation."""
         return not (self.settings.recolours or self.settings.random_resized_crop)
 
     def draws(self, step: int, first_row: int, rows: int) -> NDArray[Any]:
@@ -71,17 +71,19 @@ class Augmentation:
         return stream.random((first_row + rows, len(Draw)))[first_row:]
 
     def view(self, draws: Any, height: int, width: int) -> View:
-        """The one transform of a sample whose image has this size.
+        """The combined geometric transform for a sample whose image has this size.
 
-        `draws` holds a number for each `Draw` or, if it `fits_batches`, an array of them.
+        `draws` has a number for each `Draw` or, if `fits_batches`, an array of them.
         """
-        s, place = self.settings, (draws[Draw.TOP], draws[Draw.LEFT])
+        s, offset = self.settings, (draws[Draw.TOP], draws[Draw.LEFT])
         if s.random_resized_crop:
             area = s.min_crop_area + (1 - s.min_crop_area) * draws[Draw.AREA]
             ratio = (4 / 3) ** either_way(1, draws[Draw.RATIO])
-            window = resized_crop(height, width, self.input, place, area, ratio)
+            window = resized_crop(height, width, self.input, offset, area, ratio)
         else:
-            window = crop(height, width, self.input, place if s.random_crop else None, self.padding)
+            window = crop(
+                height, width, self.input, offset if s.random_crop else None, self.padding
+            )
         affine = self._affine(draws) if s.warps else IDENTITY if self.padding else None
         return View(*window[:4], affine, (draws[Draw.FLIP] < 0.5) & s.random_flip)
 
@@ -95,7 +97,7 @@ class Augmentation:
         return (cos + shear * sin) / across, (shear * cos - sin) / across, sin / down, cos / down
 
     def matrices(self, draws: NDArray[Any]) -> NDArray[Any]:
-        """All that `on_batch` does: for each row, from (x, y, 1) in the result to the image."""
+        """What `on_batch` does, as a matrix per row from (x, y, 1) in the result to the image."""
         sides = self.input.shape[1:]
         return self.view(draws.T, *sides).matrix(*sides)
 

@@ -52,10 +52,10 @@ def decode(
     levels: Levels = FULL_RANGE,
     spare: Callable[[int, int], float] | None = None,
 ) -> NDArray[Any]:
-    """(height, width, 3) RGB or (height, width) grey, in uint8.
+    """Decode to uint8: (height, width, 3) RGB or (height, width) grey.
 
-    `levels` are those of `ModelInput`. `spare(height, width)` says how many times
-    larger than needed the image is; a JPEG is then decoded at down to an eighth of its size.
+    See `ModelInput` for `levels`. `spare(height, width)` returns how many times larger than needed
+    the image is; a JPEG is then decoded at reduced size, down to an eighth.
     """
     shape = _plain_jpeg_shape(content)
     if shape is None:
@@ -71,7 +71,7 @@ def decode(
             raise MemoryError(str(error)) from None
         pixels = None
     if pixels is None:
-        raise BadSample("the JPEG is damaged")
+        raise BadSample("the JPEG is corrupt")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels) if channels == 3 else pixels
 
 
@@ -88,7 +88,7 @@ def read_shape(content: bytes) -> ImageShape:
 
 
 def stated_size(content: bytes) -> tuple[int, int, int]:
-    """Height, width, and how many pixels of a PNG take the memory of one of this format's.
+    """Height, width, and the format's memory cost per pixel relative to PNG.
 
     They come from the header alone. To find a PNG's orientation, Pillow would decode it.
     """
@@ -99,7 +99,7 @@ def stated_size(content: bytes) -> tuple[int, int, int]:
 
 
 def deep_range(content: bytes) -> tuple[int, int] | None:
-    """The lowest and highest value of an image that has 16 bits a channel; None for any other."""
+    """The lowest and highest value of an image with 16 bits per channel; None for other images."""
     if content.startswith(b"\xff\xd8") or (
         content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
     ):
@@ -110,20 +110,20 @@ def deep_range(content: bytes) -> tuple[int, int] | None:
 
 
 def levels_for(lowest: int, highest: int) -> tuple[int, int]:
-    """From 0 to a power of two, unless the values lie far from 0 or below it, as heat and CT do."""
+    """The range to scale by: 0 to a power of two, unless offset or negative (thermal, CT)."""
     if lowest < 0 or highest - lowest < highest / 4:
         return lowest, max(highest + 1, lowest + 256)
     return 0, 1 << max(8, highest.bit_length())
 
 
 def check_complete(content: bytes) -> None:
-    """Raise BadSample for a JPEG that is cut short, or for no image. It decodes nothing."""
+    """Raise BadSample for a truncated JPEG or a file that is not an image. Decodes nothing."""
     if _plain_jpeg_shape(content) is None:
         read_shape(content)
 
 
 def _deep_pixels(content: bytes, image: Image.Image, *, in_colour: bool) -> NDArray[Any] | None:
-    """The values of an image with 16 bits a channel. Of colour, Pillow reads only the high byte."""
+    """The values of a 16-bit image. For colour images, Pillow reads only the high byte."""
     if image.mode.startswith("I"):
         return np.asarray(image)
     if in_colour and image.mode.startswith("RGB") and image.format in ("PNG", "TIFF"):
@@ -138,9 +138,9 @@ def _deep_pixels(content: bytes, image: Image.Image, *, in_colour: bool) -> NDAr
 
 
 def _plain_jpeg_shape(content: bytes) -> ImageShape | None:
-    """The shape of a whole grey or colour JPEG; None leaves the file to Pillow.
+    """The shape of a complete grey or colour JPEG; None leaves the file to Pillow.
 
-    Pillow could say the same, but holds the interpreter's lock ten times as long to do it.
+    Pillow could do this too, but holds the GIL ten times as long.
     """
     if not content.startswith(b"\xff\xd8"):
         return None
@@ -151,7 +151,8 @@ def _plain_jpeg_shape(content: bytes) -> ImageShape | None:
             if lead != 0xFF or marker == 0xFF:
                 return None
             if marker == _START_OF_SCAN:
-                # Decoders paint the rest of a cut file grey. Pixel data never holds this marker.
+                # Decoders fill the rest of a truncated file with grey, so look for the end marker,
+                # which never occurs in pixel data.
                 if content.rfind(b"\xff\xd9", at) < 0:
                     break
                 return shape
@@ -162,7 +163,7 @@ def _plain_jpeg_shape(content: bytes) -> ImageShape | None:
                     return None
                 shape = ImageShape(channels, height, width)
             at += 2 + length
-    raise BadSample("the JPEG is cut short")
+    raise BadSample("the JPEG is truncated")
 
 
 def _check_size(height: int, width: int) -> None:
@@ -172,7 +173,7 @@ def _check_size(height: int, width: int) -> None:
 
 @functools.cache
 def _with_heif() -> tuple[str, ...]:
-    """Its libraries are large, and few jobs or endpoints need them."""
+    """Load HEIF support on demand: its libraries are large, and few jobs or endpoints need them."""
     import pillow_heif
 
     pillow_heif.register_heif_opener(decode_threads=1, thumbnails=False, depth_images=False)
@@ -193,15 +194,15 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         problem = f"it is not a readable image ({', '.join(_FORMATS)})"
         raise BadSample(problem if content else "it is empty") from None
-    except Exception as error:  # Pillow's parsers raise all kinds on damaged files
-        raise BadSample(f"the image is damaged ({str(error)[:100]})") from None
+    except Exception as error:  # Pillow's parsers raise many error types on corrupt files
+        raise BadSample(f"the image is corrupt ({str(error)[:100]})") from None
 
 
 def _decode_with_pillow(content: bytes, channels: int, levels: Levels) -> NDArray[Any]:
     with _opened(content) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "F":
-            raise BadSample("its pixels are floating-point numbers of no known range")
+            raise BadSample("its pixels are floating-point numbers with an unknown range")
         if (deep := _deep_pixels(content, image, in_colour=levels != FULL_RANGE)) is not None:
             low, high = levels or levels_for(0, int(deep.max()))
         width, height = image.size if deep is None else deep.shape[1::-1]
@@ -211,7 +212,7 @@ def _decode_with_pillow(content: bytes, channels: int, levels: Levels) -> NDArra
         for top in range(0, height, rows):
             if deep is None:
                 band = _on_white(image.crop((0, top, width, min(top + rows, height))))
-            else:  # Pillow's own conversion clips 16 bits, not scales them
+            else:  # Pillow's own conversion clips 16-bit values instead of scaling them
                 scaled = (deep[top : top + rows].astype(np.int64) - low) * 256 // (high - low)
                 band = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
             pixels[top : top + rows] = np.asarray(band.convert("RGB" if channels == 3 else "L"))

@@ -1,4 +1,4 @@
-"""Images that are files of their own: their names, their ids and their bytes."""
+"""Images stored as individual files: their names, ids and bytes."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ class ImageFiles:
 
 
 def _size_of(path: str) -> int:
-    with contextlib.suppress(OSError):  # whoever reads it will report that
+    with contextlib.suppress(OSError):  # reported when the file is read
         return os.stat(path).st_size  # noqa: PTH116
     return 0
 
@@ -52,7 +52,7 @@ def is_image_content(start: bytes) -> bool:
 
 
 def without_zeros(name: str) -> str:
-    """Spreadsheets and pandas drop the zeros that a numeric id starts with."""
+    """Strip a numeric id's leading zeros, as spreadsheets and pandas do."""
     folder, slash, base = name.rpartition("/")
     return folder + slash + (base.lstrip("0") or "0") if base.isdecimal() else name
 
@@ -62,5 +62,5 @@ def without_extension(file: str) -> str:
 
 
 def image_id(name: str) -> str:
-    """What a table's cell and a file's name have in common if they mean the same image."""
+    """The key that matches a table cell to an image's file name."""
     return without_extension(name.strip().replace("\\", "/").rpartition("/")[2]).casefold()

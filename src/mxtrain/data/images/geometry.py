@@ -1,4 +1,4 @@
-"""Where in an image the network's input comes from. Whatever moves with the image uses the same."""
+"""Maps the network's input to a window in the image. Masks and paired images use the same one."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class View(NamedTuple):
     height: Any
     width: Any
     affine: tuple[Any, ...] | None = None
-    """A 2 by 2 matrix, row by row, about the window's centre. None: the window is only cut out."""
+    """A 2 by 2 matrix, row by row, about the window's centre. None means a plain crop."""
     mirrored: Any = False
 
     def matrix(self, rows: int, columns: int) -> NDArray[Any]:
@@ -43,7 +43,7 @@ class View(NamedTuple):
 
 
 def scales(height: int, width: int, model_input: ModelInput) -> tuple[float, float]:
-    """The factors for an image's height and width, after which it covers the input."""
+    """The scale factors for an image's height and width that make it cover the input."""
     down, across = model_input.shape[1] / height, model_input.shape[2] / width
     if model_input.fit == "whole":
         return down, across
@@ -52,24 +52,24 @@ def scales(height: int, width: int, model_input: ModelInput) -> tuple[float, flo
 
 
 def crop(
-    height: int, width: int, model_input: ModelInput, place: Any = None, padding: int = 0
+    height: int, width: int, model_input: ModelInput, offset: Any = None, padding: int = 0
 ) -> View:
-    """The part of the scaled image that fills the input: its centre, or the part at `place`.
+    """The part of the scaled image that fills the input: its centre, or the part at `offset`.
 
-    `place` says how far down and across it lies, from 0 to 1, in the image and its `padding`.
+    `offset` is how far down and across the part lies, from 0 to 1, in the image and its `padding`.
     """
     _, rows, columns = model_input.shape
     down, across = scales(height, width, model_input)
     spare_rows, spare_columns = round(height * down) - rows, round(width * across) - columns
     top, left = spare_rows // 2, spare_columns // 2
-    if place is not None:
-        top = place[0] * (spare_rows + 2 * padding + 1) // 1 - padding
-        left = place[1] * (spare_columns + 2 * padding + 1) // 1 - padding
+    if offset is not None:
+        top = offset[0] * (spare_rows + 2 * padding + 1) // 1 - padding
+        left = offset[1] * (spare_columns + 2 * padding + 1) // 1 - padding
     return View(top / down, left / across, rows / down, columns / across)
 
 
 def resized_crop(
-    height: int, width: int, model_input: ModelInput, place: Any, area: float, ratio: float
+    height: int, width: int, model_input: ModelInput, offset: Any, area: float, ratio: float
 ) -> View:
     """A window with this share of the image's area, `ratio` times as wide as the input's shape."""
     _, rows, columns = model_input.shape
@@ -78,4 +78,4 @@ def resized_crop(
     tall, wide = (area / ratio) ** 0.5, (area * ratio) ** 0.5
     fit = min(1, height / tall, width / wide)
     tall, wide = tall * fit, wide * fit
-    return View((height - tall) * place[0], (width - wide) * place[1], tall, wide)
+    return View((height - tall) * offset[0], (width - wide) * offset[1], tall, wide)

@@ -1,4 +1,4 @@
-"""Reads every image of a set once before training: to check it, and to tell it from the others."""
+"""Reads every image in a set once before training, to check it and to fingerprint it."""
 
 import hashlib
 import itertools
@@ -27,12 +27,12 @@ class EncodedImages(Protocol):
 
 @dataclass(frozen=True)
 class Scan:
-    """Each array has an entry for each of the `positions`, which are in rising order."""
+    """A scan's results. Each array has an entry for each of the `positions`, which are sorted."""
 
     positions: NDArray[Any]
     digests: NDArray[Any]
     ranges: NDArray[Any]
-    """The lowest and highest value of each image of 16 bits. Any other has an empty range."""
+    """The lowest and highest value of each 16-bit image. Other images have an empty range."""
     signatures: NDArray[Any] | None
     """None if the images were not decoded."""
     problems: Mapping[int, str]
@@ -47,7 +47,7 @@ class Scanner:
     workers: Executor
     show_progress: Callable[[], None] = lambda: None
     is_old: bool = False
-    """That of `ReadOptions`."""
+    """See `ReadOptions`."""
 
     def scan(
         self,
@@ -58,7 +58,7 @@ class Scanner:
         *,
         decodes: bool,
     ) -> Scan:
-        """Each replica reads a part. The scan ends early at more than `allowed_bad` problems."""
+        """Scan the images, split among the replicas. Stops after over `allowed_bad` problems."""
         positions = np.sort(positions)
         own = np.array_split(positions, len(replicas.hosts))[replicas.rank]
         facts, found = np.zeros(len(own), _FACTS), np.zeros(len(own) * decodes, SIGNATURE)
@@ -71,7 +71,9 @@ class Scanner:
                 try:
                     content = images.read(position)
                     if self.is_old and content[4:8] in (b"ftyp", b"jP  "):
-                        raise BadSample("the job began before such images could be read")
+                        raise BadSample(
+                            "the job was started by a release that could not read this image format"
+                        )
                     facts[first + row] = _examine(content, thumbnails[row] if decodes else None)
                 except BadSample as problem:
                     problems[position] = str(problem)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 THUMBNAIL_SIDE = 32
 _UNIT = 127
-"""The length of each vector. In whole numbers, every host finds exactly the same similarities."""
+"""The length of each vector. With integers, every host computes exactly the same similarities."""
 _FREQUENCIES = 6
 _BRIGHTNESS_BINS, _COLOUR_BINS = 6, 5
 SIGNATURE = np.dtype(
@@ -22,7 +22,7 @@ _COLOUR_WEIGHT, _COLOUR_SPREAD = 2.5, 0.2
 
 
 def signatures(images: NDArray[Any]) -> NDArray[Any]:
-    """A `SIGNATURE` for each image of an NCHW array. A flat image has zeros, and matches none."""
+    """A `SIGNATURE` for each image of an NCHW array. A flat image gets zeros, and matches none."""
     step = max(1, min(images.shape[2:]) // (2 * THUMBNAIL_SIDE))
     pixels = np.nan_to_num(images[:, :3, ::step, ::step].astype(np.float64))
     found = np.zeros(len(images), SIGNATURE)
@@ -56,12 +56,12 @@ def _layout(pixels: NDArray[Any]) -> NDArray[Any]:
     waves = waves[:, np.arange(3) % waves.shape[1]]
     grey = waves.mean(axis=1, keepdims=True)
     waves = grey + _COLOUR_WEIGHT * (waves - grey)
-    # The very lowest would drown the rest, and are alike in most photos.
+    # The lowest frequencies would dominate, and are similar in most photos.
     return (waves * np.hypot(frequencies[:, None], frequencies) ** 0.5).reshape(len(waves), -1)
 
 
 def _colours(pixels: NDArray[Any]) -> NDArray[Any]:
-    """The square root of a histogram of the colours, at an even exposure."""
+    """The square root of a colour histogram, after normalizing the exposure."""
     pixels = pixels.reshape(len(pixels), 3, -1)
     pixels = pixels / (np.abs(pixels).mean(axis=(1, 2), keepdims=True) + 1e-30)
     grey, bins = pixels.mean(axis=1), SIGNATURE["colours"].shape[0]

@@ -15,12 +15,12 @@ from mxtrain.model.input import ModelInput
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _LEVELS = np.arange(256)
-# A sliver of an image, scaled by its shorter side, would fill the memory.
+# A very thin image, scaled by its shorter side, would exhaust the memory.
 MAX_SCALED_PIXELS = 1 << 24
 
 
 def prepare_image(content: bytes, model_input: ModelInput) -> NDArray[Any]:
-    """An image file as validation feeds it: (channels, height, width) uint8. Raises BadSample."""
+    """Preprocess an image file as validation does, to (C, H, W) uint8. Raises BadSample."""
     out = np.empty(model_input.shape, np.uint8)
     put_planes(fitted(decode(content, model_input.shape[0], model_input.levels), model_input), out)
     return out
@@ -44,7 +44,7 @@ def fitted(image: NDArray[Any], model_input: ModelInput) -> NDArray[Any]:
             image, crop(height, width, model_input).in_whole_pixels(height, width), rows, columns
         )
     if size != (width, height):
-        # Bicubic is how the backbones' publishers enlarge. Stored models were cropped bilinearly.
+        # The backbones' publishers upscale with bicubic. Saved models that crop used bilinear.
         enlarging = cv2.INTER_CUBIC if model_input.fit == "whole" else cv2.INTER_LINEAR
         method = cv2.INTER_AREA if min(down, across) < 1 else enlarging
         image = cv2.resize(image, size, interpolation=method)
@@ -53,7 +53,7 @@ def fitted(image: NDArray[Any], model_input: ModelInput) -> NDArray[Any]:
 
 
 def fitted_view(height: int, width: int, model_input: ModelInput) -> View:
-    """What `fitted` shows of an image, which it scales to a whole number of pixels."""
+    """The window that `fitted` shows, allowing for its rounding to whole pixels."""
     view, (down, across) = crop(height, width, model_input), scales(height, width, model_input)
     down, across = height * down / round(height * down), width * across / round(width * across)
     return View(view.top * down, view.left * across, view.height * down, view.width * across)
@@ -91,7 +91,7 @@ class TrainingView:
         return view if view.affine else view.in_whole_pixels(height, width)
 
     def placed(self, image: NDArray[Any], draws: Sequence[float]) -> NDArray[Any]:
-        """The image moved, in its own colours."""
+        """Apply the geometric augmentation only, leaving the colours unchanged."""
         view = self.view(draws, *image.shape[:2])
         if view.affine:
             image = _warp(image, view, self._rows, self._columns, self._reflects)
@@ -124,7 +124,7 @@ def _cut(image: NDArray[Any], view: View, rows: int, columns: int) -> NDArray[An
 def _warp(image: NDArray[Any], view: View, rows: int, columns: int, reflects: bool) -> NDArray[Any]:
     shrink = min(int(min(view.height / rows, view.width / columns) + 1e-9), *image.shape[:2])
     top, left, height, width = view[:4]
-    # warpAffine skips pixels. A smaller copy would be mirrored at other edges than its mask.
+    # warpAffine skips pixels. A downscaled copy would reflect at different edges than its mask.
     if shrink >= 2 and reflects:
         image = cv2.blur(image, (shrink | 1, shrink | 1))
     elif shrink >= 2:

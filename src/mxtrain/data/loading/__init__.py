@@ -1,1 +1,1 @@
-"""From samples to batches: their order, loading, and the threads that work ahead."""
+"""Turns samples into batches: their order, loading, and the prefetching threads."""

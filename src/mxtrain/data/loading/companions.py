@@ -1,4 +1,4 @@
-"""A batch's other inputs and its targets. Those of the image's size move with the image."""
+"""A batch's targets and extra inputs. Any of the image's size are transformed along with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ class Companions:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """One sample's, of each other input and each target, as a batch has them."""
+        """The per-sample shape of each extra input and each target in a batch."""
         sides = self._loader.input.shape[1:]
         return {
             name: (*array.shape[1:-2], *sides) if name in self.moving else array.shape[1:]
@@ -59,7 +59,7 @@ class Companions:
     def take(
         self, positions: NDArray[Any], draws: NDArray[Any] | None = None, key: Sequence[int] = ()
     ) -> tuple[Arrays, Arrays]:
-        """The other inputs and the targets. The arguments are those that the loader gets."""
+        """The extra inputs and the targets. Takes the same arguments as `Loader.take`."""
         inputs = {
             name: rows_at(array, positions, key).astype(_type_of(array), copy=False)
             for name, array in self._others.items()
@@ -92,7 +92,7 @@ def _type_of(array: Any) -> str:
 def _gathered(
     arrays: Mapping[str, NDArray[Any]], masks: set[str], sources: Sequence[NDArray[Any]]
 ) -> Arrays:
-    """Each pixel of a mask takes the nearest value, since a blend of two classes is neither."""
+    """Resample masks by nearest neighbour, since class indices cannot be interpolated."""
     found = dict(arrays)
     for name in masks & found.keys():
         flat = found[name].reshape(*found[name].shape[:-2], -1)

@@ -1,4 +1,4 @@
-"""Delivers one data set's batches in order, with threads working ahead where there is work."""
+"""Delivers one data set's batches in order, prefetching on threads where that helps."""
 
 import copy
 import itertools
@@ -31,17 +31,17 @@ Targets = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Batch:
-    """One rank's share of a step. Every batch has as many rows, so graphs keep one shape."""
+    """One rank's share of a step. All batches have the same size, so graphs keep one shape."""
 
     inputs: dict[str, NDArray[Any]]
-    """By name: (rows, *ModelInput.shape), C-contiguous, and the receiver's to keep."""
+    """By name: (rows, *ModelInput.shape), C-contiguous, and owned by the receiver."""
     targets: Targets
     real: NDArray[Any]
-    """(rows,) bool. Other rows are padding: true images, to keep BatchNorm sane, but unweighted."""
+    """(rows,) bool; False for padding, which has weight 0 but real images for BatchNorm's sake."""
     indices: NDArray[Any]
     """(rows,) int64: each row's index in its data set."""
     global_count: int
-    """The samples of this step on all hosts: what the summed gradient is divided by."""
+    """The number of samples in this step on all hosts, which divides the summed gradient."""
 
 
 def rows_of(targets: Targets, rows: NDArray[Any]) -> Targets:
@@ -49,7 +49,7 @@ def rows_of(targets: Targets, rows: NDArray[Any]) -> Targets:
 
 
 class DecodePool(ThreadPoolExecutor):
-    """The job's decoding threads. None starts until there is a task."""
+    """The job's decoding threads, which are started on first use."""
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="feed")
@@ -61,7 +61,7 @@ class DecodePool(ThreadPoolExecutor):
 
 
 class WaitMeter:
-    """Warns, once, when training spends a good part of its time waiting for batches."""
+    """Warns, once, when training spends much of its time waiting for batches."""
 
     WINDOW_SECONDS = 20.0
     TOLERATED_SHARE = 0.2
@@ -89,7 +89,7 @@ class WaitMeter:
             self._warned = True
             log.warning(
                 "Training waits for data %.0f%% of the time (decoding threads: %d). Use an "
-                "instance with more CPUs, store the images smaller, or use File mode.",
+                "instance with more CPUs, store smaller images, or use File mode.",
                 100 * share,
                 self._threads,
             )
@@ -109,7 +109,7 @@ class Feed:
         local_rank: int = 0,
         local_size: int = 1,
     ) -> None:
-        """`loader` gives the first input. The host's ranks split each of its batches evenly."""
+        """`loader` provides the first input. The host's ranks split each batch evenly."""
         self.order, self.samples, self.targets, self.loader = order, samples, targets, loader
         self._first_name = next(iter(samples.inputs))
         self.companions = Companions(samples, targets, loader)
@@ -131,7 +131,7 @@ class Feed:
     def check_inputs(
         self, names: Collection[str], check: Callable[[Arrays], None], *, at_once: bool
     ) -> None:
-        """Have `check` see these inputs of every sample, at once or as they are delivered."""
+        """Run `check` on these inputs of every sample: now if `at_once`, else batch by batch."""
         if not at_once or isinstance(self.samples.content, LazySamples):
             self._check = check
             return
@@ -147,7 +147,7 @@ class Feed:
     def batches(
         self, start: int, stop: int, references: bool = False
     ) -> Generator[Batch, None, None]:
-        """The batches of steps `start` to `stop - 1`. For `references`, see that of `Loader`."""
+        """The batches of steps `start` to `stop - 1`. For `references`, see `Loader.references`."""
         started = (self._start(step, references) for step in range(start, stop))
         ahead = deque(itertools.islice(started, _BATCHES_AHEAD if self.loader.needs_threads else 0))
         try:
@@ -181,7 +181,7 @@ class Feed:
         return other
 
     def _start(self, step: int, references: bool) -> tuple[Batch, list[Future[None]]]:
-        """The step's batch, whose data is whole once the tasks are done."""
+        """Start loading a step's batch. Its data is complete once the returned tasks are done."""
         order, loader = self.order, self.loader
         indices, real_count, global_count = order.batch(step)
         indices = indices[self._own_rows]
@@ -207,11 +207,11 @@ class Feed:
 
 @dataclass(frozen=True)
 class EvalSet:
-    """A data set in its own order, prepared as the exported model wants it."""
+    """A data set in its original order, preprocessed as the exported model expects."""
 
     feed: Feed
     sizes: Sequence[int]
-    """Each host's sample count if the set is sharded, else the one count."""
+    """Each host's sample count if the set is sharded, else just the total."""
     where: Callable[[int], str]
 
     @property

@@ -1,4 +1,4 @@
-"""Makes this rank's feeds of a job's training, validation and test sets."""
+"""Builds this rank's feeds for a job's training, validation and test sets."""
 
 import base64
 import math
@@ -31,7 +31,7 @@ class LabelledSet:
     samples: Samples
     sharded: bool
     sizes: list[int]
-    """Of each shard, or of the whole."""
+    """The sample count of each shard, or just the total if the set is not sharded."""
     targets: Targets
 
     @property
@@ -46,7 +46,7 @@ class LabelledSet:
 def check_alike(
     train: LabelledSet, other: LabelledSet, model_input: ModelInput, names: Sequence[str]
 ) -> None:
-    """Another set's other inputs and labels must reach the network in the shapes of training's."""
+    """Check that another set's extra inputs and labels have the same shapes as in training."""
     if not (len(train.samples) and len(other.samples)):
         return
     ours, theirs = (
@@ -57,13 +57,14 @@ def check_alike(
     for name in (name for name in ours if ours[name] != theirs[name]):
         raise UserError(
             f"{other.samples.where(int(other.samples.positions[0]))} has "
-            f"{f'the input {inputs[name]} in' if name in inputs else 'a label of'} the shape "
-            f"{theirs[name]}, but the training data's is {ours[name]}. Give all data one form."
+            f"{f'the input {inputs[name]} with' if name in inputs else 'a label with'} shape "
+            f"{theirs[name]}, but the shape in the training data is {ours[name]}. All data must "
+            "have the same shapes."
         )
 
 
 class FeedBuilder:
-    """All ranks make the same calls. Each feed caches images in the room that earlier ones left."""
+    """Builds feeds, which share one image cache in call order. All ranks make the same calls."""
 
     def __init__(
         self,
@@ -82,8 +83,8 @@ class FeedBuilder:
     def for_training(self, split: LabelledSet, augmentation: Augmentation | None) -> Feed:
         if max(split.sizes) > 1.25 * min(split.sizes) and self._comm.rank == 0:
             log.warning(
-                "The shards are uneven (%s samples), so hosts with less fill their batches with "
-                "padding. Split the data into more files of one size.",
+                "The shards are uneven (%s samples), so hosts with fewer samples pad their "
+                "batches. Split the data into more files of equal size.",
                 some_of([str(size) for size in split.sizes]),
             )
         return self._feed(split, augmentation, training=True)
@@ -100,7 +101,7 @@ class FeedBuilder:
         order = split.order(settings, self._comm, settings.seed if training else None)
         if split.total and 0 in split.sizes:
             filler = self._filler(split, order.local_batch)
-            # A real label too: a user's loss may be infinite at 0, which no weight can cancel.
+            # Pad with a real label too: a user's loss may be infinite at 0, even with weight 0.
             first = rows_of(targets, samples.positions[:1])
             lent = max(self._comm.all_gather([each.tolist() for each in first.values()]), key=any)
             if not len(samples):
@@ -116,7 +117,7 @@ class FeedBuilder:
         return Feed(order, samples, targets, loader, self._workers, meter, rank, ranks)
 
     def _filler(self, split: LabelledSet, rows: int) -> Samples:
-        """Padding for a host with an empty shard: blank images would spoil BatchNorm's means."""
+        """Padding for a host with an empty shard. Blank images would skew BatchNorm's means."""
         spec = self._input
         size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
         count, lent = min(rows, _FILLER_BYTES // size), ""

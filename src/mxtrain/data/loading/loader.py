@@ -1,4 +1,4 @@
-"""Fills batch rows from samples: all at once from memory, or one image at a time."""
+"""Fills batch rows from samples: in bulk from memory, or one image at a time."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ _MOST_VALUES_TO_WARP_BY_BATCH = 3 * 32 * 32
 
 
 class Loader:
-    """Works in positions. `training` allows the faster scaling that predictions need not match."""
+    """Loads samples by position. `training` allows faster scaling than prediction uses."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Loader:
             and augmentation.fits_batches
             and (small or not augmentation.settings.warps)
         )
-        # The samples at the input's own size, and which of them are there (None: all).
+        # The samples cached at the input's size, and which of them are filled in (None: all).
         self._resident: NDArray[Any] | None = None
         self._present: NDArray[Any] | None = None
         content = samples.content
@@ -51,13 +51,13 @@ class Loader:
         elif not model_input.is_scaled:
             count = len(samples.labels.values)
             if count * math.prod(model_input.shape) <= cache_bytes:
-                # Filled during the first epoch, so that training starts at once.
+                # Filled during the first epoch, so that training starts immediately.
                 self._resident = np.empty((count, *model_input.shape), np.uint8)
                 self._present = np.zeros(count, bool)
 
     @property
     def cached_bytes(self) -> int:
-        """What its decoded images take, once the first epoch has filled them in."""
+        """The memory that the decoded images will use once the first epoch has cached them."""
         return 0 if self._present is None or self._resident is None else self._resident.nbytes
 
     @property
@@ -68,7 +68,7 @@ class Loader:
         return self._resident is None or self._present is not None or on_disk or not self._by_batch
 
     def all_samples(self, most_bytes: int) -> NDArray[Any] | None:
-        """Every sample by position, if they are an array that small and `references` can serve."""
+        """All samples by position, if they fit in `most_bytes` and `references` supports them."""
         samples = self._resident if self._present is None and self._by_batch else None
         sample_bytes = math.prod(self.input.shape) * np.dtype(self.input.dtype).itemsize
         if samples is None or len(samples) * sample_bytes > most_bytes:
@@ -78,7 +78,7 @@ class Loader:
         return self._augmented(samples, None)
 
     def references(self, positions: NDArray[Any], draws: NDArray[Any] | None) -> NDArray[Any]:
-        """For a device that keeps `all_samples`: each row's position, then its augmentation."""
+        """For a device that keeps `all_samples`: each row's position and augmentation matrix."""
         columns = [positions[:, None].astype(np.float64)]
         if self.augmentation and draws is not None:
             matrices = self.augmentation.matrices(draws)
@@ -120,7 +120,7 @@ class Loader:
             out[:] = self.augmentation.on_batch(out, draws)  # as when they are all in memory
 
     def placed(self, plane: NDArray[Any], draws: Sequence[float]) -> NDArray[Any]:
-        """One channel of another image, moved as the sample with these draws is."""
+        """Transform one channel of an extra image like the sample with these draws."""
         from mxtrain.data.images.transforms import fitted
 
         return (
@@ -186,7 +186,7 @@ class Loader:
 
     @functools.cached_property
     def _whole_view(self) -> Any:
-        """The view that includes what is done by batch."""
+        """The view that also includes the per-batch augmentation."""
         from mxtrain.data.images.transforms import TrainingView
 
         return TrainingView(self.input, self.augmentation)
@@ -197,8 +197,9 @@ def _check_lazy(
 ) -> None:
     if content.shape[1:] != model_input.shape or model_input.is_scaled:
         raise UserError(
-            f"The Dataset's samples have the shape {content.shape[1:]}, and are not scaled to "
-            f"{model_input.shape}. Scale them in its transform, not with image_shape or resize."
+            f"The Dataset's samples have the shape {content.shape[1:]}, and mxtrain cannot resize "
+            f"them to {model_input.shape}. Scale them in its transform, not with image_shape or "
+            "resize."
         )
     if augmentation and not augmentation.fits_batches:
         raise UserError(

@@ -14,13 +14,13 @@ class HostBatch(NamedTuple):
     """The samples that one host takes at one step."""
 
     indices: NDArray[Any]
-    """One for each row. The real ones come first."""
+    """The sample index of each row. Real samples come before padding."""
     real_count: int
     global_count: int
 
 
 class Order:
-    """`sizes` is each host's sample count for a sharded channel, or the one count of any other."""
+    """Orders samples into batches. `sizes` has each shard's sample count, or just the total."""
 
     def __init__(
         self, sizes: Sequence[int], global_batch: int, rank: int, hosts: int, seed: int | None
@@ -57,7 +57,7 @@ class Order:
 
     def _of_epoch(self, epoch: int) -> NDArray[Any]:
         if epoch != self._epoch:
-            # An empty shard still fills its rows, with stand-ins.
+            # An empty shard still fills its rows, with padding.
             self._epoch, self._shuffled = epoch, np.arange(self._size or self.local_batch)
             if self.seed is not None:
                 shard = self._rank if self._sharded else 0

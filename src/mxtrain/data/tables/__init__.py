@@ -1,1 +1,1 @@
-"""Finds the kind of each column of a table, and turns its cells into numbers. See `schema.py`."""
+"""Infers the type of each table column, and turns its cells into numbers. See `schema.py`."""

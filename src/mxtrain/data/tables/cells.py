@@ -14,7 +14,7 @@ Row = list[str]
 BLANKS = ("", "n/a", "#n/a", "nan", "null", "?", "<na>")
 """These are missing values in any column, labels included."""
 MISSING_WORDS = ("na", "none", "nat", "nil", "-", "missing", "unlabeled", "unlabelled")
-"""These are missing among numbers and dates, but may be classes: NA is also North America."""
+"""Missing values among numbers and dates, which may be classes: NA is also North America."""
 _MISSING = frozenset((*BLANKS, *MISSING_WORDS, ".", "\\n", "--", "\u2013", "\u2014", "0000-00-00"))
 _INFINITY_OR_EXCEL_ERROR = re.compile(r"[-+]?(inf|infinity|∞)|#(\S+[!?]|nv|#+)")
 
@@ -39,13 +39,13 @@ def as_text(cell: Any) -> str:
 
 
 def folded(name: str) -> str:
-    """A column's name in the form in which names are compared."""
+    """A column name, normalized for comparison."""
     # numpy.savetxt starts a header with "#".
     return " ".join(composed(name).lstrip("# ").split()).casefold()
 
 
 def is_missing(text: str, stated: Sequence[str] = ()) -> bool:
-    """Whether a cell among numbers or dates is a missing value. `stated` holds further ones."""
+    """Whether a cell among numbers or dates is a missing value. `stated` adds more markers."""
     text = text.strip().casefold()
     return text in _MISSING or text in stated or bool(_INFINITY_OR_EXCEL_ERROR.fullmatch(text))
 

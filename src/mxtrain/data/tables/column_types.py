@@ -1,4 +1,4 @@
-"""Decides from a column's name and values whether it holds numbers, dates, categories or ids."""
+"""Infers from a column's name and values whether it contains numbers, dates, categories or ids."""
 
 import collections
 import dataclasses
@@ -37,7 +37,7 @@ _DISTINCT_SHARE_OF_IDS = 0.9
 _LEAST_ROWS_FOR_IDS = 10
 _LEAST_GROUPED_VALUES = 20
 _SCALING_UNIT = re.compile(r"%|‰|h:mm:ss|\W*(k|m|mn|mio|b|bn|million|billion)")
-"""A bare number among these is on another scale: 0.638 beside 63.8%, or 950 beside 1.2k."""
+"""A bare number among these units is on a different scale: 0.638 vs 63.8%, or 950 vs 1.2k."""
 # These match a column's name as lower-case words with spaces between.
 _ID_NAME = re.compile(r"(.* )?id|id .*|unnamed \d+|level 0|rownames")
 _SERIAL_NAME = re.compile(r"(.* )?(number|no|nr|num|key|phone|\w{3,}id)|index|row")
@@ -59,12 +59,12 @@ def as_words(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class ColumnTyper:
-    """Finds the kind of one column. Categories get their names later, from `name_categories`."""
+    """Infers the type of one column. Categories get their names later, from `name_categories`."""
 
     name: str
-    """As the header has it, with its capitals; "" if there is no header."""
+    """The name as written in the header; "" if there is no header."""
     title: str
-    """What messages call it."""
+    """The column's name in messages."""
     counts: ValueCounts
     settings: DataSettings
     table_mark: DecimalMark | None
@@ -93,8 +93,9 @@ class ColumnTyper:
 
         if not order and (unclear := [text for text in texts if dates.needs_order(text)]):
             raise UserError(
-                f"Column {self.title} holds dates such as {excerpt(max(unclear))}, in which the "
-                "day or the month could come first. Set date_order to day_first or month_first."
+                f"Column {self.title} contains dates such as {excerpt(max(unclear))}, in which "
+                "either the day or the month could come first. Set date_order to day_first or "
+                "month_first."
             )
         days = read(last_year or dates.USUAL_LAST_YEAR)
         if not last_year:
@@ -107,8 +108,8 @@ class ColumnTyper:
     def refuse_if_year_may_lead(self) -> None:
         if dates.may_start_with_year(texts := list(map(as_text, self.counts.sample()))):
             raise UserError(
-                f"Column {self.title} holds dates such as {excerpt(max(texts))}, which could start "
-                "or end with the year. Write the years with four digits."
+                f"Column {self.title} contains dates such as {excerpt(max(texts))}, which could "
+                "start or end with the year. Write the years with four digits."
             )
 
     def _filled(self, cells: Counts) -> Counts:
@@ -116,7 +117,7 @@ class ColumnTyper:
         return {cell: n for cell, n in cells.items() if not is_missing(as_text(cell), missing)}
 
     def _with_words(self, number: Number, words: Counts, cells: Counts) -> Column:
-        """Rare words among numbers are mistakes. Others are missing values, or make categories."""
+        """Type a column of numbers and text. The text is typos, missing values or categories."""
         uses, rows = sum(words.values()), sum(cells.values())
         are_few = len(words) <= _FEW_WORDS
         has_many_numbers = len(cells) > _FEW_VALUES and rows - uses > _FEW_VALUES
@@ -129,25 +130,27 @@ class ColumnTyper:
         are_codes = uses > 0.1 * rows and not are_few and not are_bounds  # 1601, PC 17599
         if uses >= max(2 * _LEAST_USES, 0.02 * rows) and (is_scale or are_codes):
             self.warn(
-                f"Column {self.title} holds mostly numbers, but also {uses:,.0f} texts such as "
-                f"{excerpt(min(words))}, so its values are read as categories. If they are, name "
-                "it in categorical_columns; if the texts are missing values, set missing_values."
+                f"Column {self.title} is mostly numbers, but also has {uses:,.0f} text values such "
+                f"as {excerpt(min(words))}, so its values are read as categories. If that is "
+                "right, add it to categorical_columns; if the text marks missing values, set "
+                "missing_values."
             )
             return Category()
         markers = sorted(word for word, count in words.items() if count >= _LEAST_USES)
         if not (markers and are_few):
             return number
         self.warn(
-            f"Column {self.title} holds numbers, and {sum(map(words.__getitem__, markers)):,.0f} "
-            f"times {some_of(list(map(excerpt, markers)))}, which is read as a missing value. If "
-            "it is one, name it in missing_values; if not, replace it with a number."
+            f"Column {self.title} is numeric, but {sum(map(words.__getitem__, markers)):,.0f} "
+            f"cells contain {some_of(list(map(excerpt, markers)))}, which is read as a missing "
+            "value. If that is right, add the text to missing_values; if not, replace it with a "
+            "number."
         )
         return dataclasses.replace(number, markers=tuple(sorted({m.casefold() for m in markers})))
 
     def _without_unit(self, number: Number) -> Column:
-        """Dates, ids and codes are often written as plain numbers."""
+        """Type a column of plain numbers, which may really be dates, ids or codes."""
         name, missing = as_words(self.name.replace("#", " number ")), self.settings.missing_texts
-        name = "" if _QUANTITY_NAME.fullmatch(name) else name  # sales_to_date is no date
+        name = "" if _QUANTITY_NAME.fullmatch(name) else name  # sales_to_date is not a date
         counts = self.counts.series
         if counts.index.dtype.kind not in "fiu":
             counts = counts[[not is_missing(as_text(c), missing) for c in counts.index.tolist()]]
@@ -168,7 +171,7 @@ class ColumnTyper:
             return ID if distinct >= _DISTINCT_SHARE_OF_IDS * rows else Category()
         if _CODE_NAME.fullmatch(name) and 2 < distinct <= rows / _LEAST_USES:
             return Category()
-        # Of so many measurements in so small a range, two would be equal 999 times in 1,000.
+        # With this many real measurements in so small a range, 99.9% of columns have a repeat.
         is_counter = distinct == rows and rows**2 > 14 * (np.ptp(values) + 1)
         is_serial = distinct >= _DISTINCT_SHARE_OF_IDS * rows and values.max() < 10 * values.min()
         if _TIME_NAME.fullmatch(as_words(self.name)):
@@ -179,13 +182,13 @@ class ColumnTyper:
 
 
 def are_values(texts: Collection[str]) -> bool:
-    """Whether most of these texts are numbers or dates."""
+    """Whether most of these strings are numbers or dates."""
     cells = dict.fromkeys(texts, 1)
     return 2 * len(amounts_among(cells)) > len(cells) or _are_dates(cells)
 
 
 def _are_dates(cells: Counts) -> bool:
-    """Whether over half of the rows hold a time of day, or a date that is no number."""
+    """Whether over half of the rows contain a time of day, or a date that is not a plain number."""
     amounts, rows = amounts_among(cells), sum(cells.values())
     if times := [as_text(cell) for cell, amount in amounts.items() if amount.unit == DURATION]:
         # 26:34:08 is a duration, and so is 5:45 beside 1:06:41.
@@ -235,14 +238,15 @@ def number_column(
     mark = stated or shown_mark(cells)
     if not mark and (mark := _mark_by_grouping(amounts)) and table_mark not in (None, mark):
         raise UserError(
-            f"Column {title} seems to group thousands with the {table_mark}, which other columns "
-            "use as their decimal mark. Write all numbers one way, or set decimal_mark."
+            f"Column {title} seems to use the {table_mark} as a thousands separator, but other "
+            "columns use it as the decimal mark. Write all numbers the same way, or set "
+            "decimal_mark."
         )
     return Number(units=units, decimal_mark=mark or table_mark)
 
 
 def _mark_by_grouping(amounts: Mapping[Any, Amount]) -> DecimalMark | None:
-    """Many values like 31.884 beside 950 and 720 are thousands: fractions would vary in length."""
+    """Infer the mark from grouping: many values like 31.884, next to 950 and 720, are thousands."""
     ambiguous = [as_text(cell) for cell, amount in amounts.items() if amount.is_ambiguous]
     hundreds = sum(not a.is_ambiguous and 100 <= abs(a.point or 0) < 1000 for a in amounts.values())
     if len(ambiguous) < _LEAST_GROUPED_VALUES or hundreds < _LEAST_USES:
@@ -251,7 +255,7 @@ def _mark_by_grouping(amounts: Mapping[Any, Amount]) -> DecimalMark | None:
 
 
 def frequent_names(counts: ValueCounts, name_of: Callable[[Any], str]) -> list[tuple[int, str]]:
-    """The categories that are common enough to learn, with their rows, the commonest first."""
+    """(count, name) of the categories that are frequent enough to learn, most frequent first."""
     uses = collections.Counter({"": counts.rows - int(counts.series.sum())})
     for cell, count in zip(counts.series.index.tolist(), counts.series.tolist(), strict=True):
         uses[name_of(cell)] += count
@@ -268,7 +272,7 @@ def hardly_repeats(counts: ValueCounts) -> bool:
 def name_categories(
     counts: Mapping[int, ValueCounts], missing_values: Sequence[str]
 ) -> dict[int, Column]:
-    """Where the limit is reached, the columns with the most categories lose their rarest."""
+    """Choose each column's categories. Over the limit, the largest columns lose their rarest."""
     names = {
         feature: [
             name for _, name in frequent_names(own, lambda c: category_name(c, missing_values))

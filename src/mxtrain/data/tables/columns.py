@@ -1,6 +1,6 @@
-"""The kinds of feature column. Each reads one cell as one number, and NaN is a missing value.
+"""The types of feature column. Each reads one cell as one number; NaN is a missing value.
 
-model.json leaves out the fields that have their defaults, so these are part of its format.
+model.json omits fields that have their default values, so the defaults are part of its format.
 """
 
 import functools
@@ -36,17 +36,17 @@ _PADDED_WHOLE = re.compile(r"0*(\d+)(?:\.0*)?")
 
 
 class BadCell(Exception):
-    """A cell does not fit its column. The message follows "column 'x' holds 'y', "."""
+    """A cell does not fit its column. The message follows "column 'x' contains 'y', "."""
 
 
 @dataclass(frozen=True)
 class Style:
-    """How a table or a request writes the cells of one column, as far as it shows or says."""
+    """How a table or a request formats one column's cells, as stated or as detected."""
 
     stated_mark: DecimalMark | None = None
     stated_order: DateOrder | None = None
     shown_mark: DecimalMark | None = None
-    """The decimal mark that the column's cells show, or else all its other columns."""
+    """The decimal mark detected in this column or, failing that, in all the other columns."""
     missing_values: tuple[str, ...] = ()
 
 
@@ -56,17 +56,17 @@ class Number:
     fill: float | None = 0.0
     """The median, which replaces a missing value. None: a missing value is an error."""
     flagged: bool = False
-    """Training had missing values, and the network has an input that marks them."""
+    """Whether training had missing values, so that the network has an input that flags them."""
     units: tuple[str, ...] = ("",)
     """The units that a cell may have; "" allows a bare number."""
     decimal_mark: DecimalMark | None = None
     largest: float | None = None
     """With a decimal comma, the largest value in training."""
     markers: tuple[str, ...] = ()
-    """Words that stood for a missing value in training, such as `unknown`."""
+    """Words that marked a missing value in training, such as `unknown`."""
 
     def reader(self, cells: Sequence[Any], style: Style) -> CellReader:
-        """The cells' own decimal mark comes before that of the training table."""
+        """A cell parser. The cells' own decimal mark overrides the training table's."""
         known = style.stated_mark or style.shown_mark
         mark, missing = known or self.decimal_mark, (*style.missing_values, *self.markers)
         takes_floats = mark != "comma" and "" in self.units
@@ -92,7 +92,7 @@ class Number:
         return read
 
     def _may_have_point(self, amount: Amount) -> bool:
-        """3.125 among values near 3 was written by a program, whatever the training table did."""
+        """Whether the point looks decimal despite training's comma: 3.125 among values near 3."""
         as_point, as_comma = abs(amount.point or 0), abs(amount.comma or 0)
         return amount.is_ambiguous and as_comma > max(as_point, 10 * (self.largest or math.inf))
 
@@ -115,7 +115,7 @@ class Number:
 
 
 def _no_number(text: str) -> float:
-    """`inf` and `nan` are missing values, while 1e999 is too large."""
+    """The value of a non-finite cell: `inf` and `nan` are missing, while 1e999 is too large."""
     return math.inf if text.strip()[-1].isdigit() else math.nan
 
 
@@ -128,14 +128,14 @@ class Date:
     """The first day in training, in days since 1970. Values are the days since then."""
     has_time: bool = False
     order: DateOrder | None = None
-    """How training wrote 1/2/2024. None if it had no such dates."""
+    """How to read 1/2/2024. None if training had no such dates."""
     last_year: int = 2068
-    """Years of two digits lie in the century that ends here."""
+    """Two-digit years fall in the 100 years that end with this one."""
     language: str | None = None
     """The language of the months' names, if it is not English."""
 
     def reader(self, cells: Sequence[Any], style: Style) -> CellReader:
-        """The cells settle the order of day and month only if the training table did not."""
+        """A cell parser. The day/month order is detected only if training did not fix it."""
         order = style.stated_order or self.order or shown_order(map(as_text, cells))
 
         def read(cell: Any) -> float:
@@ -146,7 +146,7 @@ class Date:
             if needs_order(text):
                 problem = f"which is not a date in the order {order}"
                 problem = problem if order else "whose day and month are not clear"
-                raise BadCell(f"{problem} (write 2024-12-31; see date_order)")
+                raise BadCell(f"{problem} (write dates as 2024-12-31; see date_order)")
             raise BadCell(f"which is not a date {_SEE_ALSO}")
 
         return read
@@ -173,7 +173,7 @@ class Category:
 
     @functools.cached_property
     def _indices(self) -> dict[str, int]:
-        """Failing an exact match, capitals may differ, and 1.50 is 1.5."""
+        """Each name's index. Failing an exact match, case is ignored, and 1.50 matches 1.5."""
         exact = {name: index for index, name in enumerate(self.names)}
         loose = {name.casefold(): index for name, index in reversed(exact.items())}
         numbers = {as_number_name(name): index for name, index in exact.items() if "." in name}
@@ -184,7 +184,7 @@ class Category:
 
 
 def category_name(cell: Any, missing_values: Sequence[str]) -> str:
-    """A missing value is a category too, named ""."""
+    """A cell's normalized category. A missing value is a category too, named ""."""
     name = " ".join(composed(as_text(cell)).split())
     if name.casefold() in (*BLANKS, "na", *missing_values):
         return ""
@@ -207,7 +207,7 @@ class Unused:
     kind: Literal["unused"] = "unused"
     reason: str = "an id or free text"
     has_input: bool = False
-    """The network still has an input for it, which is always 0."""
+    """Whether the network still has an input for the column, which is always 0."""
 
     def reader(self, cells: Sequence[Any], style: Style) -> CellReader:
         return lambda cell: 0.0

@@ -17,12 +17,12 @@ DateOrder = Literal["day_first", "month_first"]
 
 ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
 USUAL_LAST_YEAR = 2068
-"""Years of two digits end here, as in POSIX, until a column's own century is known."""
+"""Two-digit years end here, as in POSIX, until a column's own century is known."""
 _EPOCH = datetime.date(1970, 1, 1)
 _EXCEL_DAYS_AT_EPOCH = 25_569
 _EXCEL_SERIALS = (3000, 110_000)  # 1908 to 2201
 _REAL_YEARS = range(1678, 2262)
-"""Databases write 9999-12-31 or 0001-01-01 where there is no date."""
+"""Years outside this range are placeholders: databases write 9999-12-31 or 0001-01-01."""
 _MOST_CHARACTERS = 80
 _MOST_PROBES = 24
 # The zone is dropped: the time on the clock is what a model can use.
@@ -40,10 +40,10 @@ _DAY_AND_YEAR = re.compile(r"\D*(\d\d?\D+(\d\d|\d{4})|\d{4}\D+\d\d?(\D+\d\d?)?)\
 def days_since_1970(
     text: str, order: DateOrder | None, last_year: int, language: str | None
 ) -> float | None:
-    """None if the text is no date, and NaN if it stands for a missing one.
+    """Parse a date. None if the text is not a date, and NaN if it is a missing-date placeholder.
 
-    A year of two digits is taken from the century that ends in `last_year`. Without an `order`,
-    1/2/2024 is not read, but 13/2/2024 is.
+    A two-digit year falls in the century that ends in `last_year`. Without an `order`, 1/2/2024 is
+    not read, but 13/2/2024 is.
     """
     if len(text) > _MOST_CHARACTERS:
         return None
@@ -95,7 +95,7 @@ def needs_century(text: str) -> bool:
 
 
 def shown_order(texts: Iterable[str]) -> DateOrder | None:
-    """The order of day and month in most of those dates that can be read with only one."""
+    """The day/month order of most of the unambiguous dates."""
     votes = collections.Counter[bool]()
     for day in {split_time(text)[0] for text in texts}:
         if len(day) <= _MOST_CHARACTERS and (numbers := _ORDERED.search(day)):
@@ -128,11 +128,11 @@ def find_language(texts: Iterable[str]) -> str | None:
 
 
 def last_year_of_century(years: Iterable[int]) -> int:
-    """The end of the hundred years that keep these together, going by their last two digits."""
+    """The last year of the 100-year window that keeps these two-digit years closest together."""
     digits, today = sorted({year % 100 for year in years}), datetime.date.today().year
     gaps = {start: (start - digits[index - 1] - 1) % 100 for index, start in enumerate(digits)}
     first = max(gaps, key=gaps.__getitem__, default=None)
-    if first is None or gaps[first] < 3:  # they fill the century, as the years of births can
+    if first is None or gaps[first] < 3:  # they fill the century, as birth years can
         return today
     middle = first + (99 - gaps[first]) // 2
     return 1940 + (middle - 40) % 100 + 50  # so that the middle lies between 1940 and 2039
@@ -160,7 +160,7 @@ def _parse_day(text: str, order: DateOrder | None, language: str | None) -> date
     from dateutil import parser
 
     with contextlib.suppress(ValueError, ArithmeticError):
-        # It fills what the text lacks from a default, so two defaults show whether it had to.
+        # dateutil fills missing fields from a default, so two defaults reveal whether it did.
         defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1)
         one, other = (parser.parse(text, default=each, ignoretz=True).date() for each in defaults)
         return one if one == other else None

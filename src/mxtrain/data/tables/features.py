@@ -16,10 +16,10 @@ _YEAR, _WEEK = 365.2425, 7
 
 
 class TableFeatures:
-    """Takes the rows that `TableSchema.transform` gives.
+    """Expands the rows that `TableSchema.transform` returns.
 
-    The input is: the numbers and days; the sines, then the cosines, of each date's year, week and
-    day; a flag for each column that had missing values; and a flag for each category.
+    The network's input is: the numbers and days; the sines, then the cosines, of each date's year,
+    week and day; a flag for each column that had missing values; and a flag for each category.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:

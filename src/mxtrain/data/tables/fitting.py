@@ -1,4 +1,4 @@
-"""Chooses the kind of every column of a training table. All hosts make the same calls."""
+"""Chooses the type of every column of a training table. All hosts make the same calls."""
 
 import collections
 from collections.abc import Callable, Collection
@@ -89,17 +89,19 @@ class ColumnFitter:
         if not all(isinstance(column, Unused) for column in columns):
             if counters:
                 self._warn(
-                    f"Column {some_of(counters)} counts the rows, so it is not used. If it is a "
-                    "measurement, name it in numeric_columns; if not, in ignore_columns."
+                    f"Column {some_of(counters)} looks like a row number, so it is not used. If it "
+                    "is a real feature, add it to numeric_columns; if not, add it to "
+                    "ignore_columns."
                 )
             return columns
         if counters and layout.header:  # with nothing else to go by, it must be meant as a feature
             return [Number() if each == types.ROW_COUNTER else each for each in columns]
         titles = some_of(list(map(layout.feature_name, range(len(columns)))))
         raise UserError(
-            f"The table's features ({titles}) are all ids, free text or empty, from which nothing "
-            "can be learnt. If one names images, put them in the channel and set image_column to "
-            "it; if it is a measurement, name it in numeric_columns; otherwise add features."
+            f"The table's features ({titles}) are all ids, free text or empty, so there is nothing "
+            "to learn from. If a column lists images, put them in the channel and set image_column "
+            "to it. If a column is a real numeric feature, add it to numeric_columns. Otherwise, "
+            "add features."
         )
 
 

@@ -11,7 +11,7 @@ ColumnNames = tuple[str, ...] | None
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns are counted from 0, in the order of the file."""
+    """The role of each column. Columns are counted from 0, in the order of the file."""
 
     width: int
     header: ColumnNames
@@ -28,7 +28,7 @@ class Layout:
         return self.header[column] if self.header and self.header[column] else str(column)
 
     def feature_name(self, feature: int) -> str:
-        """What messages call a feature, given its index among the features."""
+        """A feature's name in messages, given its index among the features."""
         return self.column_name(self.features[feature])
 
     @property
@@ -43,7 +43,7 @@ class Layout:
 def named_columns(
     origin: str, setting: str, text: str | None, header: ColumnNames, width: int
 ) -> tuple[int, ...]:
-    """The columns that the value of a setting gives by name or by position."""
+    """The columns that a setting's value refers to, by name or by index."""
     if not text:
         return ()
     names = header or ()
@@ -58,7 +58,7 @@ def named_columns(
         else:
             has = f"the columns {some_of(list(names))}" if names else "no header"
             raise (NoLabels if setting == "label_column" else UserError)(
-                f"{setting} names {excerpt(name)}, but {origin} has {has}. Give a column's name, "
-                f"or its position from 0 to {width - 1}."
+                f"{setting} names {excerpt(name)}, but {origin} has {has}. Use a column name, or "
+                f"an index from 0 to {width - 1}."
             )
     return tuple(found)

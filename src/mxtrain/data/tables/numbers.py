@@ -86,12 +86,12 @@ def read_amount(text: str) -> Amount | None:
 
 
 def is_currency(unit: str) -> bool:
-    """The per cent sign counts too: like a currency, it makes a cell a number on its own."""
+    """Whether a unit is a currency or a per cent sign. Either marks a cell as a number."""
     return bool(re.fullmatch(_CURRENCY, unit))
 
 
 def shown_mark(cells: Iterable[Any]) -> DecimalMark | None:
-    """The decimal mark of most of those cells that can be read with only one."""
+    """The decimal mark of most of the unambiguous cells."""
     texts = (cell for cell in cells if isinstance(cell, str) and ("," in cell or "." in cell))
     amounts = (a for a in map(read_amount, texts) if a and None in (a.point, a.comma))
     votes = collections.Counter(a.comma is None for a in itertools.islice(amounts, _MOST_VOTES))
@@ -107,7 +107,7 @@ def parse_number(text: str) -> float | None:
 
 
 def is_number(text: str) -> bool:
-    """A currency is allowed, but no other unit: `2019 sales` is more likely a name."""
+    """Whether text is a number. The only unit allowed is a currency: `2019 sales` is a name."""
     return bool((amount := read_amount(text)) and (not amount.unit or is_currency(amount.unit)))
 
 
@@ -116,6 +116,6 @@ def is_fraction(text: str) -> bool:
 
 
 def is_text(cells: Row) -> bool:
-    """Whether a column holds mostly words."""
+    """Whether a column contains mostly words."""
     cells = [cell for cell in cells if not is_missing(cell)]
     return bool(cells) and not mostly(is_number, cells)

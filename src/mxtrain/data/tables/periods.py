@@ -1,4 +1,4 @@
-"""Puts dates and periods that are written as text in the order of time."""
+"""Sorts dates and periods that are written as text chronologically."""
 
 import calendar
 import math
@@ -19,7 +19,7 @@ _MONTHS = [name.lower() for name in calendar.month_abbr]
 
 
 def times_of(texts: Sequence[str]) -> NDArray[Any]:
-    """Numbers that rise with time, for such as 2024-03-01, 2024Q1 or Mar-24. Others give NaN."""
+    """Numbers that increase with time, for 2024-03-01, 2024Q1, Mar-24 and similar; else NaN."""
     order = dates.shown_order(texts)
     return np.array([_time_of(text.strip(), order) for text in texts], np.float64)
 
@@ -31,7 +31,7 @@ def are_times(texts: Sequence[str]) -> bool:
 
 
 def are_periods(texts: Sequence[str]) -> bool:
-    """Whether they are months, weeks or quarters."""
+    """Whether the strings are all months, weeks or quarters."""
     periods = [_period_of(text.strip()) for text in texts if text.strip()]
     return bool(periods) and all(periods)
 

@@ -1,4 +1,4 @@
-"""`TableSchema`: what training learns of a table's columns, and the one way to read its rows."""
+"""`TableSchema`: what training learns about a table's columns. All rows are read through it."""
 
 import dataclasses
 import functools
@@ -25,7 +25,7 @@ from mxtrain.model.card import CARD_NAME, ModelCard
 from mxtrain.settings.data import DataSettings
 
 Retype = Callable[[ColumnFitter], list[Column]]
-"""Chooses the columns' kinds in place of the usual rules, to resume an old checkpoint."""
+"""Chooses the column types instead of the usual rules, to resume an old checkpoint."""
 
 
 class Transformed(NamedTuple):
@@ -123,10 +123,10 @@ class TableSchema:
         known_marks: Mapping[int, DecimalMark],
         settings: DataSettings,
     ) -> list[Style]:
-        """The style of each column. One that shows no decimal mark follows the others."""
+        """The style of each column. A column with no detected decimal mark follows the others."""
         numbers = [f for f, column in enumerate(self.columns) if isinstance(column, Number)]
         marks = {feature: known_marks.get(feature) for feature in numbers}
-        # Most requests have no comma, and are spared the search.
+        # Most requests contain no comma, and can skip the search.
         texts = filter(str.__instancecheck__, itertools.chain(*(cells.get(f, ()) for f in numbers)))
         if self.has_decimal_comma or "," in "".join(texts):
             marks = {f: mark or shown_mark(cells.get(f, ())) for f, mark in marks.items()}
@@ -142,7 +142,7 @@ class TableSchema:
     def _read(
         self, feature: int, cells: Sequence[Any], style: Style
     ) -> tuple[list[float], dict[int, str]]:
-        """Each cell's value, and what is wrong with those that have none, by their index."""
+        """Each cell's value, and the problem with each unreadable cell, by its index."""
         values, problems = dict.fromkeys(cells, math.nan), {}
         read = self.columns[feature].reader(list(values), style)
         for cell in values:
@@ -150,7 +150,7 @@ class TableSchema:
                 values[cell] = read(cell)
             except BadCell as problem:
                 title = self.layout.feature_name(feature)
-                problems[cell] = f"column {title} holds {excerpt(as_text(cell))}, {problem}"
+                problems[cell] = f"column {title} contains {excerpt(as_text(cell))}, {problem}"
         by_index = (
             {n: problems[c] for n, c in enumerate(cells) if c in problems} if problems else {}
         )
@@ -168,7 +168,7 @@ class TableSchema:
         is_bad[:, self._required] |= np.isnan(rows[:, self._required])
         for row in np.flatnonzero(is_bad.any(axis=1)).tolist():
             feature = int(is_bad[row].argmax())
-            what = "holds too large a number" if np.isinf(rows[row, feature]) else "is empty"
+            what = "contains too large a number" if np.isinf(rows[row, feature]) else "is empty"
             problems.setdefault(row, f"column {self.layout.feature_name(feature)} {what}")
         return Transformed(rows, dict(sorted(problems.items())))
 
@@ -183,7 +183,7 @@ class TableSchema:
 
     @functools.cached_property
     def unused(self) -> frozenset[int]:
-        """The features that the network does not get, and that a table with a header may lack."""
+        """The features that the network does not use, which a table with a header may omit."""
         return frozenset(f for f, column in enumerate(self.columns) if isinstance(column, Unused))
 
     @functools.cached_property
@@ -203,17 +203,19 @@ class TableSchema:
         return any(isinstance(c, Number) and c.decimal_mark == "comma" for c in self.columns)
 
     def as_json(self) -> dict[str, Any]:
-        """What model.json holds under `table`."""
+        """The value of `table` in model.json."""
         content = TypeAdapter(TableSchema).dump_python(self, mode="json", exclude_defaults=True)
         pairs = zip(self.columns, content["columns"], strict=True)
         return content | {"columns": [{"kind": column.kind, **own} for column, own in pairs]}
 
     @classmethod
     def of_model(cls, card: ModelCard) -> "TableSchema | None":
-        """The schema of the table that a model was trained on, if it was."""
+        """The schema of the table that a model was trained on; None for other models."""
         if not (table := card.table):
             return None
         try:
             return TypeAdapter(cls).validate_python(table)
         except ValidationError:
-            raise UserError(f"The table in {CARD_NAME} is damaged. Restore the file.") from None
+            raise UserError(
+                f"The table schema in {CARD_NAME} is corrupt. Restore the file."
+            ) from None

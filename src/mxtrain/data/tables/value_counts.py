@@ -12,14 +12,14 @@ from mxtrain.job.communicator import Communicator, all_gather_large
 
 @dataclass(frozen=True)
 class ValueCounts:
-    """The distinct values of one column, texts or numbers, and the rows that hold each."""
+    """The distinct values of one column, strings or numbers, and how many rows have each."""
 
     series: Any
     """A pandas Series of counts by value. Empty cells are counted as "" or not at all."""
     rows: int
 
     def sample(self, most: int = 50_000) -> dict[Any, float]:
-        """All the counts or, of many, the largest and a sample that is weighted to the total."""
+        """All the counts or, if there are too many, the largest plus a reweighted sample."""
         counts, half = self.series, most // 2
         if len(counts) <= most:
             return dict(zip(counts.index.tolist(), counts.tolist(), strict=True))
@@ -32,7 +32,7 @@ class ValueCounts:
 def count_values(
     frame: Any, positions: Any, wanted: Collection[int], shards: Communicator
 ) -> dict[int, ValueCounts]:
-    """By feature, for those `wanted` and for all but the columns of plain fractions."""
+    """Value counts by feature. Columns of non-integer numbers are counted only if `wanted`."""
     import pandas as pd
 
     is_all = len(positions) == len(frame)

@@ -28,10 +28,10 @@ class CsvFile:
     def __init__(
         self, text: TextFile, options: ReadOptions, is_one_cell: Callable[[str], bool]
     ) -> None:
-        """The table has one column if `is_one_cell` holds for each line after the first."""
+        """The table has one column if `is_one_cell` is true for every line after the first."""
         self._text, self._settings = text, options.settings
         lines = head_of((n.strip("\n ") for n in self._text.lines() if n.strip('\t;,| "\n')), len)
-        usual = "\t;," if options.labels.several else "\t;,|"  # there, a cell may hold cat|dog
+        usual = "\t;," if options.labels.several else "\t;,|"  # multi-label cells use cat|dog
         self._delimiter = options.settings.delimiter or _find_delimiter(
             lines, text.origin, usual, is_one_cell
         )
@@ -45,7 +45,7 @@ class CsvFile:
 
         numbers, columns, marks = self._read(row_filter, text_columns)
         if mixed := {n for n, parts in enumerate(columns) if len({p.type for p in parts}) > 1}:
-            del columns  # some blocks of these were numbers, and their text is gone
+            del columns  # some blocks were parsed as numbers, so re-read to get their text
             numbers, columns, marks = self._read(row_filter, {*text_columns, *mixed})
         series = {}
         for index, parts in enumerate(columns):
@@ -119,7 +119,7 @@ class CsvFile:
             except csv.Error as error:
                 raise UserError(
                     f"{self._text.origin}, line {number} cannot be split into cells ({error}). "
-                    "Look for a quotation mark that is not closed."
+                    "Look for an unclosed quotation mark."
                 ) from None
 
 
@@ -129,7 +129,7 @@ def _find_delimiter(
     if lines and (hint := _EXCELS_HINT.fullmatch(lines[0])):
         return hint[1]
     lines = [line for line in lines if not line.startswith("#")]
-    later = lines[len(lines) // 2 :]  # these are no titles
+    later = lines[len(lines) // 2 :]  # past any title lines
     if all(map(is_one_cell, lines[1:] or lines)):
         return _NO_DELIMITER
     candidates = [each for each in usual if 2 * sum(each in line for line in later) >= len(later)]
@@ -145,7 +145,9 @@ def _find_delimiter(
     dialect = clevercsv.Sniffer().sniff("\n".join(sample) + "\n", candidates)
     if not dialect or dialect.delimiter not in candidates:
         choices = " or ".join(map(excerpt, candidates))
-        raise UserError(f"The cells of {origin} could be separated by {choices}. Set delimiter.")
+        raise UserError(
+            f"The delimiter in {origin} could be {choices}. Set delimiter to choose one."
+        )
     return dialect.delimiter
 
 
@@ -171,6 +173,6 @@ def _as_numbers(
 
 
 def _floats(column: Any) -> Any:
-    """float32 is what a network gets, but it would merge long ids."""
+    """Convert to float32, the network's type, unless that would merge long ids."""
     values = column.to_numpy()
     return values if (np.abs(values) >= 2**24).any() else values.astype(np.float32)

@@ -21,7 +21,7 @@ from mxtrain.data.text import COMPRESSED, TextFile, decompressed
 from mxtrain.job.errors import UserError, excerpt, first_line
 
 _TYPES = (r"\.(csv|tsv|tab)", r"\.(parquet|pq)", r"\.(jsonl|ndjson)", r"\.(xls[xmb]?|ods)")
-"""Of several types in one channel the first is read: the others are mostly copies or notes."""
+"""In order of priority. Only one type per channel is read: others are usually copies or notes."""
 EXTENSIONS = f"({'|'.join(_TYPES)}){COMPRESSED}"
 _WORKBOOK_STARTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
@@ -39,7 +39,7 @@ class TableFile(Protocol):
 
     @property
     def names(self) -> Row | None:
-        """The columns' names, if the file's type keeps them apart from the rows."""
+        """The column names, if the file type stores them separately from the rows."""
 
     @property
     def other_parts(self) -> Sequence[str]:
@@ -49,7 +49,7 @@ class TableFile(Protocol):
 
 
 def file_type(name: str) -> int:
-    """The rank of a file's type among those of tables."""
+    """The priority of a table's file type; the lowest is read."""
     types = enumerate((*_TYPES, r"\.json"))
     return next((rank for rank, each in types if re.search(f"(?i){each}{COMPRESSED}$", name)), 0)
 
@@ -60,7 +60,7 @@ def open_table(
     options: ReadOptions,
     is_one_cell: Callable[[str], bool] = lambda line: False,
 ) -> TableFile:
-    """The content decides the type, since a pipe has no name and exports often have a wrong one."""
+    """Open a table, detecting its type by content: pipes have no name, and extensions mislead."""
     check_plain_file(path, origin)
     with _errors_named(origin), decompressed(Path(path)) as file:
         start = file.read(4)
@@ -75,7 +75,7 @@ def open_table(
 
 
 def peek(path: str, options: ReadOptions) -> list[Row]:
-    """A table's header and first rows. One that cannot be read is left for its reader to refuse."""
+    """A table's header and first rows. Empty if unreadable: its reader reports the error later."""
     try:
         file = open_table(path, path, options)
     except UserError:
@@ -91,9 +91,10 @@ def _errors_named(origin: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except Exception as error:  # the parsers raise all kinds on damaged files
+    except Exception as error:  # the parsers raise many error types on corrupt files
         raise UserError(
-            f"{origin} cannot be read ({first_line(error)[:100]}). Save it again, with no password."
+            f"{origin} cannot be read ({first_line(error)[:100]}). Save it again, without password "
+            "protection."
         ) from None
 
 
@@ -113,7 +114,7 @@ class _Workbook:
         self.other_parts = [name for name in book.sheet_names if name != sheet.name]
         (top, left), cells = sheet.start or (0, 0), sheet.to_python()
         for (first, column), (last, _) in sheet.merged_cell_ranges or ():
-            # Only the first of the rows that a cell spans holds its value.
+            # Only the first row of a merged cell contains its value.
             for row in cells[first - top + 1 : last - top + 1] if first >= top else ():
                 if 0 <= column - left < len(row):
                     row[column - left] = cells[first - top][column - left]
@@ -130,7 +131,7 @@ class _Workbook:
 
 
 def _data_sheet(book: Any, path: Path) -> Any:
-    """The largest visible sheet, if the others can only be notes, or lookup tables after it."""
+    """The largest visible sheet, provided the others look like notes or lookup tables."""
     from python_calamine import SheetVisibleEnum
 
     visible = (each for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible)
@@ -141,13 +142,13 @@ def _data_sheet(book: Any, path: Path) -> Any:
         if is_table and (other.width == main.width or (index == 0 and other.width > 3)):
             raise UserError(
                 f"{path} has tables on the sheets {excerpt(main.name)} and {excerpt(other.name)}. "
-                "Save each that should be used as a file of its own."
+                "Save each sheet that you want to use as a separate file."
             )
     return main
 
 
 class _NamedColumns:
-    """A file that a library has read whole, with the names of its columns."""
+    """A Parquet or JSON table, read whole, with its column names."""
 
     other_parts = ()
 
@@ -194,7 +195,7 @@ def _json_file(lines: Iterator[str], origin: str) -> _NamedColumns:
         return _NamedColumns(_flat(frame), "row", range(1, len(frame) + 1), {})
     rest, frames, numbers, bad = itertools.chain(first, numbered), [], list[int](), dict[int, str]()
     while block := {n: _object_on(line) for n, line in itertools.islice(rest, _RECORDS_AT_ONCE)}:
-        bad |= {n: "it is not one whole JSON object" for n, entry in block.items() if entry is None}
+        bad |= {n: "it is not a valid JSON object" for n, entry in block.items() if entry is None}
         with _errors_named(origin):
             frames.append(_flat(pd.DataFrame([entry or {} for entry in block.values()])))
         numbers += block

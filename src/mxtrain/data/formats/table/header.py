@@ -1,4 +1,4 @@
-"""Tells a table's titles and header from its first sample."""
+"""Distinguishes a table's titles and header from its first sample."""
 
 import enum
 import itertools
@@ -24,7 +24,7 @@ from mxtrain.data.tables.numbers import is_number, is_text, parse_number
 _COLUMN_WORDS = (*LESSER_LABEL_NAMES, "species", "type", "kind", "group", "name", "id", "sample")
 _MOST_TITLE_ROWS = 20
 _LONGEST_CHANCE_COUNT = 8
-"""A longer row of 0, 1, 2... is no sample."""
+"""A longer row of 0, 1, 2... is a header, not a sample."""
 _ROWS_FOR_A_RANGE = 10
 
 Pairs = list[tuple[str, Row]]
@@ -32,7 +32,7 @@ Pairs = list[tuple[str, Row]]
 
 
 class Verdict(enum.Enum):
-    """What a table's first full row is. The user is warned of one that is only likely."""
+    """What a table's first full row is. A verdict that is only likely causes a warning."""
 
     HEADER, LIKELY_HEADER, LIKELY_SAMPLE, SAMPLE = range(4)
 
@@ -45,7 +45,7 @@ class Header:
     """How many of the first rows are titles or the header."""
     width: int
     doubtful: int | None = None
-    """The index of a row that could be a sample as well as a title or a header."""
+    """The index of a row that could be either a sample or a title or header."""
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -86,7 +86,7 @@ class HeaderFinder:
         return Header(names, index + 1, len(names), index if in_doubt else None)
 
     def _without_header(self, start: int, in_doubt: bool) -> Header:
-        """The short rows before `start` are titles, samples with cells missing, or R's header."""
+        """Classify the short rows before `start`: titles, incomplete samples, or R's header."""
         rows, width, doubtful = self._rows, self._width, start if in_doubt else None
         columns = by_column(rows[start:], width)
         for index, row in enumerate(rows[:start]):
@@ -102,7 +102,7 @@ class HeaderFinder:
         return Header(None, start, width, doubtful)
 
     def _find_width(self) -> int:
-        """Trailing empty cells count as columns if all rows have them, or training did."""
+        """The column count. Trailing empty cells count if all rows have them, or training did."""
         rows, known = self._rows, self._options.layout
         width, lengths = usual_width(rows), {len(row) for row in rows}
         if len(lengths) > 1:
@@ -115,7 +115,7 @@ class HeaderFinder:
         return widest if widest == second and any(map(is_number, rows[0])) else width
 
     def _starts_with_known_categories(self) -> bool:
-        """A row to predict that has only categories and missing values would pass for a header."""
+        """Whether row 1 has known categories. Such a sample could be mistaken for a header."""
         schema, row = self._options.schema, self._rows[0]
         if not schema or len(row) != self._width:
             return False
@@ -131,7 +131,7 @@ class HeaderFinder:
         return not self._is_full(index) and not self._is_value(self._rows[index][0])
 
     def _is_full(self, index: int) -> bool:
-        """In a header, only a column of row numbers or row names goes without a name."""
+        """Whether a row fills the table's width. Only a column of row names may be unnamed."""
         cells = [cell.strip() for cell in self._rows[index][: filled_width(self._rows[index])]]
         if len(cells) == self._width == 2 and not cells[0]:
             return _are_row_names(by_column(self._rows[index + 1 :], 1)[0])
@@ -146,7 +146,7 @@ class HeaderFinder:
         ]
 
     def _is_class_name(self, cell: str, column: Row) -> bool:
-        """A word that recurs in its column is a value, and not the column's name."""
+        """Whether a word recurs in its column, which makes it a value and not the column's name."""
         return not self._is_value(cell) and cell in column
 
     def _has_class_name(self, pairs: Pairs) -> bool:
@@ -181,7 +181,7 @@ class HeaderFinder:
         return self._judge_numbers(self._rows[index], filled)
 
     def _judge_numbers(self, row: Row, pairs: Pairs) -> Verdict:
-        """A header may name its columns by numbers: years, wavelengths, or pandas' 0, 1, 2."""
+        """Judge a row with numbers, which may be column names: years, wavelengths or 0, 1, 2."""
         known, names = self._options.layout, tuple(folded(cell) for cell, _ in pairs)
         words = [(cell, column) for cell, column in pairs if not self._is_value(cell)]
         numbers = [(cell, column) for cell, column in pairs if parse_number(cell) is not None]
@@ -202,12 +202,12 @@ class HeaderFinder:
             return Verdict.HEADER if is_named else Verdict.LIKELY_HEADER
         if is_named and any(not never_repeats(column) for _, column in words):
             return Verdict.LIKELY_HEADER
-        # A class that only the first row has may be the name of its column.
+        # A class that appears only in the first row may be the column's name.
         has_few_classes = any(0 < 5 * len(set(cells)) <= len(cells) for _, cells in words)
         return Verdict.LIKELY_SAMPLE if has_few_classes else Verdict.SAMPLE
 
     def _judge_count(self, row: Row, numbers: Pairs) -> Verdict:
-        """pandas writes 0, 1, 2... for columns without names, and a sample can hold the same."""
+        """Judge a row like 0, 1, 2..., which may be pandas' default header or a sample."""
         cells = [cell.strip() for cell in row[: filled_width(row)]]
         if not cells[0] and cells[1:] == list(map(str, range(len(cells) - 1))):
             has_index = _are_row_names(by_column(self._rows[1:], 1)[0])
@@ -220,10 +220,10 @@ class HeaderFinder:
         return Verdict.LIKELY_HEADER if stands_out else Verdict.LIKELY_SAMPLE
 
     def _leaves_out_row_names(self, row: Row, first_column: Row) -> bool:
-        """R's write.table gives the header one cell less than the rows."""
+        """Whether `row` is a header from R's write.table, one cell shorter than the rows."""
         if len(row) != self._width - 1 or len(first_column) < 3 or not all(map(str.strip, row)):
             return False
-        if any(cell[0].isdigit() for cell in row):  # R's names never start so, but a date does
+        if any(cell[0].isdigit() for cell in row):  # dates start with a digit, R's names never
             return False
         if len(row) == 1:  # else it is far more often a title
             return row == ["x"] and first_column == [str(n + 1) for n in range(len(first_column))]
@@ -257,7 +257,7 @@ def _steps(cells: Sequence[str]) -> list[float]:
 
 
 def _stands_out(cell: str, column: Row) -> bool:
-    """Whether a number is written unlike those below it, or lies far from them."""
+    """Whether a number is formatted unlike the numbers below it, or is far outside their range."""
     value, values = parse_number(cell), [v for v in map(parse_number, column) if v is not None]
     if value is None or not values:
         return False

@@ -1,4 +1,4 @@
-"""Labels in a table of their own, as in data.csv with labels.csv, or X_train with y_train."""
+"""Labels in a separate table, as in data.csv with labels.csv, or X_train with y_train."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from mxtrain.job.errors import UserError
 
 
 def pair_label_files(files: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
-    """The path of the labels for each table that has them apart, by the table's own path."""
+    """Map the path of each table that has a separate label file to that file's path."""
     stems = {name: re.sub(rf"(?i)({EXTENSIONS}|\.txt|\.json)$", "", name) for name in files}
     parsed = {name: parse_pair_name(stem, any_name=True) for name, stem in stems.items()}
     data = {name: found[0] for name, found in parsed.items() if found and not found[1]}
@@ -36,7 +36,7 @@ def pair_label_files(files: Mapping[str, str], options: ReadOptions) -> dict[str
 
 
 def _holds_only_labels(rows: list[Row], features: list[Row]) -> bool:
-    """Two tables of one shape are parts of one set, whatever they are called."""
+    """Whether a table is a label file. Tables of the same shape are parts of one set instead."""
     width = usual_width(rows)
     if not any(map(is_number, [*rows[0], *features[0]])):  # headers, which share at most an id
         return len(set(map(folded, rows[0])) & set(map(folded, features[0]))) <= 1
@@ -70,7 +70,7 @@ class LabelFile:
         )
 
     def join_key(self, header: Header, rows: list[Row]) -> tuple[int, ...]:
-        """The features' column of ids that this file has too, if there is one."""
+        """The id column that the feature table shares with this file, if there is one."""
         if not self._has_ids:
             return ()
         if self._names and header.names:
@@ -87,11 +87,12 @@ class LabelFile:
         findings.label = f"{self.path}, {'joined by id' if key else 'row by row'}"
         if key:
             if not never_repeats(self._ids):
-                raise UserError(f"{self.path} gives an id more than once. Keep one row for each.")
+                raise UserError(f"{self.path} has duplicate ids. Keep one row per id.")
             ids = list(map(_id_of, frame[key[0]].tolist()))
             if spare := len(set(self._ids).difference(ids)):
                 findings.warnings.append(
-                    f"{spare:,} labels in {self.path} are not used: {origin} lacks their ids."
+                    f"{spare:,} labels in {self.path} are not used, because their ids are not in "
+                    f"{origin}."
                 )
             return labels.set_axis(self._ids).reindex(ids).reset_index(drop=True)
         # With one label more than there are rows, the first is a header. pandas writes 0 there.
@@ -103,13 +104,13 @@ class LabelFile:
         if len(labels) != len(frame):
             raise UserError(
                 f"{self.path} has {len(labels):,} labels, but {origin} has {len(frame):,} rows. "
-                "Give each row its label, or both files a column of ids with the same name."
+                "Provide one label per row, or add an id column with the same name to both files."
             )
         return labels
 
 
 def _is_one_cell(line: str) -> bool:
-    """Spaces belong to class names, and in multi-label cells so do bars."""
+    """Whether a line is one label. Spaces and bars may be part of a label, so they don't split."""
     words = line.split()
     has_id = len(words) > 1 and is_number(words[0].strip('"'))
     return not has_id and not re.search(r"[\t;,]", line)

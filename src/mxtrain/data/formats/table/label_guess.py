@@ -1,4 +1,4 @@
-"""Chooses a table's label where `label_column` does not, and says how sure that choice is."""
+"""Guesses a table's label column when `label_column` is not set, and rejects doubtful guesses."""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def guess_labels(
     options: ReadOptions,
     of_images: bool,
 ) -> tuple[int, ...]:
-    """`cells` holds the first cells of each column, and the labels are among the `free` ones."""
+    """Choose the label among the `free` columns. `cells` has the first cells of each column."""
 
     def called(wanted: Sequence[str]) -> list[int]:
         return [column for name in wanted for column in free if names and names[column] == name]
@@ -49,29 +49,30 @@ def guess_labels(
     if named := called(LABEL_NAMES):
         if names and names.count(names[named[0]]) > 1:
             raise UserError(
-                f"{origin} has two columns named {names[named[0]]}. Set label_column to the "
-                "position of one."
+                f"{origin} has two columns named {names[named[0]]}. Set label_column to the index "
+                "of the one to predict."
             )
         return (named[0],)
-    if kind.required and kind.continuous:  # any column could be a quantity, so only a name tells
+    if kind.required and kind.continuous:  # any column could be a target, so rely on names
         if not names or (of_images and len(free) == 1):
             return tuple(free if of_images else free[:1])
         if (named := called(LESSER_LABEL_NAMES)) and (options.is_old or not called(("z",))):
             return (named[0],)
         raise NoLabels(
-            f"{origin} has no column named label or target. Set label_column to the one or ones to "
-            f"predict, among {some_of([excerpt(names[column]) for column in free], 10)}."
+            f"{origin} has no column named label or target. Set label_column to the column or "
+            f"columns to predict, from {some_of([excerpt(names[column]) for column in free], 10)}."
         )
     flags = [column for column in free if names and are_flags(cells[column])]
-    if names and of_images and not options.is_old:  # fastai's mark of the validation rows
+    if names and of_images and not options.is_old:  # fastai's flag for validation rows
         flags, free = ([c for c in each if names[c] != "is_valid"] for each in (flags, free))
     if of_images and len(flags) > 1 and not options.is_old:  # a column for each class
         if len(flags) == len(free) or kind.several:
             return tuple(flags)
         if kind.required and names:
             raise UserError(
-                f"{origin} could have its labels in a column for each class, or in another. Set "
-                f"label_column to one or several of {some_of([names[c] for c in free], 10)}."
+                f"In {origin}, the labels could be the 0/1 columns (one per class) or another "
+                "column. Set label_column to one or more of "
+                f"{some_of([names[c] for c in free], 10)}."
             )
     if kind.required and of_images and kind.several:
         return tuple(free)
@@ -80,16 +81,17 @@ def guess_labels(
         return tuple(texts) if len(texts) == 1 else ()
     if len(texts) > 1 and names and not called(("y",)):
         raise UserError(
-            f"{origin} has no column named label, class or target, and text in the columns "
-            f"{some_of([excerpt(names[column]) for column in texts])}. Set label_column to the "
-            f"one to predict{', or multi_label=true if each holds a class' * of_images}."
+            f"{origin} has no column named label, class or target, and has text in the columns "
+            f"{some_of([excerpt(names[column]) for column in texts])}. Set label_column to the one "
+            f"to predict{', or multi_label=true if each contains a class' * of_images}."
         )
     label = texts[0] if len(texts) == 1 else [*called(LESSER_LABEL_NAMES), *free][0]
     if mostly(is_fraction, cells[label]):
         raise UserError(
-            f"{origin}: column {excerpt(names[label]) if names else label} was taken for the "
-            f"label, but holds fractions such as {excerpt(next(filter(is_fraction, cells[label])))}"
-            f". Set label_column; -1 is the last column. If it is the label: {REGRESSION_ADVICE}"
+            f"{origin}: column {excerpt(names[label]) if names else label} was assumed to be the "
+            "label, but contains non-integer values such as "
+            f"{excerpt(next(filter(is_fraction, cells[label])))}. Set label_column to the right "
+            f"column (-1 is the last). If this column is the label: {REGRESSION_ADVICE}"
         )
     return (label,)
 
@@ -97,7 +99,7 @@ def guess_labels(
 def describe_guess(
     origin: str, layout: Layout, frame: Any, rivals: list[int], findings: Findings, is_learnt: bool
 ) -> None:
-    """Name the `rivals` that could also be the label, going by rows from all over the table."""
+    """Record which `rivals` could also be the label, based on rows from the whole table."""
     (label,), header = layout.labels, layout.header
     rows = frame.iloc[spread(len(frame), _JUDGED_ROWS)]
 
@@ -114,7 +116,7 @@ def describe_guess(
     )
     has_named_rival = any(map(is_named, candidates))
     if header and header[label] in LABEL_NAMES:
-        # A class may be that of a ticket, but a label is a label.
+        # "class" may be a feature, such as a ticket class, but "label" always means the label.
         rival_names = {header[column] for column in candidates} - {"class"}
         is_plain = header[label] != "class" and rival_names.isdisjoint(LABEL_NAMES)
         ends_in_words = header[label] == "class" and last in candidates and is_words(cells[last])
@@ -123,11 +125,11 @@ def describe_guess(
         is_settled = (is_named(label) or last is None) if header else 0 not in candidates
         reason = "as the only column of text"
         if header and last is not None and label > min(rivals) and last not in candidates:
-            candidates.append(last)  # a label seldom stands among the features
+            candidates.append(last)  # a label is rarely in the middle of the features
         doubtful = has_named_rival or (bool(candidates) and not is_settled)
     elif header and header[label] in LESSER_LABEL_NAMES:
         reason, doubtful = "by its name", last in candidates or has_named_rival
-    elif header and header != tuple(map(str, range(len(header)))):  # those are pandas'
+    elif header and header != tuple(map(str, range(len(header)))):  # not pandas' default
         reason = "as the first column"
         candidates += [last] if last is not None and last not in candidates else []
         doubtful = has_named_rival or (bool(candidates) and not is_named(label))
@@ -135,7 +137,7 @@ def describe_guess(
         reason = "as the first column"
         fewer = [column for column in candidates if classes[column] < len(set(cells[label]))]
         candidates = [column for column in candidates if column == last]
-        doubtful = fewer == [last]  # one of several, it is just a flag among the features
+        doubtful = fewer == [last]  # with several, it is just one flag among the features
     names = list(map(layout.column_name, candidates))
     choice = f"column {layout.column_name(label)}, {reason}"
     findings.guesses.append(Guess("the label", choice, names[:8], "label_column"))
@@ -147,7 +149,7 @@ def describe_guess(
 
 
 def _class_count(cells: Row) -> int:
-    """How many classes a column would give, or 0 if it is no likely label."""
+    """How many classes a column would give, or 0 if it is an unlikely label."""
     values = set(cells)
     is_few = 2 <= len(values) <= min(_MOST_CANDIDATE_CLASSES, len(cells) // 2)
     return len(values) if is_few and not any(map(is_fraction, values)) else 0

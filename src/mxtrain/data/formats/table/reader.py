@@ -1,4 +1,4 @@
-"""The readers of tables: rows of features, or the names of images, with their labels."""
+"""Reads tables of features, or of image names, with their labels."""
 
 import dataclasses
 import functools
@@ -39,7 +39,7 @@ _ROWS_FOR_DATES, _MOST_COLUMNS_FOR_DATES = 20, 200
 
 @dataclass(frozen=True)
 class _Table:
-    """One file. Its DataFrames have a row for each of `line_numbers`."""
+    """One table file. Its DataFrames have a row for each of `line_numbers`."""
 
     origin: str
     layout: Layout
@@ -51,13 +51,13 @@ class _Table:
     decimal_marks: dict[int, DecimalMark]
     labels: Any
     label_names: Sequence[str]
-    """The names of the labels' columns as they are written, if they have any."""
+    """The label columns' names as written, if the file has a header."""
     ids: list[str]
     split_cells: dict[str, NDArray[Any]]
 
 
 def read_tables(source: Source, options: ReadOptions) -> Reading:
-    """The samples' content is a DataFrame of the features, for a `TableSchema` to transform."""
+    """Read tables of features. The content is a DataFrame, for a `TableSchema` to transform."""
     return _read(source, options, image_ids=None)
 
 
@@ -76,7 +76,7 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
         if path in label_files.values():
             continue
         if name in side:
-            findings.skip_file(path, "it has other columns than the training table")
+            findings.skip_file(path, "its columns differ from the training table's")
             continue
         with source.skipping_unlabelled(path, findings):
             reader = _FileReader(path, source, options, findings)
@@ -90,7 +90,7 @@ def _read(source: Source, options: ReadOptions, image_ids: Collection[str] | Non
         if (count := table.features.shape[1]) != first.features.shape[1]:
             raise UserError(
                 f"{table.origin} has {count} features, but the tables before it have "
-                f"{first.features.shape[1]}. Give all tables the same columns."
+                f"{first.features.shape[1]}. All tables must have the same columns."
             )
         locations.extend(table.origin, table.line_word, table.line_numbers)
     frame = first.features
@@ -146,7 +146,7 @@ class _FileReader:
         else:
             header = HeaderFinder(rows, options, image_ids or ()).find()
         if label_path and not set(LABEL_NAMES).isdisjoint(header.names or ()):
-            findings.skip_file(label_path, f"{origin} has a column of labels too")
+            findings.skip_file(label_path, f"{origin} already has a label column")
             label_path = None
         label_file = LabelFile(label_path, options) if label_path else None
         key = label_file.join_key(header, rows) if label_file else None
@@ -201,17 +201,17 @@ class _FileReader:
             raise self._too_wide()
         if image_ids is not None and layout.image is None:
             raise UserError(
-                f"{origin} has no column of image files. Set image_column, or remove it."
+                f"{origin} has no column of image file names. Set image_column, or remove the file."
             )
         if image_ids is None and layout.image is not None:
             raise UserError(
-                f"{origin} names images in column {layout.column_name(layout.image)}, but the "
-                "channel has none. Add them, or put that column in ignore_columns."
+                f"{origin} lists images in column {layout.column_name(layout.image)}, but the "
+                "channel contains no images. Add them, or put that column in ignore_columns."
             )
         return layout
 
     def _split_cells(self, layout: Layout, rows: list[Row], frame: Any) -> dict[str, NDArray[Any]]:
-        """Those of the column that `split_by` names, or of dates that the schema will not hold."""
+        """The cells of the `split_by` column, or of date columns that the schema will not keep."""
         options, split_by = self._options, self._options.settings.split_by
         if options.purpose != "training" or split_by == "random":
             return {}
@@ -260,7 +260,7 @@ class _FileReader:
             findings.guesses.append(Guess(where, taken, [other], "header"))
             shown = excerpt(",".join(row[:20]))
             findings.warnings.append(
-                f"{where} ({shown}) was taken for {taken}, but could be {other}. {remedy}"
+                f"{where} ({shown}) was treated as {taken}, but could be {other}. {remedy}"
             )
         if options.layout:  # the first table has made the choices
             return
@@ -269,7 +269,7 @@ class _FileReader:
         findings.ignored_columns = Names.of(list(map(layout.column_name, others)))
         if layout.image is not None:
             findings.features = Names.of(
-                [f"the images that column {layout.column_name(layout.image)} names"]
+                [f"the images listed in column {layout.column_name(layout.image)}"]
             )
         if layout.labels:
             findings.label = f"column {some_of(list(map(layout.column_name, layout.labels)))}"
@@ -283,7 +283,7 @@ class _FileReader:
 
 
 def _columns_of(frame: Any, columns: Sequence[int], names: Sequence[Any]) -> Any:
-    """Selecting columns in the usual way would copy them."""
+    """Select and rename columns without the copy that pandas' indexing would make."""
     import pandas as pd
 
     selected = pd.DataFrame({n: frame[column] for n, column in enumerate(columns)}, copy=False)
@@ -292,7 +292,7 @@ def _columns_of(frame: Any, columns: Sequence[int], names: Sequence[Any]) -> Any
 
 
 def _is_one_number(options: ReadOptions, line: str) -> bool:
-    """Where one feature with a decimal comma is expected, 1,5 is one cell and not two."""
+    """Whether a line like 1,5 is a single feature with a decimal comma, rather than two cells."""
     columns = options.schema.columns if options.schema else (Number(),)
     mark = options.settings.decimal_mark or getattr(columns[0], "decimal_mark", None)
     is_expected = mark == "comma" and len(columns) == 1 and not options.labels.required
@@ -300,7 +300,7 @@ def _is_one_number(options: ReadOptions, line: str) -> bool:
 
 
 def _side_tables(files: Mapping[str, str], options: ReadOptions) -> list[str]:
-    """The tables beside one called train that have other columns, such as a list of classes."""
+    """Tables whose columns differ from the one named train, such as a list of classes."""
     roles = {name: splits.split_of(name.rpartition("/")[2]) for name in files}
     main = next((name for name in files if roles[name] == "train"), None)
     others = [name for name in files if roles[name] is None]

@@ -25,15 +25,18 @@ def find_layout(
     image_ids: Collection[str] | None = None,
     join_key: Sequence[int] | None = None,
 ) -> Layout:
-    """With `image_ids` the table lists images. With a `join_key`, even an empty one, its labels
-    are in a file of their own."""
+    """Assign each column its role.
+
+    With `image_ids`, the table lists images. With a `join_key`, even an empty one, the labels are
+    in a separate file.
+    """
     settings, names, width = options.settings, header.names, header.width
     needs_labels = options.labels.required and join_key is None
     if width < 2 and needs_labels:
         raise NoLabels(
-            f"{origin} has one column, starting {excerpt(rows[0][0])}. Training needs features "
-            "and a label: put commas, semicolons or tabs between them (see delimiter), or the "
-            "labels in a file of their own, as in data.csv and labels.csv."
+            f"{origin} has one column, starting with {excerpt(rows[0][0])}, but training needs "
+            "features and a label. Separate them with commas, semicolons or tabs (see delimiter), "
+            "or put the labels in a separate file, as in data.csv and labels.csv."
         )
     matched = options.layout and _like_earlier(origin, options, needs_labels, names, width)
     if matched and options.purpose != "prediction" and (matched.labels or not needs_labels):
@@ -46,7 +49,7 @@ def find_layout(
     stated = settings.label_column if join_key is None else None
     labels = named_columns(origin, "label_column", stated, names, width)
     if matched and options.layout and options.purpose == "prediction":
-        # A model's features stay as it was trained on them, but the user may know the label.
+        # A trained model's features are fixed, but the user may still name the label column.
         known = labels or tuple(column for column in matched.labels if column not in ignored)
         if (names and options.layout.header) or {*ignored, *known}.isdisjoint(matched.features):
             return dataclasses.replace(matched, labels=known)
@@ -71,14 +74,16 @@ def find_layout(
     features = () if image is not None else tuple(c for c in free if c not in labels)
     if (needs_labels and not labels) or (image is None and not features):
         wanted = "a label and features" if needs_labels else "features"
-        raise UserError(f"{origin} needs {wanted}. Check ignore_columns.")
+        raise UserError(
+            f"{origin} has too few usable columns: it needs {wanted}. Check ignore_columns."
+        )
     return Layout(width, names, labels, features, image)
 
 
 def id_column(
     columns: Sequence[Row], among: Iterable[int], ids: Collection[str]
 ) -> tuple[int | None, int]:
-    """The column that names the most of these images, and how many it names."""
+    """The column that matches the most image ids, and how many it matches."""
     found = {
         column: len({key for key in map(image_id, columns[column]) if key in ids})
         for column in among
@@ -108,13 +113,16 @@ def _image_column(
 def _like_earlier(
     origin: str, options: ReadOptions, needs_labels: bool, names: ColumnNames, width: int
 ) -> Layout | None:
-    """The training table's choices, for a table with the same columns in any order."""
+    """The training table's layout, adapted to a table with the same columns in any order."""
     first = options.layout
     assert first
     if not needs_labels:
         first = _without_absent_labels(first, names, width)
     elif not first.labels and width <= first.width:
-        raise NoLabels(f"{origin} has no labels. Put them in a file beside it, as for training.")
+        raise NoLabels(
+            f"{origin} has no labels. Put them in a separate file next to it, as you did for "
+            "training."
+        )
     if names is None or first.header is None or names == first.header:
         return dataclasses.replace(first, header=names) if width == first.width else None
     unused = options.schema.unused if options.schema else ()
@@ -124,8 +132,8 @@ def _like_earlier(
     if lacking := [column for column in used if counts[first.header[column]] != 1]:
         listed = some_of(list(map(first.column_name, lacking)))
         raise (NoLabels if set(lacking) & set(first.labels) else UserError)(
-            f"{origin} should have one column each named {listed}, as the first training table "
-            "has. Give it these columns, or take it out of the channel."
+            f"{origin} must have exactly one column for each of {listed}, like the first training "
+            "table. Fix its columns, or remove it from the channel."
         )
     by_name = {name: column for column, name in enumerate(names)}
     moved = {column: by_name[first.header[column]] for column in used}
@@ -157,7 +165,7 @@ def _without_absent_labels(first: Layout, names: ColumnNames, width: int) -> Lay
 def _without_row_names(
     names: ColumnNames, cells: list[Row], free: list[int], most_texts: int
 ) -> list[int]:
-    """Text that never repeats is a row's name. Beside other text, the schema decides that later."""
+    """Drop text columns that never repeat (row names). With other text, the schema decides."""
     kept = [
         column
         for column in free

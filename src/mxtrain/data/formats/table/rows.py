@@ -1,4 +1,4 @@
-"""Tells the rows of a table file that are samples from its titles, comments and empty lines."""
+"""Separates a table file's samples from its titles, comments and empty lines."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Body(NamedTuple):
     line_numbers: NDArray[Any]
     """Each row's line or row number in the file."""
     decimal_marks: dict[int, DecimalMark]
-    """The marks of the columns whose text has been turned into floats."""
+    """The decimal mark of each column that was already parsed as floats."""
 
 
 @dataclass
@@ -31,9 +31,9 @@ class RowFilter:
     """The number of the first row after the titles and the header."""
     width: int
     header: Row
-    """Its cells, if there is one. Tables that were joined repeat it."""
+    """The header's cells, if there is one. Concatenated tables repeat it."""
     not_samples: dict[int, str] = field(default_factory=dict)
-    """What each of the other rows is, by its number."""
+    """What each non-sample row is, by row number."""
     bad: dict[int, str] = field(default_factory=dict)
 
     @classmethod
@@ -45,7 +45,7 @@ class RowFilter:
         return cls(last[0] + 1, width, last[1] if has_header else [])
 
     def sample(self, number: int, cells: Sequence[Any]) -> Sequence[Any] | None:
-        """A sample's cells, or None. A bad row stays, empty, to keep in step with a label file."""
+        """A sample's cells, or None. A bad row is kept, empty, to stay aligned with label files."""
         row = [cell if isinstance(cell, str) else as_text(cell) for cell in cells]
         if what := _without_cells(row):
             self.not_samples[number] = what
@@ -54,7 +54,9 @@ class RowFilter:
         elif number < self.first:
             self.not_samples[number] = "titles"
         elif len(row) < self.width or filled_width(row) > self.width:
-            self.bad[number] = f"it has {filled_width(row)} cells, where the table has {self.width}"
+            self.bad[number] = (
+                f"it has {filled_width(row)} cells, but the table has {self.width} columns"
+            )
             return [""] * self.width
         else:
             return cells[: self.width]
@@ -76,7 +78,7 @@ def _names(row: Row) -> list[str]:
 
 
 def head_of(items: Iterable[T], size: Callable[[T], int]) -> list[T]:
-    """Enough from the start of a table to judge it by."""
+    """Enough leading rows of a table to infer its structure."""
     head, total = [], 0
     for item in items:
         head.append(item)

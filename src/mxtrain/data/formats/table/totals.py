@@ -12,11 +12,11 @@ _TOTAL = re.compile(r"(?i)((grand )?total[es]?|sum|summe|gesamt(summe)?|итог
 _SEARCHED_ROWS = 3
 _PROBED_ROWS = 200
 _LEAST_TERMS = 10
-"""Fewer numbers than this add up to another too often by chance."""
+"""With fewer numbers than this, a sum matches by chance too often."""
 
 
 def rows_before_totals(frame: Any, origin: str) -> int:
-    """The length of a DataFrame without a row of sums near its end, and what follows that."""
+    """The number of rows above a totals row near the end; all rows if there is no such row."""
     for index in reversed(range(len(frame))[-_SEARCHED_ROWS:]):
         start = [frame[column].iloc[index : index + 1].dropna() for column in frame.columns[:3]]
         texts = ["".join(map(as_text, cell)) for cell in start]
@@ -24,7 +24,7 @@ def rows_before_totals(frame: Any, origin: str) -> int:
             continue
         for _, cells in frame.items():
             total, first = sum(_values(cells.iloc[index : index + 1])), cells.iloc[:index]
-            # This spares nearly all columns the reading of every cell.
+            # This quick check avoids parsing every cell of nearly all columns.
             if total <= max(map(abs, _values(first.iloc[:_PROBED_ROWS])), default=math.inf):
                 continue
             if len(terms := _values(first)) < (3 if is_named else _LEAST_TERMS):
@@ -32,7 +32,10 @@ def rows_before_totals(frame: Any, origin: str) -> int:
             if math.isclose(sum(terms), total, rel_tol=1e-3):
                 return index
             if is_named and math.isclose(sum(terms), 2 * total, rel_tol=1e-3):
-                raise UserError(f"{origin} has rows of subtotals. Keep only the rows of samples.")
+                raise UserError(
+                    f"{origin} contains rows of subtotals. Remove them, so that every row is a "
+                    "sample."
+                )
     return len(frame)
 
 
