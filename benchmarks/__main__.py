@@ -1,4 +1,15 @@
-"""mxtrain beside its peers, as one table. Each figure is the median of alternating rounds."""
+"""Compares mxtrain's training speed and overheads with its peers, and prints one table.
+
+Run `python -m benchmarks FASHION_MNIST --torch-python PYTHON` from a checkout, after
+`scripts/setup test`, on an idle machine. FASHION_MNIST is a folder of IDX files, and PYTHON is an
+interpreter with PyTorch (`scripts/test-torch` creates one). Each result is the median of 5
+alternating rounds by default. `--only` selects parts.
+
+The parts `mlp`, `cnn` and `resnet18_v1` measure training throughput against a bare MXNet step,
+Gluon, `Module.fit` and PyTorch (see throughput.py). `dec` measures clustering against bare steps,
+and its memory (see clustering.py). `starting` and `checkpointing` measure a job's overheads (see
+overheads.py).
+"""
 
 import argparse
 import functools

@@ -1,4 +1,14 @@
-"""Clustering's steps against bare MXNet steps, and its memory against the sample count."""
+"""Clustering's speed against bare MXNet steps, and its memory against the number of samples.
+
+Run `python -m benchmarks FASHION_MNIST --only dec`. Real `dec` jobs with `recipe=plain` cluster the
+10,000 test images, with the default augmentation and with `augment=false`. Their autoencoder and
+refinement stages are each compared with a bare executor that runs Adam on one resident batch of
+256. Refreshing the targets is not timed. Results are samples a second, as the median of 5
+alternating rounds by default.
+
+Peak memory is measured once each on 100,000, 200,000 and 400,000 random rows of 32 features, and
+reported as bytes per added sample, to show whether it grows linearly.
+"""
 
 import subprocess
 import sys
@@ -55,7 +65,7 @@ def compare(options):
 
 
 def _ours(images, augment):
-    """Each stage of a real job; the refreshes of the target are not in its steps' time."""
+    """Samples a second in each stage of a real job, not counting target refreshes."""
     counts = {"autoencoder_steps": STEPS["autoencoder"], "refine_steps": STEPS["refinement"]}
     with tempfile.TemporaryDirectory() as folder:
         np.save(data := Path(folder, "x.npy"), images)

@@ -1,6 +1,9 @@
-"""The time to read every photo and to group near copies, at 10,000 and at 100,000 photos.
+"""Times the search for near-duplicate photos, at 10,000 and at 100,000 photos.
 
-The photos are generated JPEGs of 96 pixels, two shots of each item, and are held in memory.
+Run `python -m benchmarks.copies`. The photos are generated JPEGs of 96 pixels, with two shots of
+each item, held in memory. Reading and decoding is timed separately from the search, as the median
+of 3 alternating rounds by default. The table also gives the share of items whose two shots were
+grouped, and the growth that n log n would predict.
 """
 
 import argparse
@@ -29,7 +32,7 @@ def photos(count):
 
 
 def measure(files):
-    """The seconds of reading and of searching, and the share of items whose shots were joined."""
+    """Seconds to read, seconds to search, and the share of items whose shots were grouped."""
     started, count = time.perf_counter(), len(files)
     with DecodePool(usable_cpus()) as pool:
         images = SimpleNamespace(read=files.__getitem__)

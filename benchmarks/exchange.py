@@ -1,9 +1,10 @@
-"""A 2-host step against stock MXNet's `dist_sync`, on loopback with one thread a host.
+"""Times a 2-host training step against stock MXNet's `dist_sync`.
 
-python -m benchmarks.exchange
-
-Stock is `gluon.Trainer` on a hybridised block with its defaults, so the servers update. Both train
-the same stack of dense layers on a small batch, so that the exchange is most of the step.
+Run `python -m benchmarks.exchange`. The hosts run on loopback, with one thread each. Stock is
+`gluon.Trainer` with its defaults on a hybridised block, so the servers apply the updates. Both
+train the same 21 dense layers at batch 8, so that exchanging gradients is most of the step, at 0.3
+and at 11 million parameters. Results are milliseconds a step, as the median of 3 alternating rounds
+by default. One run of mxtrain on a single host shows the step without the exchange.
 """
 
 import argparse

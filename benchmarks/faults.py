@@ -1,10 +1,16 @@
-"""How soon a 2-host job ends after a fault, and how it bears many of them.
+"""Measures how quickly a 2-host job ends after a fault, and whether it survives repeated faults.
 
-python -m benchmarks.faults crashes    seconds from a kill to the last host's exit
-python -m benchmarks.faults silence    the same for a frozen and a cut-off mxtrain:cpu container
-python -m benchmarks.faults ranks      the same for a fault in one of 2x2 Horovod ranks
-python -m benchmarks.faults soak       random kills with restarts, against an undisturbed run
-python -m benchmarks.faults race       fresh starts, each checked for a corrupt first step
+Run `python -m benchmarks.faults TRIAL`. Timeouts are at their defaults. `silence` and `ranks` need
+Docker and the project's images.
+
+`crashes` kills each worker, server, scheduler and supervisor in turn, and times how long the last
+host takes to exit. `silence` times the same for a frozen and for a disconnected mxtrain:cpu
+container. `ranks` times it for 2 by 2 Horovod ranks in containers, when one rank raises, exits,
+leaves early, crashes or is killed, or a host gets SIGTERM.
+
+`soak` kills 30 random processes of a job with `max_restarts`, and checks that its weights equal an
+undisturbed run's bit for bit. `race` starts 200 fresh jobs, and counts those whose first step
+differs from a single host's. `--count` changes either number.
 """
 
 import argparse
@@ -116,7 +122,7 @@ def main():
     trials = {trial.__name__: trial for trial in (crashes, silence, ranks, soak, race)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
-    parser.add_argument("--count", type=int, help="of kills or starts")
+    parser.add_argument("--count", type=int, help="the number of kills or starts")
     options = parser.parse_args()
     os.environ["MXTRAIN_CPUS"] = "1"
     with tempfile.TemporaryDirectory() as folder:

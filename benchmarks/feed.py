@@ -1,9 +1,13 @@
-"""Images a second from mxtrain's feed, ImageRecordIter and Gluon's DataLoader, side by side.
+"""Images a second from mxtrain's feed, ImageRecordIter and Gluon's DataLoader.
 
-    python -m benchmarks.feed [--photos FOLDER]
+Run `python -m benchmarks.feed [--photos FOLDER]`. The default photos are generated JPEGs of 500 by
+400 pixels. All readers get the same RecordIO file and the same number of threads. They shuffle,
+crop at random to 224 pixels, flip, and deliver complete batches in memory. Both a random resized
+crop and a resize to 256 with a random crop are timed.
 
-All three read the same RecordIO file with the same number of threads, shuffle, crop at random to
-224 pixels and flip, and hand over batches that are whole in memory.
+ImageRecordIter uses at most half as many threads as there are CPUs, so it is also run with one
+iterator per CPU. JPEG decoding alone shows the ceiling. Results are medians of 5 alternating rounds
+by default, after one round of warm-up.
 """
 
 import argparse
@@ -73,8 +77,8 @@ def _record_iter(path: Path, resized_crop: bool, equal_threads: bool) -> Epoch:
     if resized_crop:
         crop = {"random_resized_crop": True, "min_random_area": 0.08, "max_random_area": 1.0}
         crop |= {"min_aspect_ratio": 3 / 4, "max_aspect_ratio": 4 / 3}
-    # It quietly takes at most half as many threads as there are CPUs. For equal threads, several
-    # of them share the file.
+    # ImageRecordIter silently uses at most half as many threads as there are CPUs. For an equal
+    # thread count, several iterators share the file.
     parts = usable_cpus() if equal_threads else 1
     readers = [
         mx.io.ImageRecordIter(
@@ -150,7 +154,7 @@ def _rate(epoch: Epoch) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, help="a folder of JPEGs; default: made ones")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs; default: generated ones")
     parser.add_argument("--images", type=int, default=1024, help="records read in each round")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -162,7 +166,7 @@ def main() -> None:
     else:
         photos = [made_photo(seed) for seed in range(_DISTINCT_PHOTOS)]
     if not photos:
-        parser.error(f"{options.photos} holds no JPEG")
+        parser.error(f"{options.photos} contains no JPEGs")
     print(f"{usable_cpus()} threads, photos of {statistics.mean(map(len, photos)) / 1000:.0f} kB")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "photos.rec")

@@ -1,6 +1,10 @@
-"""A linear head's accuracy on the backbone's features: of whole photos, and of their centres.
+"""Compares whole photos with centre crops, by the accuracy of a linear head on DINOv2's features.
 
-Each figure is the mean of four rounds of 5-fold cross-validation, with the recipe's penalty.
+Run `python -m benchmarks.framing FOLDER...`, where each folder contains class folders of JPEGs. It
+needs the published DINOv2-small weights, and downloads them if necessary. By default, up to 400
+photos are drawn from each folder. Each is either scaled whole to 224 by 224 pixels, or resized to
+256 and cropped to its centre. Each score is the mean of four rounds of 5-fold cross-validation of a
+logistic regression with the recipe's penalty.
 """
 
 import argparse
@@ -44,8 +48,8 @@ def backbone():
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.framing", description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="+", help="each holds class folders of JPEGs")
-    parser.add_argument("--photos", type=int, default=400, help="the most to take from each")
+    parser.add_argument("folders", type=Path, nargs="+", help="folders of class folders of JPEGs")
+    parser.add_argument("--photos", type=int, default=400, help="the most photos per folder")
     options, features = parser.parse_args(), backbone()
     print(f"| Photos | Count | {' | '.join(FRAMINGS)} |\n{'|---' * 4}|")
     for folder in options.folders:

@@ -1,7 +1,12 @@
-"""How often a default job's score on new data lies inside the interval that the job reported.
+"""How often a default job's score on new data falls inside the interval that the job reported.
 
-Each kind of data is generated anew for each seed. The new data comes from the same source, and
-the job never sees it.
+Run `python -m benchmarks.held_out [KIND...]`. For each of 10 seeds by default, it generates data,
+trains a default job, and scores the model on new data from the same source, which the job never
+sees. The kinds are 1,000 independent rows, 150 items photographed three times each, 500 days of a
+random walk, and 300 rows of pure noise. The photos need the published DINOv2-small weights.
+
+The table counts the seeds whose new score is inside the interval. Its other columns are medians
+over the seeds: of RMSE for the dated rows, and of accuracy for the others.
 """
 
 import argparse
@@ -32,7 +37,7 @@ def independent_rows(folder, random):
 
 
 def pure_noise(folder, random):
-    """300 rows of 20 numbers, with classes drawn by lot."""
+    """300 rows of 20 numbers, with random classes."""
     x = random.normal(size=(300 + NEW_ROWS, 20))
     return tables(
         folder, pd.DataFrame(x).add_prefix("x").assign(label=random.random(len(x)) > 0.5), 300
@@ -40,7 +45,7 @@ def pure_noise(folder, random):
 
 
 def dated_rows(folder, random):
-    """500 days of 4 sales, whose level walks at random. The new data is the next 50 days."""
+    """500 days of 4 sales, whose level is a random walk. The new data is the next 50 days."""
     days = np.arange(550).repeat(4)
     promotion = random.integers(0, 2, len(days))
     sales = (
@@ -79,7 +84,7 @@ def mxtrain(*arguments):
 
 
 def trial(kind, seed):
-    """The job's figure, the ends of its interval, and the score on new data."""
+    """The job's estimate, the ends of its interval, and the score on new data."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         train, new, *flags = kind(folder, np.random.default_rng(seed))

@@ -1,4 +1,8 @@
-"""Whether a job's cost is linear in its epochs: python -m benchmarks.history."""
+"""Checks that a job's cost grows no faster than its number of epochs.
+
+Run `python -m benchmarks.history`. It trains a tiny MLP for 100 and for 1,000 epochs of one step
+each, and compares the time and the bytes written, as medians of 3 alternating rounds.
+"""
 
 import contextlib
 import functools

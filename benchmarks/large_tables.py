@@ -1,4 +1,11 @@
-"""How a job's time and memory grow with the rows of a table of 50 mixed columns."""
+"""How a job's time and memory grow with the number of rows in a table.
+
+Run `python -m benchmarks.large_tables`. By default, it trains for one epoch on 100,000, 300,000 and
+1,000,000 generated rows, once each. The 50 columns are an id, numbers with and without missing
+values, booleans, dates, and categories of up to 1,000 values. The dates make the job
+cross-validate, with three folds at 100,000 rows and one above that. It reports the time of the
+whole job and of its epochs, the largest process's peak memory, and the training accuracy.
+"""
 
 import argparse
 import json
@@ -15,7 +22,7 @@ BLOCK = 50_000
 
 
 def write_table(path, rows):
-    """An id, 25 numbers, 5 more with gaps, 4 booleans, 13 categories and 2 dates."""
+    """An id, 25 numbers, 5 more with missing values, 4 booleans, 13 categories and 2 dates."""
     random = np.random.default_rng(0)
     numbers = np.array([f"{value:.4f}" for value in np.sort(random.normal(size=50_000))], object)
     days = np.arange("2015-01-01", "2025-01-01", dtype="datetime64[D]").astype(str).astype(object)
@@ -41,7 +48,7 @@ def write_table(path, rows):
 
 
 def run(rows, epochs):
-    """The job's seconds, those of its epochs, its largest process in MiB, and its accuracy."""
+    """Seconds for the job and for its epochs, its largest process in MiB, and its accuracy."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_table(folder / "train.csv", rows)

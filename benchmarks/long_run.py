@@ -1,6 +1,10 @@
-"""The last steps of a long Adam run beside its first: python -m benchmarks.long_run [ENGINE...].
+"""Checks that Adam's steps do not slow down in a long run, as subnormal numbers can make them.
 
-Only Intel CPUs are slow on subnormal numbers, so their count is printed too.
+Run `python -m benchmarks.long_run [ENGINE...]`. By default, it tests `mxnet`, and `torch` if that
+is installed. An autoencoder trains on scikit-learn's digits, with and without weight decay. Its
+steps after the 4,000th are compared with a fresh run's first steps, as the median of 50 alternating
+rounds of 10 steps. Only Intel CPUs are slow on subnormal numbers, so their share of the weights and
+optimizer state is printed too.
 """
 
 import importlib.util
@@ -22,7 +26,7 @@ PIXELS = (load_digits().data / 4).astype(np.float32)
 
 
 def autoencoder():
-    """As in clustering, where many units die. Returns the graph and its first weights."""
+    """An autoencoder in which many units die, as in clustering: its graph and initial weights."""
     x = data = mx.sym.var("data")
     for number, units in enumerate(UNITS):
         x = mx.sym.FullyConnected(x, num_hidden=units, name=f"fc{number}")

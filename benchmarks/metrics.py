@@ -1,4 +1,10 @@
-"""What the metrics of an ImageNet-sized validation set cost: python -m benchmarks.metrics."""
+"""Times the classification metrics on a validation set of ImageNet's size.
+
+Run `python -m benchmarks.metrics`. It scores 50,000 generated samples of 1,000 classes in batches,
+once each: with only the metrics of every epoch (macro F1 and balanced accuracy), and with AUC and
+mean average precision too. Both are compared with the time that scikit-learn takes for AUC and mean
+average precision on all the scores at once, and the values must agree.
+"""
 
 import time
 

@@ -1,4 +1,16 @@
-"""What a job costs beside its steps: starting, being refused, and saving checkpoints."""
+"""A job's overheads: startup, rejecting a bad hyperparameter, and saving checkpoints.
+
+Run `python -m benchmarks FASHION_MNIST --only starting checkpointing`.
+
+`starting` times a small MLP job from launch to its first step. One host is compared with
+`import mxnet`. Two hosts are compared with a `Module.fit` script on parameter servers under AWS's
+sagemaker-mxnet-training 4.3.0, which pip installs into a temporary folder. mxtrain also runs that
+same script, and a job with a mistyped hyperparameter. Results are medians of `--rounds` + 2
+alternating rounds.
+
+`checkpointing` reports the share of a Fashion-MNIST run that goes to saving a checkpoint after each
+epoch: the median of `--rounds` runs of 10 epochs for `mlp`, and one epoch for `cnn`.
+"""
 
 import contextlib
 import json
@@ -107,7 +119,7 @@ def _ours(channels, hosts, given, sign):
 
 
 def _aws(data, code, toolkit):
-    """Its hosts are two loopback addresses. It ends none of its processes, so we end the groups."""
+    """Times AWS's toolkit on two loopback addresses. It never stops its processes, so we do."""
     hosts, processes = ["127.0.0.1", "127.0.0.2"], []
     with tempfile.TemporaryDirectory() as folder, reserve_port(hosts[0]) as port:
         job = LocalJob(Path(folder), len(hosts))

@@ -1,8 +1,10 @@
-"""How much of the gradients' exchange the backward pass hides: python -m benchmarks.overlap.
+"""How much of the gradient exchange is hidden behind the backward pass.
 
-Two ranks of the torch engine train ResNet-18 over Gloo, with one thread each. Their steps take
-turns at summing by bucket, summing after the pass, and not summing. On loopback the exchange is
-work for the same cores, so it is also timed with the sockets held to a network's speed.
+Run `python -m benchmarks.overlap` in a Python that has PyTorch. Two ranks of the torch engine train
+ResNet-18 over Gloo, with one thread each, at batch 16 and 112 pixels. Their steps alternate between
+summing gradients by bucket, summing after the pass, and not summing. On loopback the exchange
+competes for the same cores, so it is also timed with the sockets limited to 2 Gbit/s. Results are
+medians of 7 rounds.
 """
 
 import argparse

@@ -1,6 +1,17 @@
-"""The time to a validation accuracy of 0.85 on photos at 112 pixels, for whole jobs.
+"""Times whole jobs on photos at 112 pixels, in mxtrain and in PyTorch.
 
-Each time runs from starting the program to its exit. The weights are downloaded beforehand.
+Run `python -m benchmarks.photos DATA --torch-python PYTHON --frozen-only --rounds 5`. DATA has
+class folders under train/ and validation/. The manual uses Alexey Grigorev's clothing-dataset-small
+(CC0), shrunk to a short side of 128 pixels. PYTHON needs PyTorch, transformers and scikit-learn,
+and timm for the ResNet-18 job.
+
+mxtrain runs with `image_shape=112` and no other setting. PyTorch fits scikit-learn's logistic
+regression on a frozen DINOv2-small, and writes no checkpoint or report. Without `--frozen-only`,
+both also fine-tune a ResNet-18.
+
+Each time runs from the program's start to its exit, with the weights downloaded beforehand. The
+table also gives the final validation accuracy, and when 0.85 was first logged. Results are medians
+of alternating rounds.
 """
 
 import argparse
@@ -60,7 +71,9 @@ def main():
     parser.add_argument("data", type=Path, help="a folder with train/ and validation/")
     parser.add_argument("--released", type=Path, help="a checkout of release 0.1.0")
     parser.add_argument(
-        "--torch-python", default=sys.executable, help="with timm, transformers and scikit-learn"
+        "--torch-python",
+        default=sys.executable,
+        help="a Python with timm, transformers and scikit-learn",
     )
     parser.add_argument("--torch-epochs", type=int, default=4)
     parser.add_argument("--frozen-only", action="store_true", help="leave out the ResNet-18 jobs")

@@ -1,10 +1,10 @@
-"""Runs contenders in turn, so that a machine's moods fall on all of them alike."""
+"""Runs contenders in alternation, so that changes in the machine's load affect all alike."""
 
 import numpy as np
 
 
 def medians(contenders, rounds):
-    """`contenders` are functions by name, each of which gives a figure or a list of them."""
+    """Each contender's median. `contenders` maps names to functions that return numbers."""
     figures = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():

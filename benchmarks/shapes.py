@@ -1,4 +1,9 @@
-"""A model's memory while every image has a new size: python -m benchmarks.shapes."""
+"""Checks that a model's memory stays bounded when every image has a new size.
+
+Run `python -m benchmarks.shapes`. It runs 1,600 images, each of a different size, through the
+convolutional layers of a ResNet-18 with random weights. The peak resident memory over all of them
+is compared with the peak over the first 400.
+"""
 
 import tempfile
 

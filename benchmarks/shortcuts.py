@@ -1,4 +1,9 @@
-"""A forward pass on plain MXNet and on each shortcut, in CPU time on one thread."""
+"""Times a forward pass on plain MXNet, on fused MXNet and on ONNX Runtime.
+
+Run `python -m benchmarks.shortcuts [NETWORK...]`. It needs onnx and onnxruntime. The networks have
+random weights, and run on one thread with one image of 224 pixels at a time. Results are
+milliseconds of CPU time, as the median of 15 alternating passes by default.
+"""
 
 import argparse
 import functools
@@ -39,7 +44,7 @@ def network(name):
 
 
 def drawn(name, shape):
-    """On a scale that keeps each layer's output near 1."""
+    """Random weights, on a scale that keeps each layer's output near 1."""
     if name.endswith(("gamma", "var")):
         return np.ones(shape)
     return RANDOM.normal(size=shape) * (np.prod(shape[1:]) ** -0.5 if shape[1:] else 0.1)

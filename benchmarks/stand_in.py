@@ -1,6 +1,10 @@
-"""What `mx.gpu()` on PyTorch costs, with the CPU standing in for the GPU.
+"""The overhead of `mx.gpu()` on PyTorch, with the CPU standing in for the GPU.
 
-It runs in a Python that has PyTorch. On a CPU no CUDA graph hides the cost of a call.
+Run `python -m benchmarks.stand_in` in a Python that has PyTorch. A hybridized ResNet-50's training
+step, at batch 8 and 112 pixels in float32, is compared with the same network written in PyTorch, in
+the faster of its two memory layouts. Adding 16 numbers is compared with real MXNet, with and
+without `autograd.record`. On a CPU, no CUDA graph hides the cost of a call. Results are medians of
+7 alternating rounds by default.
 """
 
 import argparse

@@ -1,9 +1,12 @@
-"""How memory and time grow with the number of records, and how soon a large file starts.
+"""How memory and time grow with the number of records, and how soon a large job starts.
 
-    python -m benchmarks.streaming [--rounds N]
+Run `python -m benchmarks.streaming [--rounds N]`. It reads one epoch of 10,000 and of 100,000
+generated JPEGs of 160 by 128 pixels, from a RecordIO file with no index. Each measurement runs in a
+separate process that never imports MXNet, so that the memory is the feed's alone.
 
-Each measurement is a process of its own that never imports MXNet, so that the memory is the
-feed's. The million-record start is a real job, timed up to its first step.
+It then times a real job on a million records of 32 by 32 pixels up to its first step, with
+`recipe=plain` and with `recipe=auto`. The files have just been written, so they are normally in the
+page cache. Results are medians of 5 rounds by default.
 """
 
 import argparse

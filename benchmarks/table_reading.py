@@ -1,4 +1,11 @@
-"""Reading a large mixed table and serving its model, beside an earlier commit of mxtrain."""
+"""Times reading a large mixed table and serving its model, against an earlier commit of mxtrain.
+
+Run `python -m benchmarks.table_reading COMMIT` in a git checkout. Release 0.1.0 is commit 3199841.
+Each version reads 1,000,000 rows of the table from large_tables.py with `mxtrain inspect`, for time
+and peak memory. Each then trains a model on 21,000 such rows, and answers requests of one row (as
+CSV and as JSON) and of 1,000 rows (as CSV). Requests are timed inside a serving worker's handler.
+Results are medians of 3 alternating rounds by default.
+"""
 
 import argparse
 import functools
@@ -54,7 +61,7 @@ def serve(source, model, requests):
 
 
 def requests_from(table):
-    """No two bodies hold the same row, so that no cache of cells flatters the result."""
+    """Request bodies that never repeat a row, so that caching cannot flatter the result."""
     with table.open() as file:
         names, *rows = (line.rstrip().split(",")[:-1] for line in itertools.islice(file, 21_001))
     lines = list(map(",".join, rows))

@@ -1,4 +1,17 @@
-"""Samples a second of a real `mxtrain local` job, beside other ways to do the same training."""
+"""Training throughput of a real `mxtrain local` job, against other ways to do the same training.
+
+Run `python -m benchmarks FASHION_MNIST --torch-python PYTHON --only mlp cnn resnet18_v1`, where
+PYTHON has PyTorch. `mlp` (784-128-64-10) and `cnn` train on Fashion-MNIST at batch 128.
+`resnet18_v1` trains on generated JPEGs, cropped to 112 pixels, at batch 32. Every contender runs
+two epochs of SGD with momentum, and the second is timed. Results are samples a second, as the
+median of 5 alternating rounds by default.
+
+mxtrain's time includes shuffling, scaling, metrics and logging, but not validation or checkpoints.
+The bare step is an executor on one resident batch, with a fused update. Gluon is hybridized, and
+its DataLoader transforms each sample, with a worker for each core. `Module.fit` and PyTorch's
+DataLoader get arrays that are scaled beforehand. For the MLP, Gluon also runs on those prescaled
+arrays, which is the comparison on equal inputs.
+"""
 
 import functools
 import subprocess

@@ -1,4 +1,10 @@
-"""Training and serving models with one input, beside an earlier commit. It needs wrk."""
+"""Checks whether training or serving single-input models is slower than at an earlier commit.
+
+Run `python -m benchmarks.two_checkouts COMMIT` in a git checkout. It needs wrk. Both versions train
+an MLP and a CNN on generated images, timed as whole jobs, and serve the two models of
+benchmarks.serving. Results are medians of 5 alternating rounds by default. The ratios are noisy on
+shared cores, so run it several times.
+"""
 
 import argparse
 import functools

@@ -1,4 +1,14 @@
-"""A vision transformer with its real weights beside Hugging Face's `transformers`."""
+"""Compares a vision transformer's outputs and speed with Hugging Face's `transformers`.
+
+Run `python -m benchmarks.vision_transformers --network NAME --torch-python PYTHON --rounds 41`,
+where PYTHON has PyTorch and transformers. Both sides use the published weights, which are
+downloaded if necessary, on generated photos. The features are compared at 224 by 224 and at 112 by
+336 pixels.
+
+Speed is measured for features at batch 8 (at 224 and at 112 pixels), and for a training step at
+batch 16 and 112 pixels. The features run on plain MXNet, without ONNX Runtime. Results are medians
+of alternating rounds, and the training step's ratio needs many rounds to settle.
+"""
 
 import argparse
 import functools
@@ -99,8 +109,8 @@ if __name__ == "__main__":
         "python -m benchmarks.vision_transformers", description=__doc__
     )
     parser.add_argument("--network", choices=TRANSFORMERS, default=BACKBONE)
-    parser.add_argument("--torch-python", default=sys.executable, help="one with transformers")
-    parser.add_argument("--rounds", type=int, default=5, help="0 compares the outputs alone")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python with transformers")
+    parser.add_argument("--rounds", type=int, default=5, help="0 compares only the outputs")
     options = parser.parse_args()
     repository = TRANSFORMER_MODELS[options.network]
     program = Path(__file__).parent / "baselines/with_transformers.py"

@@ -1,6 +1,6 @@
 """Whole jobs on class folders in PyTorch: read, train, validate and save.
 
-Both decode each photo once and keep it in memory, and neither writes checkpoints or a report.
+Both jobs decode each photo once and keep it in memory, and neither writes checkpoints or a report.
 """
 
 import math

@@ -71,7 +71,7 @@ def module(symbol, work, folder):
 
 
 def gluon(symbol, work, folder):
-    """As Gluon's tutorials have it: a transform for each sample, in a worker for each core."""
+    """As in Gluon's tutorials: a transform for each sample, in a worker for each core."""
     vision = mx.gluon.data.vision
     steps = [vision.transforms.ToTensor()]
     if work.from_jpeg:

@@ -8,7 +8,7 @@ import time
 from typing import NamedTuple
 
 CLASSES = 10
-# So low that nothing is learnt: vanishing gradients would change a CPU's speed.
+# The learning rate is so low that nothing is learnt: vanishing gradients would change CPU speed.
 RATE, MOMENTUM, DECAY = 1e-6, 0.9, 1e-4
 RESIZE = 128
 
@@ -24,7 +24,7 @@ class Work(NamedTuple):
 
     @property
     def from_jpeg(self):
-        """Photos are scaled to RESIZE, cropped at random and flipped."""
+        """Whether it reads photos, which are scaled to RESIZE, randomly cropped and flipped."""
         return self.shape[0] == 3
 
 

@@ -1,6 +1,8 @@
-"""Every check and benchmark of the torch engine and of `mx.gpu()` on a GPU, as one table.
+"""Runs every GPU check and benchmark of the torch engine and of `mx.gpu()`, and prints one table.
 
-Each part runs in a process of its own, for at most 8 minutes, whatever became of the others.
+Run `python -m benchmarks.gpu [FASHION_MNIST [MNIST_10K]]` after `scripts/setup test,torch`. Each
+part runs in a separate process for at most 8 minutes, even if another part has failed. The exit
+status is 1 if a part fails or misses a target.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from mxtrain.runtime.cpus import usable_cpus
 from mxtrain.runtime.gpus import survey_gpus
 
 PART_SECONDS = 480
-# Each part is the function of that name in this module. The quickest proofs come first.
+# Each part is the function of that name in this module. The quickest checks come first.
 PARTS = {
     "doctor": "checks",
     "photos": "resnet",
@@ -49,7 +51,13 @@ def parse_arguments():
     parser.add_argument("mnist", type=Path, nargs="?", help=f"MNIST's t10k files alone {made_up}")
     parser.add_argument("--mnist", type=Path, dest="mnist_alone", help="the same, by name")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for jobs")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a hyperparameter for every job",
+    )
     parser.add_argument("--logs", type=Path, help="where the logs go (default: a new folder)")
     parser.add_argument("--cpu", action="store_true", help="a small dry run, with no targets")
     parser.add_argument("--part", nargs=2, help=argparse.SUPPRESS)
@@ -72,7 +80,7 @@ def run_here(options):
 
 
 def run_apart(name, logs):
-    """Whether the part passed."""
+    """Runs a part in a separate process, and returns whether it passed."""
     start = time.monotonic()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,

@@ -13,7 +13,7 @@ from pathlib import Path
 
 MOST_BYTES = 58 << 20
 ROOT = Path(__file__).parents[2]
-# What the machine must have, with what those packages bring.
+# Packages that the GPU machine must already have, and their dependencies.
 PRESENT = {"numpy", "opencv-python-headless", "scikit-learn", "rich", "safetensors"}
 PRESENT |= {"scipy", "threadpoolctl"}
 # For S3, the model hub, tables, HEIC and --config, which no part touches.
@@ -29,7 +29,7 @@ FOR_THE_MACHINE += [f"--platform=manylinux{glibc}_x86_64" for glibc in ("2014", 
 
 
 def name_of(requirement):
-    """Also of a wheel's file."""
+    """The package name in a requirement or in a wheel's file name."""
     return re.match(r"[A-Za-z][\w.]*(-[A-Za-z][\w.]*)*", requirement)[0].lower().replace("_", "-")
 
 
@@ -80,10 +80,12 @@ def main(target, mnist=None):
                 )
         script = Path(__file__).with_name("run")
         if (size := archive.stat().st_size + script.stat().st_size) > MOST_BYTES:
-            sys.exit(f"The bundle would take {size / 2**20:.1f} MiB, over its {MOST_BYTES >> 20}.")
+            sys.exit(
+                f"The bundle would be {size / 2**20:.1f} MiB, over the {MOST_BYTES >> 20} allowed."
+            )
         for file in (archive, script):
             shutil.copy(file, target)
-    print(f"{target} holds {size / 2**20:.1f} MiB. On the GPU's machine: bash {target.name}/run")
+    print(f"{target} takes {size / 2**20:.1f} MiB. On the GPU machine: bash {target.name}/run")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def ranks(bench):
 
 
 def jobs(bench):
-    """And whatever else is there, so that no new file is left out."""
+    """Runs all the remaining test files, so that no new file is left out."""
     names = {file.name for file in TESTS.glob("test_*.py")}
     _pytest(bench, "jobs", sorted(names - {*CONFORMANCE, *NUMERICS, *TUNING, *RANKS}))
 

@@ -1,4 +1,4 @@
-"""Whole jobs on 28-pixel images against the clock: Fashion-MNIST, and clustering MNIST."""
+"""Times whole jobs on 28-pixel images: Fashion-MNIST, and clustering MNIST."""
 
 import gzip
 import struct
@@ -65,7 +65,7 @@ def dec(bench):
 
 
 def _data(bench, folder, name, splits):
-    """A folder of IDX files, and what to call it. A dry run gets the files cut short."""
+    """A folder of IDX files, and what to call it. A dry run gets truncated files."""
     if folder and not bench.dry_run:
         return folder, name
     (made := bench.scratch / "data").mkdir()
@@ -80,7 +80,7 @@ def _data(bench, folder, name, splits):
 
 
 def _generated(split, count):
-    """scikit-learn's digits, enlarged to 28 pixels, turned and shifted. The splits share none."""
+    """scikit-learn's digits, enlarged to 28 pixels, rotated and shifted. Splits are disjoint."""
     digits, random = load_digits(), np.random.default_rng(0)
     chosen = random.integers(*((0, 1400) if split == "train" else (1400, 1797)), size=count)
     images = np.empty((count, 28, 28), np.uint8)

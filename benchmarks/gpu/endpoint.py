@@ -1,4 +1,4 @@
-"""An endpoint on the GPU answers as stock MXNet does on the CPU."""
+"""Checks that an endpoint on the GPU gives the same answers as stock MXNet on the CPU."""
 
 import time
 
@@ -45,5 +45,5 @@ def _check(bench, what, model, pixels, tolerance, variables):
         with (bench.logs / "endpoints.log").open("a") as log:
             log.write(server.log)
     gap = np.abs(np.array(answers) - predict(model, pixels)).max()
-    what = f"{what}: the largest gap to stock MXNet, and requests/s of 4 images from one client"
+    what = f"{what}: largest difference from stock MXNet, and requests/s (4 images, one client)"
     bench.check(what, f"{gap:.0e}, {speed:,.0f}", "", gap <= tolerance, target=f"≤ {tolerance:g}")

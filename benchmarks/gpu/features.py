@@ -1,4 +1,4 @@
-"""The job that photos get with no settings, and its pass through DINOv2 beside plain PyTorch."""
+"""Times the default job on photos, and its DINOv2 feature pass against plain PyTorch."""
 
 import os
 import time

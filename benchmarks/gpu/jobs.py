@@ -1,4 +1,4 @@
-"""Runs real jobs, scores their models in stock MXNet, and keeps the verdicts."""
+"""Runs real jobs, scores their models in stock MXNet, and records whether each check passed."""
 
 import json
 import subprocess
@@ -41,7 +41,7 @@ class Bench:
         return seconds, json.loads((self.scratch / "job/output/data/metrics.json").read_text())
 
     def stock_classes(self, pixels):
-        """By the last job's model, in a plain MXNet Module on the CPU."""
+        """The last job's predicted classes, from a plain MXNet Module on the CPU."""
         from local_test.score_with_stock_mxnet import predict
 
         return predict(self.scratch / "job/model", pixels).argmax(axis=1)

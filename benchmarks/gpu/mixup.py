@@ -1,4 +1,4 @@
-"""What mixup adds to the thread that launches the steps. A CPU shows it as well as a GPU."""
+"""The time that mixup adds to the thread that launches the steps. It needs no GPU."""
 
 import contextlib
 import time

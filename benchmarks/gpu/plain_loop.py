@@ -1,4 +1,4 @@
-"""ResNet-50 in a plain PyTorch loop: 16 bits, channels last, and one batch that is already there.
+"""ResNet-50 in a plain PyTorch loop: 16 bits, channels last, and one resident batch.
 
 Arguments: DEVICE BATCH SIDE STEPS BACKEND DTYPE. Prints the count of weights and images a second.
 """

@@ -37,7 +37,7 @@ def photos(bench):
 
 
 def _job(bench, name, side, distinct, count, **recipe):
-    """Trains on so many records of a few photos, and scores those photos. Gives the history too."""
+    """Trains on `count` records of a few photos. Returns the history and the accuracy on them."""
     resize, jpegs = side * 8 // 7, [made_photo(seed) for seed in range(distinct)]
     (train := bench.scratch / "train").mkdir()
     write_records(train / "train.rec", jpegs, count)
@@ -64,7 +64,7 @@ def resnet(bench):
     recipe |= {"epochs": 2 if bench.dry_run else 4, "learning_rate": 0.01, "warmup_epochs": 1}
     recipe |= {"torch_compile": not bench.dry_run}
     history, _ = _job(bench, "resnet", side, distinct, batch * steps, **recipe)
-    # The first epoch holds the compilation.
+    # The first epoch includes the compilation.
     ours = statistics.median(each["samples"] / each["seconds"] for each in history[1:])
     what = "ResNet-50 from generated JPEG RecordIO, images/s"
     bench.row(what, f"{ours:,.0f}", "", "≥ 5,000", ours >= 5000)

@@ -1,6 +1,8 @@
-"""MXNet's own tests on GPUs that PyTorch backs, beside stock MXNet on the CPU.
+"""Runs MXNet's own tests on PyTorch-backed GPUs, and compares with stock MXNet on the CPU.
 
-With MXTRAIN_SIMULATED_GPUS=2 the CPU stands in. Results that are already in RESULTS are kept.
+Run `python -m benchmarks.mxnet_suite CHECKOUT RESULTS` in a Python that has PyTorch. With
+MXTRAIN_SIMULATED_GPUS=2, the CPU stands in for the GPUs. Only the tests that stock MXNet passes are
+counted. Results that are already in RESULTS are reused.
 """
 
 import argparse
@@ -33,7 +35,7 @@ def results_of(options, name, *arguments):
 
 parser = argparse.ArgumentParser("python -m benchmarks.mxnet_suite", description=__doc__)
 parser.add_argument("source", type=Path, help="a checkout of apache/mxnet at 1.9.1")
-parser.add_argument("results", type=Path, help="a folder")
+parser.add_argument("results", type=Path, help="a folder for the results")
 parser.add_argument("--files", nargs="+", default=FILES.split())
 options = parser.parse_args()
 options.results.mkdir(parents=True, exist_ok=True)
@@ -42,7 +44,7 @@ crashed = {"error": "its process ended", "fallbacks": {}, "translated": 0}
 counted = {name: ours.get(name, crashed) for name, each in stock.items() if not each["error"]}
 misses = {name: each["error"] for name, each in counted.items() if each["error"]}
 share = 1 - len(misses) / len(counted)
-print(f"{len(counted) - len(misses)} of {len(counted)} pass: {share:.1%}, for {TARGET:.0%}.")
+print(f"{len(counted) - len(misses)} of {len(counted)} pass: {share:.1%}, target {TARGET:.0%}.")
 print(*(f"- {name}: {error}" for name, error in misses.items()), sep="\n")
 fallbacks = sum(
     map(collections.Counter, (x["fallbacks"] for x in counted.values())), collections.Counter()

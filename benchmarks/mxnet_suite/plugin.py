@@ -1,4 +1,4 @@
-"""A pytest plugin that runs MXNet's own tests, and writes down each one's result as it ends.
+"""A pytest plugin that runs MXNet's own tests, and records each result as the test ends.
 
 With MXTRAIN_SIMULATED_GPUS set, or on a GPU, `--on-gpu` makes gpu(0) the default context.
 """

@@ -1,4 +1,15 @@
-"""`mxtrain serve` beside AWS's serving stack, on loopback. It needs Java and wrk."""
+"""Compares `mxtrain serve` with AWS's serving stack, on loopback.
+
+Run `python -m benchmarks.serving FOLDER --warm-up 10 --seconds 6`. It needs Java, wrk, onnx and
+onnxruntime, and installs AWS's stack (sagemaker-mxnet-inference 1.5.5 on multi-model-server 1.1.8)
+in FOLDER. The models are an MLP that takes JSON and a ResNet-18 that takes a JPEG. Each server has
+one worker per CPU, and shares the CPUs with wrk.
+
+It measures requests a second with 16 clients, median and 99th-percentile latency with 1 client, the
+time from launch to the first prediction, and the memory (PSS) of all the server's processes.
+ResNet-18 is also compared with bare ONNX Runtime on the exported file, with one single-threaded
+process per CPU. Results are medians of 3 alternating rounds by default.
+"""
 
 import argparse
 import contextlib
@@ -81,7 +92,7 @@ def _free_port():
 
 @contextlib.contextmanager
 def running(command, work, variables):
-    """Gives the port, the pid, and the seconds until the first prediction."""
+    """Starts a server, and yields the port, the pid, and the seconds until the first prediction."""
     port = _free_port()
     variables |= {"SAGEMAKER_BIND_TO_PORT": port, "SAGEMAKER_MODEL_SERVER_WORKERS": CPUS}
 

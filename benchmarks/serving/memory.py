@@ -7,7 +7,7 @@ import psutil
 
 
 def family(pid):
-    """Its descendants, and the session that it leads, since AWS's launcher disowns its Java."""
+    """A process, its descendants and its session, since AWS's launcher disowns its JVM."""
     process = psutil.Process(pid)
     members = {process, *process.children(recursive=True)}
     for other in psutil.process_iter():

@@ -1,6 +1,11 @@
-"""A bounded soak on loopback: malformed requests among good ones, while workers are killed.
+"""A soak test of the server on loopback, with malformed requests and killed workers.
 
-numpy checks every answer. Each request has its own values, so a misrouted reply is a wrong one.
+Run `python -m benchmarks.serving.soak`. By default, 16 clients send 100,000 requests to 2 workers,
+a tenth of the requests are malformed, and 10 workers are killed along the way. numpy checks every
+answer. Each request has unique values, so a misrouted reply counts as wrong.
+
+It reports the outcomes, the slowest request, the answers to /ping, memory and open files. It fails
+on a wrong answer, a failed ping, too many lost requests, or growing memory.
 """
 
 import argparse
@@ -41,7 +46,7 @@ FLAT = 1.05
 
 
 def make_request(number):
-    """Its type, its body, and its samples, which are None if it is malformed."""
+    """A request's content type, body and samples. The samples are None if it is malformed."""
     random = np.random.default_rng(number)
     batch = random.integers(0, 32, (random.integers(1, 4), *SHAPE), np.uint8)
     kind = random.integers(5)
@@ -121,7 +126,7 @@ def soak(folder, requests, kills):
                 time.sleep(0.05)
             memory.append((pss_mib(family(front.pid)), pss_mib([front]), front.num_fds()))
             if part <= kills:
-                # Always the newest, so that a leak in the other has the whole run to show.
+                # Always the newest, so that a leak in the oldest has the whole run to show up.
                 os.kill([*filter(is_running, server.worker_pids)][-1], signal.SIGKILL)
                 server.wait_for_log("is ready", count=2 + part)
         for client in clients:

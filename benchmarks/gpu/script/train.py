@@ -1,4 +1,4 @@
-"""ResNet-50 from JPEG RecordIO, as a user of AWS's image would write it. It knows no mxtrain."""
+"""ResNet-50 from JPEG RecordIO, as a user of AWS's image would write it. No mxtrain calls."""
 
 import argparse
 import json
@@ -59,7 +59,7 @@ def train(options, context):
     for epoch in range(options.epochs):
         batches.reset()
         metric.reset()
-        # The last epoch repeats one batch, and so shows the speed without that of decoding.
+        # The last epoch repeats one batch, and so shows the speed without decoding.
         is_last = epoch == options.epochs - 1 and options.repeats
         source = [next(batches)] * options.repeats if is_last else batches
         start, count = time.perf_counter(), 0
