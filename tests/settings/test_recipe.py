@@ -62,7 +62,7 @@ def test_a_checkpoint_keeps_its_choices_but_yields_to_the_user():
 def test_a_job_resumes_under_its_recipe_and_shows_why(tmp_path, caplog):
     mxtrain.fit(train=IMAGES, output=tmp_path, epochs=1, recipe="plain", report=False)
     mxtrain.fit(train=IMAGES, output=tmp_path, epochs=2)
-    line = "recipe=plain: The checkpoint began with it."
+    line = "recipe=plain: Kept from the checkpoint that the job resumes from."
     assert metrics_of(tmp_path)["recipe"][0] == line
     assert line in caplog.text
     assert line in (tmp_path / "output/data/report.html").read_text()

@@ -40,5 +40,5 @@ def test_the_length_suits_the_size(tmp_path, algorithm, rows, batch, epochs, dro
     config = opened(table, algorithm=algorithm).config
     assert config.network.dropout == dropout
     assert (config.data.global_batch_size, config.run.epochs) == (batch, epochs)
-    assert f"They suit {rows:,} rows." in config.reasons["epochs"]
+    assert f"Chosen for a table of {rows:,} rows." in config.reasons["epochs"]
     assert config.data.validation_split == (0.1 if rows > 10_000 else 0)

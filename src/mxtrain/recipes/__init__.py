@@ -1,4 +1,4 @@
-"""Every choice of defaults.
+"""The rules that choose all defaults.
 
 A rule takes a `Config` and returns it with more values filled in. It reads what is set so far, and
 `config.facts.data`, the summary of the data. Settings are resolved before the data is read too, and

@@ -16,11 +16,11 @@ from mxtrain.settings.resolve import Rule, apply_rules
 _NETWORK = ("network", "num_layers", "encoder_units", "use_pretrained_model")
 _TRAINING = ("optimizer", "momentum", "learning_rate")
 _OPEN_IN_OLD_JOBS = ("validation_folds", "split_by", "head_epochs")
-"""The first two only measure the model. With the last, the session knows another job."""
+"""The first two only affect evaluation. `head_epochs` lets the session detect a different job."""
 
 
 def with_recipe(*rules: Rule) -> Rule:
-    """The rule that sets `recipe`, and then applies these. Most choose only if it is `auto`."""
+    """A rule that sets `recipe` and then applies `rules`, most of which act only under `auto`."""
     return functools.partial(_with_recipe, rules)
 
 
@@ -31,24 +31,24 @@ def _with_recipe(rules: Sequence[Rule], config: Config) -> Config:
         return _resumed(rules, config, resumed)
     if own := _own_recipe(rules, config):
         return apply_rules(rules, config.with_choice(f"The job {own}.", recipe="plain"))
-    reason = "It fills in whatever the job does not set."
+    reason = "Settings that you left unset are chosen from the data."
     return apply_rules(rules, config.with_choice(reason, recipe="auto"))
 
 
 def _resumed(rules: Sequence[Rule], config: Config, resumed: ResumedRecipe) -> Config:
-    began = "The checkpoint began with it."
+    began = "Kept from the checkpoint that the job resumes from."
     config = config.with_choice(began, recipe=resumed.recipe)
     for name, value in resumed.choices.items():
         if not (name == "global_batch_size" and config.data.batch_size):
             config = config.with_choice(resumed.reasons.get(name, began), **{name: value})
     if not resumed.is_old:
         return apply_rules(rules, config)
-    # Today's rules choose more than those that it began with.
+    # The current rules choose more settings than those of release 0.1.0 did.
     return apply_rules(rules, replace(config, open_choices=_OPEN_IN_OLD_JOBS))
 
 
 def _resumed_recipe(config: Config) -> ResumedRecipe | None:
-    """None for a checkpoint that is plainly another job's, which the session goes on to refuse."""
+    """The checkpoint's recipe, or None if it belongs to another job. The session rejects those."""
     resumed, facts = config.facts.resumed, config.facts
     if not resumed or resumed.kind_of_job not in (None, kind_of_job(config)):
         return None
@@ -70,21 +70,21 @@ def _own_recipe(rules: Sequence[Rule], config: Config) -> str | None:
     if AWS_SOURCE in config.sources.values():
         return "was written for AWS's built-in algorithm"
     if config.get("preset") == "paper":
-        return "follows the paper"
+        return "uses preset=paper"
     if spells_out_recipe(config) and not _only_repeats_auto(rules, config):
-        return "names its network, optimizer and learning rate"
+        return "sets its network, optimizer and learning rate"
     if facts.has_graph or facts.initial_card:
-        return "has a network of its own"
-    return "has a loss of its own" if facts.has_own_loss else None
+        return "supplies its own network"
+    return "supplies its own loss" if facts.has_own_loss else None
 
 
 def spells_out_recipe(config: Config) -> bool:
-    """Whether the job says all that decides how it trains, so that no choice may change that."""
+    """Whether the job fully specifies its training, which the recipe must then leave alone."""
     given, facts = {name for name, by in config.sources.items() if by == "user"}, config.facts
     if AWS_SOURCE in config.sources.values():
         return True
     names = given.intersection(_NETWORK)
-    if config.network.network_name in TRANSFORMER_MODELS:  # nobody means random weights by that
+    if config.network.network_name in TRANSFORMER_MODELS:  # its name implies pretrained weights
         names -= {"network"}
     has_network = bool(names) or facts.has_graph or facts.fine_tuning
     return has_network and "learning_rate" in given and not given.isdisjoint(_TRAINING[:2])
@@ -99,5 +99,5 @@ def _only_repeats_auto(rules: Sequence[Rule], config: Config) -> bool:
 
 
 def kind_of_job(config: Config) -> list[Any]:
-    """The algorithm and the input's shape. A checkpoint's choices only suit a job with the same."""
+    """The algorithm and the input's shape. A checkpoint's choices apply only if these match."""
     return [config.algorithm, *network_input(config, DataSettings()).shape]

@@ -41,7 +41,7 @@ _BACKBONE_BATCH = 32
 
 
 def automatic_features(config: Config) -> Config:
-    """Cluster photos and small grey images by features. Anything else is clustered as it is."""
+    """Choose features for photos and small grey images. Other data is clustered directly."""
     if config.run.recipe != "auto" or not config.facts.data:
         return config
     if "features" not in config.sources:
@@ -49,19 +49,19 @@ def automatic_features(config: Config) -> Config:
     if config.task.features == "input":
         return config
     if config.task.features != "gradients" and not config.data.batch_size:
-        reason = "A larger batch of photos would keep the pretrained network busy for too long."
+        reason = "A larger batch of photos would take too long in the pretrained network."
         config = config.with_choice(reason, global_batch_size=_BACKBONE_BATCH)
     elif not config.data.batch_size:
         config = config.with_defaults("preset", {"global_batch_size": _GLOBAL_BATCH})
     steps = min(max(20 * config.steps_per_epoch, 500), 10_000)
     config = config.with_choice(
-        "Good features need only a small encoder and about 20 passes.",
+        "With precomputed features, a small encoder and about 20 passes are enough.",
         encoder_units=(256, 128, 10),
         autoencoder_steps=steps,
     )
     if config.task.num_clusters > MAX_SPECTRAL_CLUSTERS:
         return config
-    reason = "Nearest neighbours in such features follow groups better than k-means does."
+    reason = "On these features, spectral clustering finds groups better than k-means does."
     return config.with_choice(reason, spectral_steps=steps)
 
 
@@ -73,11 +73,11 @@ def _choose_features(config: Config) -> Config:
     if max(sides) > SMALL_IMAGE_SIDE:
         if found.dtype != "uint8" or channels not in (1, 3) or min(sides) < _SMALLEST_SIDE:
             return config
-        reason = "A pretrained network tells a photo's subject, and its pixels do not."
+        reason = "Pretrained features capture a photo's subject much better than its pixels do."
         return config.with_choice(reason, features=BACKBONE)
     is_augmented = config.task.augment or augmentation_preset(config).data.augments
     if channels == 1 and min(sides) >= _SMALLEST_SIDE and not is_augmented:
-        reason = "Small grey images differ by their edges more than by their brightness."
+        reason = "For small grey images, edges are more informative than brightness."
         return config.with_choice(reason, features="gradients")
     return config
 
@@ -101,11 +101,11 @@ def image_defaults(config: Config) -> Config:
         side = _SHRUNK_SIDE
         config = config.with_defaults("data", {"image_shape": (found.shape[0], side, side)})
     by_default = not augmentation_preset(config).data.augments
-    if config.run.recipe == "auto":  # one amount that is set leaves the others as they are
+    if config.run.recipe == "auto":  # setting one augmentation leaves the others at their defaults
         by_default = not config.data.augmentation_type
     if not (by_default if config.task.augment is None else config.task.augment):
         return config
-    # An image under 10 pixels wide has no small shift: a whole pixel spoils it.
+    # Below 10 pixels, even a one-pixel shift changes the image too much.
     shift = round(side / 10) if side >= 10 else 0
     return config.with_defaults("preset", {"random_crop": True, "crop_padding": shift, **_WARPS})
 

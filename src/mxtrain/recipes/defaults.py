@@ -54,7 +54,7 @@ def default_network(config: Config) -> Config:
 
 
 def default_optimizer(config: Config) -> Config:
-    """A squared error's gradient has no bound, and SGD at its usual rate diverges on it."""
+    """Default to Adam: a squared error's gradient is unbounded, so SGD tends to diverge."""
     if not config.facts.data or "momentum" in config.sources:
         return config
     lr = _FINE_TUNING_LR if config.fine_tuning and "optimizer" not in config.sources else None
@@ -68,10 +68,10 @@ def augmentation_preset(config: Config) -> Config:
 def remaining_defaults(config: Config) -> Config:
     if not config.facts.data:
         return config
-    # One of several inputs may have three axes and be no picture.
+    # With several inputs, one may have three axes without being an image.
     if (found := network_input(config)).is_image and found.shape[0] <= MAX_CHANNELS:
         config = config.with_defaults("data", {"image_shape": found.shape, "resize": found.resize})
-    if config.schedule.lr_schedule == "step":  # it stands for either of two shapes
+    if config.schedule.lr_schedule == "step":  # an alias for `factor` or `milestones`
         config = config.with_values("user", {"lr_schedule": config.schedule.schedule_shape})
     defaults = {
         "batch_size": None if config.data.global_batch_size else DEFAULT_BATCH,

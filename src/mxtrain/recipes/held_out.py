@@ -1,4 +1,4 @@
-"""Chooses how a job that has no validation data measures its model."""
+"""Chooses how to evaluate the model when a job has no validation data."""
 
 import math
 
@@ -8,12 +8,12 @@ from mxtrain.settings.config import Config
 from mxtrain.settings.data import FOLDS
 
 LEAST_TO_SPLIT = 10_000
-"""Fewer rows are all needed for training. scikit-learn's boosting draws the same line."""
+"""A smaller table needs all its rows for training. scikit-learn's boosting uses the same limit."""
 _LEAST_PHOTOS_TO_SPLIT = 50
 _MOST_HELD_OUT = 5000
 _ENOUGH_IN_FOLDS = 1000
 _MOST_PIXELS_FOR_FOLDS = 8_000_000
-"""Those of 10,000 digits. With more, training again would be too large a surprise."""
+"""The pixels in 10,000 MNIST digits. Above that, unrequested cross-validation takes too long."""
 _DATED_FOLDS = ((LEAST_TO_SPLIT, FOLDS), (200_000, 3), (math.inf, 1))
 
 
@@ -22,8 +22,8 @@ def held_out_defaults(config: Config) -> Config:
     if not data or data.came_with_validation:
         return config
     if not (config.facts.is_old and config.data.validation_split):
-        kind = "later rows" if data.is_dated else "other ids"
-        reason = f"New data will hold {kind} than those trained on, so the held-out rows do too."
+        kind = "later rows" if data.is_dated else "different ids"
+        reason = f"New data will have {kind} than the training data, so the held-out rows do too."
         config = config.with_choice(reason, split_by=data.split_by)
     wants_no_choices = config.run.recipe == "plain" and config.sources["recipe"] == "user"
     if wants_no_choices or config.data.validation_split or config.data.validation_folds:
@@ -45,7 +45,7 @@ def held_out_defaults(config: Config) -> Config:
     folds = min(math.ceil(FOLDS * _ENOUGH_IN_FOLDS / data.samples), FOLDS)
     if is_dated:
         folds = next(count for most, count in _DATED_FOLDS if data.samples < most)
-    reason = "Cross-validation measures the model, which still trains on every sample."
+    reason = "Cross-validation estimates the model's score, so it can still train on every sample."
     return config.with_choice(reason, validation_folds=folds)
 
 

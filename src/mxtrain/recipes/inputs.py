@@ -9,7 +9,7 @@ PHOTO_SIDE = 224
 
 
 def network_input(config: Config, settings: DataSettings | None = None) -> ModelInput:
-    """The input for the job's data, under its own settings or the ones given."""
+    """The network's input for the job's data, using `settings` or else the job's own."""
     data, settings = config.summary, settings or config.data
     if not data.is_image:
         return ModelInput(min(data.shapes, key=len), data.integers or "float32")

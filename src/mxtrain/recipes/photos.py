@@ -11,7 +11,7 @@ from mxtrain.settings.network import BACKBONE, SMALL_NETWORKS, TIMM_MODELS, TRAN
 from mxtrain.settings.summary import SMALL_IMAGE_SIDE, DataSummary
 
 LEAST_ERRORS_TO_FINE_TUNE = 300
-"""The training photos times the head's share of errors in validation: what is left to learn."""
+"""The threshold for the number of training photos times the head's validation error rate."""
 _LEAST_TO_FINE_TUNE = 2000
 _LEAST_SIDE = 42
 """Three of the backbone's patches of 14 pixels."""
@@ -31,22 +31,24 @@ def starting_weights(config: Config) -> Config:
         may_change = config.summary.is_repeatable and len(config.data.image_shape or ()) < 3
         in_colour = found.shape[0] == 3 or may_change
         has_weights = name in TRANSFORMER_MODELS or (name in TIMM_MODELS and in_colour)
-        reason = f"{name} has published weights."
+        reason = f"{name} has published pretrained weights."
         if not has_weights:
-            reason = f"{name} trains from scratch, as there are no weights to fetch for it."
+            reason = (
+                f"{name} trains from scratch, because no pretrained weights are available for it."
+            )
         chosen = None if name in SMALL_NETWORKS else has_weights
         return config.with_choice(reason, use_pretrained_model=chosen)
     if not _are_photos(config):
         return config
     return config.with_choice(
-        "The data is photos, which this backbone describes well without any training.",
+        "The data is photos, and this pretrained backbone gives good features for them.",
         network=BACKBONE,
         use_pretrained_model=True,
     )
 
 
 def framing(config: Config) -> Config:
-    """Clustering keeps its crop: it found the subjects of whole photos much less well."""
+    """Use the whole image instead of a centre crop. Clustering skips this rule: it did worse."""
     data, settings = config.facts.data, augmentation_preset(config).data
     if config.run.recipe != "auto" or not data or not data.is_image or not data.is_repeatable:
         return config
@@ -55,8 +57,8 @@ def framing(config: Config) -> Config:
         return config
     ratios = [max(shape[1:]) / min(shape[1:]) for shape in data.shapes]
     if data.has_photos and max(found.shape[1:]) < PHOTO_SIDE and statistics.median(ratios) < _WIDE:
-        return config  # few pixels are better spent on the centre
-    return config.with_choice("A crop could lose the subject.", image_fit="whole")
+        return config  # at a low resolution, the centre crop does better
+    return config.with_choice("Cropping could cut off the subject.", image_fit="whole")
 
 
 def photo_recipe(config: Config) -> Config:
@@ -65,20 +67,22 @@ def photo_recipe(config: Config) -> Config:
     data = config.summary
     if not config.data.batch_size:
         config = config.with_choice(
-            f"It suits {data.samples:,} photos, and gives the same model on any number of hosts.",
+            f"Chosen for {data.samples:,} photos. It does not depend on the number of hosts.",
             global_batch_size=32 if data.samples < _MANY else 64,
         )
-    if not data.is_repeatable:  # so its features cannot be kept, and it has its own augmentation
+    if not data.is_repeatable:  # it does its own augmentation, so features cannot be cached
         return _fine_tuning(config, data)
     config = _what_trains(config, data)
-    config = config.with_choice("The head uses the same learning rate.", head_lr_mult=1.0)
+    config = config.with_choice(
+        "The head uses the same learning rate as the backbone.", head_lr_mult=1.0
+    )
     if config.network.freeze_backbone and not augments(config):
         return _head_alone(config, data)
     return _fine_tuning(config, data)
 
 
 def _applies(config: Config) -> bool:
-    """A user's loss may read any layer, and nothing is known of its scale."""
+    """Whether the photo recipe applies. A custom loss may read any layer and have any scale."""
     data = config.facts.data
     is_auto = config.run.recipe == "auto" and not config.facts.has_own_loss
     return bool(is_auto and data and data.is_image)
@@ -91,21 +95,21 @@ def _are_photos(config: Config) -> bool:
 
 
 def _what_trains(config: Config, data: DataSummary) -> Config:
-    """With `freeze_backbone` left open, the head's errors decide whether fine-tuning follows."""
+    """Choose `freeze_backbone`, or leave it unset for the head's validation errors to decide."""
     if not _are_photos(config):
-        reason = "A head alone learns little from images this small."
+        reason = "The images are too small for a frozen backbone to work well."
         return config.with_choice(reason, freeze_backbone=False)
     if data.samples < _LEAST_TO_FINE_TUNE and not augments(config):
         return config.with_choice(
-            f"Fine-tuning on under {_LEAST_TO_FINE_TUNE:,} photos is seldom worth its time, so "
-            "each goes through the backbone once. Set freeze_backbone=false to fine-tune.",
+            f"Fine-tuning on fewer than {_LEAST_TO_FINE_TUNE:,} photos is rarely worth the time, "
+            "so only the head is trained. Set freeze_backbone=false to fine-tune.",
             freeze_backbone=True,
         )
     asks_for_more = augments(config.without(["random_resized_crop"])) or (
         "epochs" in config.sources and config.run.epochs != _fine_tuning_epochs(data)
     )
     if asks_for_more or data.samples < _LEAST_TO_FINE_TUNE:
-        reason = "The job's augmentation or epochs are for fine-tuning."
+        reason = "The job sets augmentation or epochs, which implies fine-tuning."
         return config.with_choice(reason, freeze_backbone=False)
     return config
 
@@ -120,7 +124,7 @@ def head_lr(steps: int) -> float:
 
 
 def head_weight_decay(config: Config, samples: int) -> float:
-    """The penalty is on the summed loss, as in scikit-learn, and ours is the mean."""
+    """The head's weight decay. scikit-learn's penalty is for a summed loss, and ours is a mean."""
     return float(f"{config.task.head_penalty / samples:.2g}")
 
 
@@ -134,26 +138,28 @@ def _head_epochs(samples: int) -> int:
 
 def _head_alone(config: Config, data: DataSummary) -> Config:
     config = config.with_choice(
-        "They fit the head as logistic or ridge regression would.",
+        "Chosen so that the head matches logistic or ridge regression.",
         epochs=_head_epochs(data.samples),
         optimizer=None if "momentum" in config.sources else "adam",
     )
     if config.optimizer.optimizer == "adam":
         config = config.with_choice(
-            "They fit the head as logistic or ridge regression would.",
+            "Chosen so that the head matches logistic or ridge regression.",
             learning_rate=head_lr(config.run.epochs * config.steps_per_epoch),
             weight_decay=head_weight_decay(config, data.samples),
         )
-    return config.with_choice("An epoch takes less time than a checkpoint.", checkpoint_epochs=0)
+    return config.with_choice(
+        "An epoch takes less time than writing a checkpoint.", checkpoint_epochs=0
+    )
 
 
 def _fine_tuning(config: Config, data: DataSummary) -> Config:
     is_transformer = config.network.network_name in TRANSFORMER_MODELS
     config = config.with_choice(
-        "A head that is fitted first does not scramble the backbone with its errors.",
+        "Training the head first keeps its early errors from damaging the pretrained backbone.",
         head_epochs=_head_epochs(data.samples) if data.is_repeatable else None,
     )
-    reason = "They adapt a pretrained network without losing what it knows."
+    reason = "Chosen to adapt the pretrained network without erasing what it has learned."
     optimizer = None if "momentum" in config.sources else "adamw"
     config = config.with_choice(reason, epochs=_fine_tuning_epochs(data), optimizer=optimizer)
     config = config.with_choice(
@@ -170,12 +176,12 @@ def _fine_tuning(config: Config, data: DataSummary) -> Config:
     has_crops = augmentation_preset(config).data.random_crop
     if config.task.crops_keep_labels and data.is_repeatable and not has_crops:
         config = config.with_choice(
-            "Mild crops vary the photos. Mirroring is left out, as it could change a label.",
+            "Mild random crops add variety. Flipping is left off, because it could change a label.",
             random_resized_crop=True,
             min_crop_area=0.6,
         )
     if data.came_with_validation or config.data.validation_split:
         other = "the head alone" if config.network.head_epochs else "an earlier epoch"
-        reason = f"The model is then never worse in validation than {other}."
+        reason = f"The exported model then never scores worse on validation than {other}."
         config = config.with_choice(reason, keep_best=True)
     return config

@@ -15,12 +15,12 @@ _SMALL_CLASSIFIER_EPOCHS, _SMALL_CLASSIFIER_DROPOUT = 40, 0.25
 _LR, _WEIGHT_DECAY = 0.01, 0.3
 _STEPS_OF_A_SMALL_EPOCH = 20
 _MOST_MEMBERS, _ENSEMBLE_WORK = 4, 600_000_000
-"""In samples times the layers' inputs: about half a minute of one core."""
-_WITH_THE_NETWORK = "They go with table_mlp."
+"""A budget in samples times layer inputs: about half a minute on one core."""
+_WITH_THE_NETWORK = "Defaults for table_mlp."
 
 
 def table_defaults(config: Config, *, classes: bool) -> Config:
-    """Choose `table_mlp` for a table. A job that names it gets the defaults that go with it too."""
+    """Choose `table_mlp` for a table, and fill in its defaults, also if the user selected it."""
     data = config.facts.data
     if not data or config.facts.has_graph:
         return config
@@ -45,7 +45,7 @@ def table_defaults(config: Config, *, classes: bool) -> Config:
 
 def _for_the_size(config: Config, most_epochs: int) -> Config:
     rows = max(1, config.summary.samples)
-    reason = f"They suit {rows:,} rows."
+    reason = f"Chosen for a table of {rows:,} rows."
     if not config.data.batch_size:
         batch = min(max(rows / 16, 32), max(rows / 256, 256), 1024)
         config = config.with_choice(reason, global_batch_size=2 ** round(math.log2(batch)))
@@ -62,7 +62,7 @@ def _for_the_size(config: Config, most_epochs: int) -> Config:
     if config.optimizer.optimizer != "adamw":
         return config
     config = config.with_choice(_WITH_THE_NETWORK, learning_rate=_LR, beta_2=0.95)
-    # The decay of an epoch grows neither with its steps nor with a higher learning rate.
+    # Keep the decay per epoch from growing with more steps or a higher learning rate.
     decay = _WEIGHT_DECAY * min(1, _STEPS_OF_A_SMALL_EPOCH / per_epoch)
     decay *= _LR / max(_LR, config.optimizer.learning_rate or 0)
     return config.with_choice(reason, weight_decay=float(f"{decay:.2g}"))

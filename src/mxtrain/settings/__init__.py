@@ -1,1 +1,1 @@
-"""Hyperparameters: their declarations, parsing, and resolving into one configuration."""
+"""Declares and parses hyperparameters, and resolves them into one configuration."""

@@ -1,4 +1,4 @@
-"""Hyperparameters of devices and hosts."""
+"""Hyperparameters for devices and hosts."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -25,73 +25,107 @@ _WITH_PEERS = Condition("with several hosts", lambda config: config.facts.hosts 
 class ClusterSettings(Group):
     engine: Literal["auto", "mxnet", "torch"] = setting(
         "auto",
-        "What runs the graph. `auto` takes `torch` only where MXNet cannot drive the GPU, and on a "
-        "CPU it may run a model whose weights are fixed on ONNX Runtime.",
+        "The engine that runs the graph. `auto` uses MXNet on CPUs and on the GPUs that it "
+        "supports, and `torch` on other GPUs. On a CPU, `auto` may also run inference and a "
+        "frozen backbone on ONNX Runtime.",
     )
     gpus: tuple[NonNegativeInt, ...] | None = setting(
-        None, "The indices of the GPUs to use, such as `0,2`. Default: all.", "gpu_ids"
+        None, "Indices of the GPUs to use, such as `0,2`. Default: all.", "gpu_ids"
     )
     num_gpus: int | None = setting(
-        None, "Uses the first so many GPUs; 0 trains on the CPU on purpose.", ge=0
+        None,
+        "Number of GPUs to use, starting from the first, instead of `gpus`. 0 forces training on "
+        "the CPU.",
+        ge=0,
     )
     cpu_contexts: int = setting(
         1,
-        "Splits each batch over this many CPU contexts, as over GPUs.",
+        "Splits each batch across this many CPU contexts, as it would be across GPUs.",
         gt=0,
         le=64,
         only=_ON_A_CPU,
     )
     precision_dtype: Literal["auto", "float32", "float16", "bfloat16"] = setting(
         "auto",
-        "For convolutions and dense layers; weights stay float32. `auto` is `bfloat16` for images "
-        "on the torch engine's GPUs, and otherwise `float32`. On MXNet `float16` needs GPUs, and "
-        "`bfloat16` needs the torch engine.",
+        "The precision of convolutions and dense layers in training, and of attention on the "
+        "torch engine. Weights, updates, validation and the exported model stay float32. `auto` "
+        "is `bfloat16` for a network with a convolution on 8-bit images, on the torch engine and "
+        "GPUs that support it; otherwise it is `float32`. `bfloat16` needs the torch engine, and "
+        "on MXNet `float16` needs GPUs. With `float16` the loss scale starts at 32,768, halves on "
+        "overflow and doubles after 2,000 steps without one; a step that overflows gets a zero "
+        "gradient.",
         "dtype",
         "precision",
     )
     torch_compile: bool | None = setting(
         None,
-        "Compiles the torch engine's step. Default: on GPUs, if the job is long enough.",
+        "Compiles the training step with `torch.compile`, which needs a C compiler. If "
+        "compilation fails, the job warns and trains without it. Default: on with GPUs, if the "
+        "estimated compile time is under a quarter of the remaining training time and under half "
+        "of `startup_timeout`.",
         only=_ON_TORCH,
     )
     cuda_graphs: bool = setting(
-        True, "Replays the torch engine's step as CUDA graphs.", only=_ON_TORCH_GPUS
+        True,
+        "Captures the training step as CUDA graphs, and replays them. If the capture fails, the "
+        "supervisor restarts the workers without graphs.",
+        only=_ON_TORCH_GPUS,
     )
     process_per_gpu: bool = setting(
         True,
-        "Gives each GPU or CPU context a process with a feed of its own. Turn it off if memory "
-        "cannot hold a copy of the arrays for each.",
+        "Runs a separate process and data loader for each GPU or CPU context. Each process keeps "
+        "its own copy of in-memory data (IDX, NPZ and tables), so turn it off if those copies do "
+        "not fit. `mxtrain.fit` and Pipe mode always use one process per host.",
         only=_ON_TORCH,
     )
     kv_store: KvStore | None = setting(
         None,
-        "How gradients are summed. Default: chosen from hosts and GPUs.",
+        "The MXNet kvstore that sums gradients. With `dist_async`, each host updates from its own "
+        "batch, and hosts wait for each other only every 16 steps and at the end of an epoch, so "
+        "resuming is not exact. Default: `local` on one host and `dist_sync` on several; with "
+        "several GPUs per host, `device` and `dist_device_sync`.",
         "kvstore",
         only=_ON_MXNET,
     )
     gradient_compression: Literal["2bit"] | None = setting(
         None,
-        "Sends each gradient between hosts in two bits, and carries the rest over.",
+        "Sends each gradient element between hosts in two bits, as 0 or ±`compression_threshold`, "
+        "and carries the remainder over to later steps. That remainder is lost on resuming. Not "
+        "supported with `dist_async` or `float16`.",
         "gc_type",
         only=_WITH_SERVERS,
     )
     compression_threshold: float = setting(
         0.005,
-        "The size of a compressed gradient, on the scale of the batch's mean.",
+        "The magnitude of a compressed gradient element, on the scale of the batch's mean "
+        "gradient.",
         gt=0,
         only=with_setting("gradient_compression"),
     )
     startup_timeout: float = setting(
-        900.0, "Seconds to wait for the other hosts and their DNS names.", gt=0
+        900.0,
+        "Seconds to wait for the other hosts and their DNS names. It also limits joining the "
+        "parameter servers and the first step.",
+        gt=0,
     )
     heartbeat_timeout: float = setting(
-        30.0, "Seconds of silence after which a host counts as lost.", ge=1, only=_WITH_PEERS
+        30.0,
+        "Seconds without a heartbeat after which a host is considered lost.",
+        ge=1,
+        only=_WITH_PEERS,
     )
     stall_timeout: float = setting(
-        600.0, "Seconds without a step or a validation batch that end the job; 0 is never.", ge=0
+        600.0,
+        "Seconds without a training step or validation batch after which the job logs the "
+        "worker's stacks and fails; 0 turns that off. Reading the data at the start has no limit.",
+        ge=0,
     )
     max_restarts: int = setting(
-        0, "How often to restart from the last checkpoint after a crash or a stall.", ge=0
+        0,
+        "Number of times to restart all hosts from the last checkpoint after a crash or a stall. "
+        "Errors in hyperparameters or data, exceptions and lost hosts are not retried. A job with "
+        "a Pipe channel cannot restart.",
+        ge=0,
     )
 
     def is_distributed(self, hosts: int) -> bool:
@@ -99,15 +133,17 @@ class ClusterSettings(Group):
         return hosts > 1 or (self.kv_store or "").startswith("dist")
 
     def needs_parameter_servers(self, hosts: int) -> bool:
-        """Under `auto` they start anyway: a script may want them, and idle ones cost nothing."""
+        """With `engine=auto` they always start: a script may need them, and idle ones are free."""
         return self.is_distributed(hosts) and self.engine != "torch"
 
     def conflicts(self) -> Iterator[str]:
         if self.gradient_compression and self.kv_store == "dist_async":
             yield "gradient_compression needs a synchronous kv_store; remove one of the two."
         if self.gradient_compression and self.precision_dtype == "float16":
-            yield "gradient_compression cannot follow float16's loss scale; remove one of the two."
+            yield (
+                "gradient_compression does not support float16's loss scaling; remove one of them."
+            )
         if self.gpus and self.num_gpus is not None:
             yield "gpus and num_gpus are both set; keep one."
         if self.gpus and len(set(self.gpus)) < len(self.gpus):
-            yield "gpus names a GPU twice; list each once."
+            yield ("gpus lists the same GPU twice; list each one once.")

@@ -30,20 +30,20 @@ _PER_HOST = ("gpus", "num_gpus", "cpu_contexts", "checkpoint_dir", "log_file")
 
 @dataclass(frozen=True)
 class ResumedRecipe:
-    """The recipe of the checkpoint that a job resumes from, and what it chose."""
+    """The recipe stored in the checkpoint that a job resumes from, and its choices."""
 
     recipe: str
     choices: Mapping[str, Any]
     reasons: Mapping[str, str]
     kind_of_job: list[Any] | None = None
-    """`kind_of_job` of the job that wrote it."""
+    """`kind_of_job` for the job that wrote the checkpoint."""
     is_old: bool = False
-    """It began under release 0.1.0; see `training/migration.py`."""
+    """The job began under release 0.1.0; see `training/migration.py`."""
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known of a job beside its hyperparameters. All hosts know the same, but for GPUs."""
+    """What is known about a job besides its hyperparameters. Only `gpus` differs between hosts."""
 
     hosts: int = 1
     engine: str | None = None
@@ -55,7 +55,7 @@ class Facts:
     implied_settings: Mapping[str, Any] = field(default_factory=dict)
     """The settings that the starting weights expect."""
     initial_card: ModelCard | None = None
-    """The model.json that came with them."""
+    """The model.json that came with the starting weights."""
     wanted: Wanted = field(default_factory=Wanted)
     data: DataSummary | None = None
     resumed: ResumedRecipe | None = None
@@ -77,14 +77,14 @@ class Config:
     schedule: ScheduleSettings
     cluster: ClusterSettings
     task: Any
-    """The task's own group."""
+    """The task's group of settings."""
     sources: Mapping[str, Source]
-    """By name, for each value that is not simply the declared default."""
+    """The source of each value that is not simply the declared default, by name."""
     facts: Facts
     reasons: Mapping[str, str] = field(default_factory=dict)
-    """By name, why the recipe chose a value."""
+    """The recipe's reason for each value that it chose, by name."""
     open_choices: Collection[str] | None = None
-    """The only settings that the recipe may still choose. None: any."""
+    """The settings that the recipe may still choose. None means all of them."""
 
     @property
     def groups(self) -> dict[str, Group]:
@@ -92,13 +92,13 @@ class Config:
 
     @property
     def summary(self) -> DataSummary:
-        """The summary of the data, for code that runs only once that is read."""
+        """The data summary, for code that runs only after the data is read."""
         assert self.facts.data
         return self.facts.data
 
     @property
     def steps_per_epoch(self) -> int:
-        """Nearly: a validation split keeps groups whole, and so may take a few samples more."""
+        """An estimate: a validation split keeps groups together, so it may be a little larger."""
         hosts, data = self.facts.hosts, self.summary
         share = 0 if data.came_with_validation else self.data.validation_split
         sizes = [size - min(int(size * share + 0.5), max(size - 1, 0)) for size in data.shard_sizes]
@@ -106,7 +106,7 @@ class Config:
 
     @property
     def fine_tuning(self) -> bool:
-        """The job has starting weights: its own, or those that the recipe chose."""
+        """Whether the job has starting weights, from the user or from the recipe."""
         return self.facts.fine_tuning or self.network.use_pretrained_model
 
     def get(self, name: str) -> Any:
@@ -115,7 +115,7 @@ class Config:
         return getattr(next(holders, None), name, None)
 
     def values(self) -> dict[str, Any]:
-        """All of them, as JSON."""
+        """All hyperparameter values, as JSON."""
         dumps = (group.model_dump(mode="json") for group in self.groups.values())
         return {"algorithm": self.algorithm} | {k: v for dump in dumps for k, v in dump.items()}
 
@@ -125,7 +125,7 @@ class Config:
         return [(name, values[name], source) for name, source in sorted(self.sources.items())]
 
     def shared_by_hosts(self) -> dict[str, Any]:
-        """The values that all hosts of a job must have alike."""
+        """The values that must be the same on all hosts."""
         return {name: value for name, value in self.values().items() if name not in _PER_HOST}
 
     def with_values(self, source: Source, values: Mapping[str, Any]) -> "Config":
@@ -145,12 +145,12 @@ class Config:
         return dataclasses.replace(self, sources=sources, **groups)
 
     def with_defaults(self, source: Source, values: Mapping[str, Any]) -> "Config":
-        """Take those of `values` that nothing has set yet."""
+        """Apply `values` to the settings that are still unset."""
         unset = {k: v for k, v in values.items() if k not in self.sources and v is not None}
         return self.with_values(source, unset)
 
     def with_choice(self, reason: str, /, **values: Any) -> "Config":
-        """The recipe's defaults for `values`. `reason` is a sentence for the log and the report."""
+        """Apply `values` as the recipe's defaults. The log and the report show `reason`."""
         if self.open_choices is not None:
             values = {name: values[name] for name in values.keys() & self.open_choices}
         config = self.with_defaults("recipe", values)
@@ -160,7 +160,7 @@ class Config:
         )
 
     def choices(self) -> list[str]:
-        """A line for each of the recipe's reasons, with what it chose."""
+        """One line for each of the recipe's reasons, with the values that it explains."""
         values, by_reason = self.values(), dict[str, list[str]]()
         for name, reason in self.reasons.items():
             by_reason.setdefault(reason, []).append(f"{name}={values[name]}")

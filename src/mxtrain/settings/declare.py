@@ -1,4 +1,4 @@
-"""The means by which hyperparameters are declared. Parsing and the reference read the same."""
+"""Helpers for declaring hyperparameters. The parser and the reference both use the declarations."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from pydantic.fields import FieldInfo
 
 @dataclass(frozen=True)
 class Condition:
-    """The jobs in which a hyperparameter has an effect."""
+    """The condition under which a hyperparameter has an effect."""
 
     text: str
-    """It completes "Applies only"."""
+    """The words that follow "Applies only" in the reference and in warnings."""
     holds: Callable[[Any], object]
-    """A test of the job's `Config`."""
+    """A predicate on the job's `Config`."""
     depends_on: str | None = None
     """The hyperparameter whose value a warning shows."""
 
@@ -31,7 +31,7 @@ def with_setting(name: str) -> Condition:
 
 @dataclass(frozen=True)
 class Declaration:
-    """What a hyperparameter has beside its pydantic field."""
+    """A hyperparameter's metadata beyond its pydantic field."""
 
     aliases: tuple[str, ...]
     only: Condition | None
@@ -62,5 +62,5 @@ class Group(BaseModel):
         return iter(())
 
     def is_set(self, name: str) -> bool:
-        """Whether the user or a rule gave it a value, as against its declaration."""
+        """Whether the user or a rule set the value, rather than the declared default."""
         return name in self.model_fields_set

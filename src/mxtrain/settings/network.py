@@ -1,4 +1,4 @@
-"""Hyperparameters of the network and the weights it starts from."""
+"""Hyperparameters for the network and its starting weights."""
 
 import difflib
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ TRANSFORMER_MODELS = {
     "vit_base_patch16": "google/vit-base-patch16-224",
 }
 BACKBONE = "dinov2_small"
-"""The automatic recipes' network for photos. The images hold its weights."""
+"""The automatic recipes' network for photos. The Docker images include its weights."""
 PRETRAINED_NETWORK, PRETRAINED_SHAPE = "resnet18_v1", (3, 224, 224)
-"""What starting weights are taken to be for, where nothing says."""
+"""The network and input shape assumed for starting weights that specify neither."""
 SMALL_NETWORKS = ("mlp", "cnn", "table_mlp")
-"""Their names do not settle their layers."""
+"""Networks whose layers depend on the settings and the data, not just on the name."""
 NETWORKS = (
     *(*SMALL_NETWORKS, *TRANSFORMER_MODELS, *GLUON_ZOO, "resnet200_v2"),
     *(f"resnet{depth}_v1b" for depth in _RESNET_DEPTHS),
@@ -58,7 +58,7 @@ def _builds(config: Any, *networks: str) -> bool:
     return not config.facts.has_graph and config.network.network_name in networks
 
 
-_BY_NAME = Condition("where no symbol gives the network", lambda c: not c.facts.has_graph)
+_BY_NAME = Condition("when the network is not a symbol", lambda c: not c.facts.has_graph)
 _MLP = Condition(
     "to a new `mlp` or `table_mlp`", lambda config: _builds(config, "mlp", "table_mlp"), "network"
 )
@@ -75,105 +75,139 @@ _FINE_TUNING = Condition("with starting weights", lambda config: config.fine_tun
 class NetworkSettings(Group):
     network: str | None = setting(
         None,
-        "`mlp`, `cnn`, `table_mlp`, a zoo name, or a symbol file in a channel. Default: the "
-        "`model` channel's network, else `table_mlp` for tables, `mlp` for other rows, "
-        "`cnn` up to 64 pixels, `resnet18_v1` above.",
+        "The name of a built-in network, or the path of a symbol file (`NAME.json`, at most "
+        "100,000 nodes) within any channel. Default: the network in the `model` channel. Without "
+        "one, `recipe=auto` chooses `dinov2_small` for photos and `table_mlp` for tables. "
+        "Otherwise it is `mlp` for feature rows, `cnn` for images of up to 64 pixels and "
+        "`resnet18_v1` for larger ones.",
         "model",
         "model_name",
         "arch",
     )
     network_output: str | None = setting(
         None,
-        "Which output or layer of a symbol or block predicts: its name, or its place from 0.",
+        "The output or layer of a symbol or block to use as the prediction, by name or zero-based "
+        "index.",
         only=Condition("to a symbol or block", lambda config: config.facts.has_graph),
         coerce_numbers_to_str=True,
     )
     num_layers: Literal[18, 20, 32, 34, 44, 50, 56, 101, 110, 152, 200] | None = setting(
-        None, "A ResNet of this depth, in place of `network`.", only=_BY_NAME
+        None,
+        "Selects a ResNet of this depth, instead of `network`. Depths 20, 32, 44, 56 and 110 are "
+        "the CIFAR ResNets, for images of about 32 pixels.",
+        only=_BY_NAME,
     )
     hidden_units: tuple[PositiveInt, ...] = setting(
-        (128, 64), "The widths of the hidden layers.", "num_hidden", max_length=100, only=_MLP
+        (128, 64), "Widths of the hidden layers.", "num_hidden", max_length=100, only=_MLP
     )
     embedded_features: int = setting(
         0,
-        "How many of the first inputs also get a periodic embedding. Default: a table's numbers, "
-        "if there are at most 128.",
+        "Number of leading inputs that also get a periodic embedding. Default: all of a table's "
+        "numeric inputs, if there are at most 128.",
         ge=0,
         only=_TABLE_MLP,
     )
     ensemble_size: int = setting(
         1,
-        "How many sets of hidden layers train side by side; the model averages their scores. "
-        "Default: up to 4, the fewer the larger the table.",
+        "Number of ensemble members. Each is a set of hidden layers that trains on its own loss, "
+        "and the model averages their scores. Default: up to 4, and fewer for a large table.",
         ge=1,
         le=32,
         only=_TABLE_MLP,
     )
     dropout: float = setting(
         0.0,
-        "Dropout after dense layers. For `dec`, the layer-wise stages' noise, 0.2 by default.",
+        "Dropout probability after dense layers. For `dec`, it is the noise in layer-wise "
+        "pretraining, and defaults to 0.2.",
         ge=0,
         lt=1,
         only=_HAS_DROPOUT,
     )
 
     initializer: Literal["xavier", "msra", "normal"] = setting(
-        "xavier", "How weights start, unless a symbol says otherwise.", "init"
+        "xavier", "How weights are initialized. A symbol's `init` attributes override it.", "init"
     )
     xavier_type: Literal["uniform", "gaussian"] = setting(
-        "gaussian", "Xavier's distribution.", "rnd_type", only=_XAVIER
+        "gaussian",
+        "The distribution that Xavier initialization draws from.",
+        "rnd_type",
+        only=_XAVIER,
     )
     xavier_factor: Literal["avg", "in", "out"] = setting(
         "in",
-        "The fan that Xavier and MSRA divide by.",
+        "Whether Xavier and MSRA initialization scale by fan-in, fan-out or their average.",
         "factor_type",
         only=with_value("initializer", "xavier", "msra"),
     )
-    xavier_magnitude: float = setting(2.0, "Xavier's scale.", "magnitude", gt=0, only=_XAVIER)
+    xavier_magnitude: float = setting(
+        2.0, "The magnitude of Xavier initialization.", "magnitude", gt=0, only=_XAVIER
+    )
     normal_std: float = setting(
-        0.01, "The deviation of `normal`.", "sigma", gt=0, only=with_value("initializer", "normal")
+        0.01,
+        "Standard deviation of the initial weights.",
+        "sigma",
+        gt=0,
+        only=with_value("initializer", "normal"),
     )
 
     normalization: Literal["data", "robust", "imagenet", "none"] | None = setting(
         None,
-        "The input scaling inside the graph. Default: what the starting weights expect, "
-        "else `data` (the training set's mean and deviation). `robust` takes the median and "
-        "the interquartile range of each feature.",
+        "How the input is normalized, inside the exported graph. `data` uses the training set's "
+        "mean and standard deviation, and `imagenet` uses ImageNet's. `robust` uses each "
+        "feature's median and interquartile range, or the next wider range if that is 0. Default: "
+        "what the starting weights expect; otherwise `data`, or `robust` for `table_mlp`.",
     )
     rgb_mean: tuple[float, ...] | None = setting(
-        None, "The mean to subtract from each channel, on the 0 to 255 scale.", "mean_rgb"
+        None,
+        "The mean to subtract from each channel, on a scale of 0 to 255. Use it instead of "
+        "`normalization`.",
+        "mean_rgb",
     )
     rgb_std: tuple[PositiveFloat, ...] | None = setting(
-        None, "The deviation to divide each channel by.", "std_rgb"
+        None,
+        "The standard deviation to divide each channel by, on the same scale as `rgb_mean`.",
+        "std_rgb",
     )
 
     use_pretrained_model: bool = setting(
         False,
-        "Starts a ResNet or a vision transformer from its published weights, fetched from "
-        "Hugging Face unless there is a `model` channel.",
+        "Starts from published weights: the publisher's for a vision transformer, or timm's "
+        "ImageNet weights for the v1b ResNets, `resnet18_v1` and `resnet34_v1`. The Docker images "
+        "include `dinov2_small`; others are downloaded from Hugging Face. Weights in a `model` "
+        "channel take precedence.",
         "pretrained",
         "use_pretrained",
     )
     load_epoch: int | None = setting(
-        None, "Which PREFIX-NNNN.params of the `model` channel to start from.", ge=0
+        None,
+        "The epoch NNNN of the `PREFIX-NNNN.params` file to load from the `model` channel. "
+        "Default: the highest.",
+        ge=0,
     )
     allow_missing_weights: bool = setting(
         False,
-        "Goes on, with a warning, when the starting weights fit only in part.",
+        "Warns instead of failing when some starting weights are missing, have a different shape "
+        "or do not belong to the network.",
         only=_FINE_TUNING,
     )
     head_lr_mult: float = setting(
-        10.0, "The rate multiplier of a new head when fine-tuning.", gt=0, only=_FINE_TUNING
+        10.0,
+        "Learning rate multiplier for a newly initialized head when fine-tuning.",
+        gt=0,
+        only=_FINE_TUNING,
     )
     head_epochs: int = setting(
         0,
-        "Epochs before `epochs` in which the head alone is fitted, on features computed once.",
+        "Number of epochs that train only the head, before the `epochs` of fine-tuning. They use "
+        "backbone features that are computed once, and the automatic recipe's optimizer settings "
+        "for a head.",
         ge=0,
         only=_FINE_TUNING,
     )
     layer_lr_decay: float = setting(
         1.0,
-        "A block's rate as a share of the next block's.",
+        "Layer-wise learning rate decay: each transformer block's learning rate is this fraction "
+        "of the next block's.",
         "layer_decay",
         gt=0,
         le=1,
@@ -181,8 +215,9 @@ class NetworkSettings(Group):
     )
     freeze_backbone: bool | None = setting(
         None,
-        "Trains the head alone; BatchNorm keeps its statistics. Without augmentation, each image "
-        "goes through the backbone once. Default: off; `auto` decides by the data.",
+        "Trains only the head, and freezes BatchNorm's statistics. Without augmentation or mixup, "
+        "each image goes through the backbone only once. Default: off, but `recipe=auto` decides "
+        "from the data.",
         "freeze",
     )
 
@@ -196,13 +231,15 @@ class NetworkSettings(Group):
             return name
         close = difflib.get_close_matches(name, NETWORKS, n=1)
         advice = f"did you mean {close[0]}?" if close else "`mxtrain describe` lists them."
-        raise ValueError(f"no network has this name; {advice}")
+        raise ValueError(f"unknown network; {advice}")
 
     def conflicts(self) -> Iterator[str]:
         if self.num_layers and self.network not in (None, "resnet"):
             yield "network and num_layers are both set; keep one."
         if self.network == "resnet" and not self.num_layers:
-            yield "network=resnet needs num_layers, or give a full name such as resnet50_v1b."
+            yield (
+                "network=resnet needs num_layers; set it, or use a full name such as resnet50_v1b."
+            )
         if self.normalization and (self.rgb_mean or self.rgb_std):
             yield "normalization and rgb_mean or rgb_std are both set; keep one."
 

@@ -1,4 +1,4 @@
-"""Hyperparameters of the update rule."""
+"""Hyperparameters for the optimizer."""
 
 from typing import Literal
 
@@ -41,7 +41,7 @@ _HAS_LR = Condition(
     lambda config: config.optimizer.optimizer != "adadelta",
     "optimizer",
 )
-_NOT_OVERRULED_BY_AWS = Condition(
+_NOT_OVERRIDDEN_BY_AWS = Condition(
     "outside jobs for AWS's built-in algorithm that use adam or rmsprop",
     lambda config: config.sources["weight_decay"] == "user",
 )
@@ -56,14 +56,17 @@ def _taken(name: str) -> Condition:
 class OptimizerSettings(Group):
     optimizer: OptimizerName = setting(
         "sgd",
-        "The update rule. Regression takes adam, unless `momentum` is set.",
+        "The optimizer. Regression and `algorithm=custom` default to `adam` unless `momentum` is "
+        "set, because SGD at its usual learning rate diverges on a squared error.",
         "optimiser",
         "opt",
     )
     learning_rate: float | None = setting(
         None,
-        "The rate before any schedule. Default: 0.05 for sgd, nag and dcasgd (0.005 when "
-        "fine-tuning), 0.1 for ftrl, 1 for lars, 0.01 for adagrad, else 0.001.",
+        "The base learning rate, before warm-up and the schedule. Default: 0.05 for `sgd`, `nag` "
+        "and `dcasgd` (0.005 when fine-tuning), 0.1 for `ftrl`, 1 for `lars`, 0.01 for `adagrad` "
+        "and 0.001 for the others. With `recipe=plain` and no `optimizer`, fine-tuning for "
+        "`regress` or `custom` uses 0.0002.",
         "lr",
         "base_lr",
         ge=0,
@@ -71,21 +74,28 @@ class OptimizerSettings(Group):
     )
     momentum: float = setting(
         0.9,
-        "The share of the last update that carries over.",
+        "Fraction of the previous update that carries over. Setting it makes `sgd` the default "
+        "optimizer for a supervised job.",
         "mom",
         ge=0,
         le=1,
         only=_taken("momentum"),
     )
     weight_decay: float = setting(
-        0.0001, "L2 penalty; decoupled for adamw.", "wd", ge=0, only=_NOT_OVERRULED_BY_AWS
+        0.0001,
+        "L2 penalty on `*_weight` and `*_gamma` parameters, as in MXNet's Module; a symbol's "
+        "`wd_mult` attributes override that choice. For `adamw` it is decoupled: each step "
+        "multiplies the weights by 1 - learning rate * `weight_decay`.",
+        "wd",
+        ge=0,
+        only=_NOT_OVERRIDDEN_BY_AWS,
     )
     clip_gradient: float | None = setting(
-        None, "Clips each element of the mean gradient to this size.", "clip_grad", gt=0
+        None, "Clips each element of the batch's mean gradient to ± this value.", "clip_grad", gt=0
     )
     beta_1: float | None = setting(
         None,
-        "Decay of the first moment. Default: MXNet's, 0.9 for adam.",
+        "Decay rate of the first moment estimate. Default: MXNet's, which is 0.9 for `adam`.",
         "beta1",
         ge=0,
         le=1,
@@ -93,7 +103,7 @@ class OptimizerSettings(Group):
     )
     beta_2: float | None = setting(
         None,
-        "Decay of the second moment. Default: MXNet's, 0.999 for adam.",
+        "Decay rate of the second moment estimate. Default: MXNet's, which is 0.999 for `adam`.",
         "beta2",
         ge=0,
         le=1,
@@ -101,21 +111,45 @@ class OptimizerSettings(Group):
     )
     eps: float | None = setting(
         None,
-        "Guards the division. Default: MXNet's, 1e-8 for adam.",
+        "Small constant that prevents division by zero. Default: MXNet's, which is 1e-8 for "
+        "`adam`.",
         "epsilon",
         ge=0,
         only=_taken("eps"),
     )
-    gamma: float = setting(0.9, "Decay of squared gradients.", ge=0, le=1, only=_taken("gamma"))
+    gamma: float = setting(
+        0.9,
+        "Decay rate of the moving average of squared gradients.",
+        ge=0,
+        le=1,
+        only=_taken("gamma"),
+    )
 
     gamma_wd_mult: float = setting(
-        1.0, "Weight decay multiplier of `*_gamma`.", ge=0, only=_DECAYING
+        1.0,
+        "Weight decay multiplier for `*_gamma` parameters. If set, it overrides a symbol's "
+        "`wd_mult`.",
+        ge=0,
+        only=_DECAYING,
     )
-    beta_wd_mult: float = setting(0.0, "Weight decay multiplier of `*_beta`.", ge=0, only=_DECAYING)
-    bias_wd_mult: float = setting(0.0, "Weight decay multiplier of `*_bias`.", ge=0, only=_DECAYING)
+    beta_wd_mult: float = setting(
+        0.0,
+        "Weight decay multiplier for `*_beta` parameters. If set, it overrides a symbol's "
+        "`wd_mult`.",
+        ge=0,
+        only=_DECAYING,
+    )
+    bias_wd_mult: float = setting(
+        0.0,
+        "Weight decay multiplier for `*_bias` parameters. If set, it overrides a symbol's "
+        "`wd_mult`.",
+        ge=0,
+        only=_DECAYING,
+    )
     lr_mult: dict[str, NonNegativeFloat] = setting(
         {},
-        "Rate multipliers by name pattern, such as `stage1_*=0.1,*_bias=2`. The last match "
-        "counts, and 0 freezes.",
+        "Learning rate multipliers by parameter name pattern, such as `stage1_*=0.1,*_bias=2`. "
+        "The last matching pattern wins and replaces every other multiplier. 0 freezes the "
+        "parameter.",
         "lr_mults",
     )

@@ -1,4 +1,4 @@
-"""Reads hyperparameters as clients send them, and collects every mistake."""
+"""Parses hyperparameters as clients send them, and collects every mistake."""
 
 import difflib
 import re
@@ -38,7 +38,7 @@ class Schema:
         return {self.name_of(key) or key for key in keys}
 
     def parse(self, raw: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """The good values by their declared names, and a description of each mistake."""
+        """The valid values by their declared names, and a description of each mistake."""
         mistakes: list[str] = []
         values: dict[str, Any] = {}
         spelled: dict[str, str] = {}
@@ -54,7 +54,8 @@ class Schema:
             if value is not None:
                 if values.setdefault(name, value) != value:
                     mistakes.append(
-                        f"{spelled[name]} and {key} mean the same but differ; keep one."
+                        f"{spelled[name]} and {key} are aliases but have different values; keep "
+                        "one."
                     )
                 spelled[name] = key
         return values, mistakes
@@ -70,7 +71,7 @@ class Schema:
             raise ValueError(reason.removeprefix("Value error, ").removeprefix("Input ")) from None
 
     def unknown(self, key: str) -> str:
-        # The value stays out of the message: an unknown key may hold a secret.
+        # The value stays out of the message: an unknown key may contain a secret.
         close = difflib.get_close_matches(_fold(key)[:100], self._names, n=1)
         advice = f"did you mean {close[0]}?" if close else "`mxtrain describe` lists them."
         return f"{excerpt(key)} is not a hyperparameter; {advice}"

@@ -1,4 +1,4 @@
-"""Resolves what the user gave, and facts about the job, into a `Config`."""
+"""Resolves the user's settings and the facts about a job into a `Config`."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,21 +14,21 @@ Rule = Callable[[Config], Config]
 
 @dataclass(frozen=True)
 class UserSettings:
-    """What the user gave, checked and under the declared names, and what its task adds."""
+    """The user's validated values under their declared names, and the task's settings and rules."""
 
     algorithm: str
     values: Mapping[str, Any]
     task_group: type[Group]
     rules: Sequence[Rule]
     implied_by_symbol: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """What the user's symbol or loss implies."""
+    """Settings implied by the user's symbol or loss."""
 
 
 def resolve(given: UserSettings, facts: Facts) -> Config:
-    """A pure function. The user's values come first, then each rule's in turn.
+    """Apply the user's values, and then each rule in turn. This is a pure function.
 
-    A rule that needs the data does nothing without it, so the configuration that the data is read
-    with is a part of the final one.
+    A rule that needs the data does nothing without it, so the configuration used to read the data
+    is a subset of the final one.
     """
     groups: dict[str, Any] = {key: group() for key, group in SHARED_GROUPS.items()}
     config = Config(given.algorithm, **groups, task=given.task_group(), sources={}, facts=facts)
@@ -45,7 +45,7 @@ def apply_rules(rules: Sequence[Rule], config: Config) -> Config:
 
 
 def without_effect(given: UserSettings, config: Config) -> Iterator[str]:
-    """Say why, for each hyperparameter that the user turned on and that this job does not use."""
+    """Yield a warning for each hyperparameter that the user turned on but this job does not use."""
     for group in config.groups.values():
         for name, field in type(group).model_fields.items():
             only = Declaration.of(field).only

@@ -18,87 +18,129 @@ _VALIDATING = Condition(
 class RunSettings(Group):
     recipe: Literal["auto", "plain"] | None = setting(
         None,
-        "`auto` chooses what is not set from the data, and logs why; `plain` takes the defaults "
-        "listed here. Default: `auto`, unless the job brings a network of its own, or names "
-        "all of a network, an optimizer and a learning rate.",
+        "`auto` looks at the data, chooses the settings that you leave unset and logs its "
+        "reasons. `plain` uses the defaults listed here. Default: `auto`, unless the job supplies "
+        "its own network or loss, starts from an mxtrain model, was written for AWS's built-in "
+        "algorithm, or sets a network, an optimizer and a learning rate.",
     )
-    epochs: int = setting(10, "Passes over the training data.", "num_epochs", "num_epoch", gt=0)
+    epochs: int = setting(
+        10, "Number of passes over the training data.", "num_epochs", "num_epoch", gt=0
+    )
 
-    early_stopping: bool = setting(False, "Stops when `selection_metric` no longer improves.")
+    early_stopping: bool = setting(
+        False,
+        "Stops training when `selection_metric` no longer improves. Needs validation data or a "
+        "validation split.",
+    )
     early_stopping_min_epochs: int = setting(
-        10, "Epochs to run before stopping early.", gt=0, only=_EARLY_STOPPING
+        10, "Minimum number of epochs before training can stop early.", gt=0, only=_EARLY_STOPPING
     )
     early_stopping_patience: int = setting(
-        5, "Epochs without improvement to allow.", gt=0, only=_EARLY_STOPPING
+        5,
+        "Training stops after this many consecutive epochs without improvement.",
+        gt=0,
+        only=_EARLY_STOPPING,
     )
     early_stopping_tolerance: float = setting(
-        0.0, "The relative gain that an improvement must exceed.", ge=0, le=1, only=_EARLY_STOPPING
+        0.0,
+        "An epoch counts as an improvement only if it beats the best score by more than this "
+        "fraction.",
+        ge=0,
+        le=1,
+        only=_EARLY_STOPPING,
     )
     keep_best: bool | None = setting(
         None,
-        "Exports the epoch with the best `selection_metric`, not the last. "
-        "Default: on with `early_stopping` or `selection_metric`.",
+        "Exports the epoch with the best `selection_metric` instead of the last one. Default: on "
+        "if `early_stopping` or `selection_metric` is set.",
         only=_VALIDATING,
     )
     selection_metric: str | None = setting(
         None,
-        "The validation metric that tells the best epoch: one of the task's, or one given to "
-        "`mxtrain.fit`. Default: accuracy, or rmse for regression.",
+        "The validation metric that `keep_best` and `early_stopping` use: one of the task's "
+        "metrics, or one passed to `mxtrain.fit`. It is also logged as `Validation-objective`, "
+        "for tuners. Default: `accuracy`, `rmse` for regression, or `loss` for `algorithm=custom`.",
         only=_VALIDATING,
     )
     selection_direction: Literal["maximize", "minimize"] | None = setting(
         None,
-        "Which way a metric of your own improves.",
+        "Whether to maximize or minimize `selection_metric`. Required for a metric that you pass "
+        "to `mxtrain.fit`.",
         only=with_setting("selection_metric"),
     )
 
     checkpoint_dir: str | None = setting(
-        None, "The job's `checkpoint_local_path`, if it is not /opt/ml/checkpoints."
+        None,
+        "The checkpoint folder. Set it to the job's `checkpoint_local_path` if that is not "
+        "`/opt/ml/checkpoints`. A local job always uses its `--output` folder.",
     )
     checkpoint_seconds: float = setting(
-        300.0, "A checkpoint is written at least this often.", "checkpoint_interval", gt=0
+        300.0, "Maximum number of seconds between checkpoints.", "checkpoint_interval", gt=0
     )
     checkpoint_epochs: int = setting(
-        1, "A checkpoint is also written after every so many epochs; 0 is never.", ge=0
+        1,
+        "Also writes a checkpoint every this many epochs; 0 turns that off. After 50 epochs, one "
+        "is skipped if the last is more recent than 10 ms times the number of epochs so far.",
+        ge=0,
     )
-    checkpoint_keep: int = setting(3, "How many checkpoints are kept.", ge=2)
+    checkpoint_keep: int = setting(
+        3,
+        "Number of recent checkpoints to keep. The newest one that has reached S3 is kept too.",
+        ge=2,
+    )
     checkpoint_frequency: int | None = setting(
         None,
-        "Also exports the weights after every so many epochs, as model-NNNN.params.",
+        "Also exports the weights every this many epochs, as `model-NNNN.params`.",
         "save_frequency",
         "save_period",
         gt=0,
     )
 
-    export_onnx: bool = setting(False, "Also exports model.onnx, checked against onnxruntime.")
-    report: bool = setting(True, "Writes output/data/report.html.")
+    export_onnx: bool = setting(
+        False, "Also exports `model.onnx`, and checks it with ONNX Runtime."
+    )
+    report: bool = setting(
+        True, "Writes `output/data/report.html`, which can include images from your data."
+    )
 
-    log_interval: int = setting(50, "Steps between speed lines; 0 is never.", "disp_batches", ge=0)
-    log_file: bool = setting(False, "Also writes each host's log to output/data/HOST.log.")
+    log_interval: int = setting(
+        50, "Number of steps between the log's speed lines; 0 turns them off.", "disp_batches", ge=0
+    )
+    log_file: bool = setting(False, "Also writes each host's log to `output/data/HOST.log`.")
     monitor_interval: int = setting(
-        0, "Steps between statistics of weights and gradients; 0 is never.", "monitor", ge=0
+        0,
+        "Every this many steps, the first host logs `Monitor[STEP] NAME=VALUE` for each weight "
+        "and gradient; 0 turns that off. Monitoring does not change the result of training.",
+        "monitor",
+        ge=0,
     )
     monitor_pattern: str = setting(
-        ".*", "A regular expression for the names to monitor.", only=_MONITORING
+        ".*",
+        "A regular expression that selects the names to monitor. Gradients are named `NAME_grad`.",
+        only=_MONITORING,
     )
     monitor_statistic: Literal["mean_abs", "max_abs", "rms", "mean", "std"] = setting(
         "mean_abs", "The statistic that the monitor logs.", only=_MONITORING
     )
     monitor_activations: bool = setting(
-        False, "Debug mode: also monitors each layer's output.", "monitor_debug", only=_MONITORING
+        False,
+        "Also monitors each layer's output as `NAME_output`, in a separate pass over up to 16 "
+        "samples of the batch.",
+        "monitor_debug",
+        only=_MONITORING,
     )
 
     @field_validator("selection_metric")
     @classmethod
     def _without_split(cls, name: str | None) -> str | None:
-        """People know it as a tuner's validation:auc, or as validation_auc from metrics.json."""
+        """Accept a tuner's spelling, validation:auc, and validation_auc from metrics.json."""
         return name and re.sub(r"^[Vv]alidation[-_:]", "", name)
 
     def conflicts(self) -> Iterator[str]:
         try:
             re.compile(self.monitor_pattern)
         except (re.error, RecursionError, OverflowError) as error:
-            yield f"monitor_pattern is not a regular expression ({error}); try .*weight"
+            yield (f"monitor_pattern is not a valid regular expression ({error}); try .*weight")
 
     @property
     def keeps_best(self) -> bool:

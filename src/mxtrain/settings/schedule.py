@@ -1,4 +1,4 @@
-"""Hyperparameters of the learning rate over time."""
+"""Hyperparameters for the learning rate schedule."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -16,15 +16,18 @@ class ScheduleSettings(Group):
     lr_schedule: Literal["constant", "factor", "milestones", "step", "poly", "cosine"] | None = (
         setting(
             None,
-            "The shape of the schedule; `step` is `factor` or `milestones`. Default: the one "
-            "whose settings are given, else `cosine`.",
+            "The learning rate schedule. `cosine` follows half a cosine from `learning_rate` down "
+            "to `target_lr`, starting after warm-up. `step` means `milestones` if only "
+            "`lr_scheduler_step` is set, and `factor` otherwise. Default: `poly` if `poly_power` "
+            "is set, `milestones` if `lr_scheduler_step` is, `factor` if `lr_factor_epoch` or "
+            "just `lr_factor` is, and otherwise `cosine`.",
             "lr_mode",
             "lr_scheduler",
         )
     )
     lr_factor: float = setting(
         0.1,
-        "What `factor` and `milestones` multiply the rate by.",
+        "The factor that multiplies the learning rate at each drop.",
         "lr_scheduler_factor",
         "lr_decay",
         ge=0,
@@ -33,36 +36,44 @@ class ScheduleSettings(Group):
     )
     lr_factor_epoch: float | None = setting(
         None,
-        "`factor`: epochs between drops, fractions too. Default: 1; 0 is as if not given.",
+        "Number of epochs between learning rate drops, which may be fractional. 0 is the same as "
+        "leaving it unset. Default: 1.",
         "lr_decay_period",
         ge=0,
         only=with_value("lr_schedule", "factor"),
     )
     lr_scheduler_step: tuple[PositiveFloat, ...] | None = setting(
         None,
-        "`milestones`: the epochs after which the rate drops.",
+        "The epochs after which the learning rate drops, such as `30,60`.",
         "lr_multifactor",
         "lr_decay_epoch",
         "lr_step_epochs",
         only=with_value("lr_schedule", "milestones"),
     )
     poly_power: float = setting(
-        2.0, "`poly`: the exponent.", gt=0, only=with_value("lr_schedule", "poly")
+        2.0,
+        "The exponent of polynomial decay. The learning rate is `target_lr` + (`learning_rate` - "
+        "`target_lr`) * (1 - t)^`poly_power`, where t goes from 0 after warm-up to 1 at the end.",
+        gt=0,
+        only=with_value("lr_schedule", "poly"),
     )
     target_lr: float = setting(
         0.0,
-        "`poly` and `cosine`: the rate at the end.",
+        "The learning rate at the end of training.",
         "final_lr",
         ge=0,
         only=with_value("lr_schedule", "poly", "cosine"),
     )
-    warmup_epochs: float = setting(0.0, "Epochs of warm-up, fractions too.", ge=0)
+    warmup_epochs: float = setting(
+        0.0, "Length of the learning rate warm-up in epochs, which may be fractional.", ge=0
+    )
     warmup_lr: float = setting(
-        0.0, "The rate that warm-up starts at.", "warmup_begin_lr", ge=0, only=_WARMING_UP
+        0.0, "The learning rate at the start of warm-up.", "warmup_begin_lr", ge=0, only=_WARMING_UP
     )
     warmup_mode: Literal["linear", "constant"] = setting(
         "linear",
-        "Whether warm-up rises to the full rate or stays at `warmup_lr`.",
+        "`linear` rises from `warmup_lr` and reaches `learning_rate` at the last warm-up step. "
+        "`constant` stays at `warmup_lr`.",
         only=_WARMING_UP,
     )
 
@@ -72,7 +83,7 @@ class ScheduleSettings(Group):
         if self.schedule_shape == "milestones" and not self.lr_scheduler_step:
             yield "lr_schedule=milestones needs lr_scheduler_step, such as 30,60."
         if self.warmup_epochs and self.warmup_mode == "constant" and not self.warmup_lr:
-            yield "warmup_mode=constant would train at rate 0; set warmup_lr."
+            yield ("warmup_mode=constant would warm up with a learning rate of 0; set warmup_lr.")
 
     @property
     def schedule_shape(self) -> str:

@@ -1,4 +1,4 @@
-"""What the recipes know of a job's data."""
+"""The summary of a job's data that the recipes choose from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,49 +6,49 @@ from dataclasses import dataclass
 from mxtrain.model.input import DATA, FULL_RANGE, Levels
 
 SMALL_IMAGE_SIDE = 64
-"""Larger images are taken for photos, and these for digits or icons."""
+"""Images up to this size are treated as digits or icons, and larger ones as photos."""
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a network and its loss take from a program's arrays."""
+    """The inputs and labels that a network and its loss expect from in-memory data."""
 
     inputs: tuple[str, ...] = (DATA,)
-    """The user's names, in the network's order."""
+    """The user's names for the inputs, in the network's order."""
     takes_ids: bool = False
-    """It looks up the values of its first input."""
+    """The network uses its first input as indices, as an embedding does."""
     labels: tuple[str, ...] = ()
-    """The data's names, if it has any, in the order of the loss."""
+    """The labels' names, if the data has any, in the order that the loss takes them."""
     label_count: int = 1
 
 
 @dataclass(frozen=True)
 class DataSummary:
-    """It is the same on every host."""
+    """The properties of the data that defaults depend on. Identical on every host."""
 
     formats: frozenset[str]
-    """Keys of `FORMATS`. Empty for a program's own arrays."""
+    """The formats that were read, as keys of `FORMATS`. Empty for in-memory data."""
     shard_sizes: tuple[int, ...]
-    """The training samples of each shard or of the whole, before any are held out."""
+    """The number of training samples in each shard, or in total, before any are held out."""
     came_with_validation: bool
     shapes: frozenset[tuple[int, ...]]
     """The shapes that were seen among the training samples."""
     are_files: bool = False
     """The samples are image files, which can be decoded at any size."""
     has_8bit_pixels: bool = False
-    """They are images whose pixels are whole numbers from 0 to 255."""
+    """The samples are images with integer pixels from 0 to 255."""
     numeric_inputs: int | None = None
-    """How many of a table's inputs are numbers. Flags of missing values and categories follow."""
+    """The number of numeric inputs in a table. Missing-value and category flags follow them."""
     is_repeatable: bool = True
-    """A sample is the same whenever it is read. One from a program's Dataset may not be."""
+    """Reading a sample always gives the same values, which a Gluon Dataset may not."""
     levels: Levels = FULL_RANGE
-    """Those of `ModelInput`, for these images."""
+    """`ModelInput.levels` for these images."""
     split_by: str | None = None
-    """The columns by which a table's rows are split: the user's, or those that were found."""
+    """The columns that a table is split by, whether set by the user or detected."""
     is_dated: bool = False
-    """They date the rows. Otherwise they name groups."""
+    """The `split_by` columns contain dates or times. Otherwise they identify groups."""
     integers: str | None = None
-    """The type of a first input that stays integers, as ids do."""
+    """The dtype of the first input if it stays an integer, as ids do."""
 
     @property
     def samples(self) -> int:
@@ -67,6 +67,6 @@ def steps_in_epoch(shard_sizes: Sequence[int], global_batch: int, hosts: int) ->
     steps, largest = -(-sum(shard_sizes) // global_batch), max(shard_sizes)
     if len(shard_sizes) == 1:
         return steps
-    # The largest shard must get through on its host's part of each batch, and fill each step.
+    # Take enough steps to cover the largest shard, but no more steps than it has samples.
     local_batch = -(-global_batch // hosts)
     return min(max(steps, -(-largest // local_batch)), largest)

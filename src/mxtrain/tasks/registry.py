@@ -22,8 +22,9 @@ TASKS: dict[str, Task] = {
 class AlgorithmSettings(Group):
     algorithm: Literal[tuple(TASKS)] = setting(  # type: ignore[valid-type]
         next(iter(TASKS)),
-        "The task. `custom` trains by a loss of your own. A symbol's loss head, or a loss given to "
-        "`mxtrain.fit`, sets the default.",
+        "The task: classification, regression, training with your own loss (`custom`), or deep "
+        "embedded clustering (`dec`). If the symbol has a loss head, or you pass a loss to "
+        "`mxtrain.fit`, the default is inferred from it.",
     )
 
 
@@ -37,19 +38,19 @@ TASK_FILES = {name: title for task in TASKS.values() for name, title in task.fil
 
 
 def task_of(raw: Mapping[str, Any]) -> Task:
-    """The one that these hyperparameters ask for, whatever else is wrong with them."""
+    """The task that these hyperparameters select, even if others among them are invalid."""
     own = {key: value for key, value in raw.items() if SCHEMA.name_of(key) == "algorithm"}
     return TASKS[SCHEMA.parse(own)[0].get("algorithm") or AlgorithmSettings().algorithm]
 
 
 def of_other_tasks(task: Task) -> set[str]:
-    """The hyperparameters that only they take."""
+    """The hyperparameters that only other tasks accept."""
     names = {name for other in TASKS.values() for name in other.settings.model_fields}
     return names - task.settings.model_fields.keys()
 
 
 def parse_hyperparameters(raw: Mapping[str, Any]) -> UserSettings:
-    """Raises one error that lists every mistake."""
+    """Parse and validate hyperparameters. Raises one error that lists every mistake."""
     values, mistakes = SCHEMA.parse(raw)
     task = task_of(raw)
     mistakes += _remove_foreign(task, values)
@@ -64,7 +65,7 @@ def parse_hyperparameters(raw: Mapping[str, Any]) -> UserSettings:
 
 
 def metric_definitions() -> list[dict[str, str]]:
-    """As an Estimator's or a tuner's `metric_definitions` takes them."""
+    """The metric regexes, in the form of an Estimator's or a tuner's `metric_definitions`."""
     regexes = [metric.regexes() for task in TASKS.values() for metric in task.metrics]
     merged = {
         name: regex
@@ -75,7 +76,7 @@ def metric_definitions() -> list[dict[str, str]]:
 
 
 def _remove_foreign(task: Task, values: dict[str, Any]) -> Iterator[str]:
-    """Take out what belongs to other tasks. To turn such a thing off is no mistake."""
+    """Remove the settings of other tasks, and report those that are turned on."""
     if refused := [name for name in task.refuses if values.pop(name, None)]:
         yield f"algorithm={task.name} does not take {some_of(refused)}; remove it. {task.remedy}"
     for other in TASKS.values():
