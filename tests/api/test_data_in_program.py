@@ -135,7 +135,7 @@ def test_a_last_sample_may_repeat_an_earlier_one(tmp_path):
 
 def test_an_iterator_may_take_only_a_part_of_the_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("mxtrain.api.iterators.half_the_memory", lambda: 20_000)
-    with pytest.raises(mxtrain.JobError, match="over a sixth of it, or never ends"):
+    with pytest.raises(mxtrain.JobError, match="over a sixth of the memory or never ends"):
         fit("mlp", Shuffling(), tmp_path)
 
 
@@ -192,19 +192,19 @@ def test_an_image_folder_dataset_trains_a_model_of_its_transformed_images(tmp_pa
 @pytest.mark.parametrize(
     ("form", "given", "message"),
     [
-        (lambda: D.DataLoader(images(), 4), {}, "DataLoader, .* Give the Dataset behind it"),
+        (lambda: D.DataLoader(images(), 4), {}, "DataLoader, .* Pass its Dataset instead"),
         (
             lambda: mx.io.NDArrayIter({"a": PIXELS, "b": PIXELS}, LABELS),
             {},
-            "2 inputs, and a built-in network",
+            "2 inputs, but a built-in network",
         ),
         (lambda: D.ArrayDataset(PIXELS, LABELS, LABELS), {}, "a built-in network takes one"),
-        (lambda: Shuffling(noise=1), {}, "other samples in each pass"),
-        (lambda: Shuffling(pads=False), {}, "state that batch's `pad`"),
-        (lambda: D.SimpleDataset([]), {}, "holds no samples"),
-        (lambda: images(lambda x: x * np.random.default_rng().integers(99)), {}, "of their own"),
-        (lambda: images().transform(lambda x, y: (x, random.randrange(3))), {}, "another label"),
-        (lambda: images(lambda x: x.astype("float32") / 0), {}, "sample 0, holds .*NaN"),
+        (lambda: Shuffling(noise=1), {}, "different samples in each pass"),
+        (lambda: Shuffling(pads=False), {}, "report that batch's `pad`"),
+        (lambda: D.SimpleDataset([]), {}, "contains no samples"),
+        (lambda: images(lambda x: x * np.random.default_rng().integers(99)), {}, "own generator"),
+        (lambda: images().transform(lambda x, y: (x, random.randrange(3))), {}, "different label"),
+        (lambda: images(lambda x: x.astype("float32") / 0), {}, "sample 0, contains .*NaN"),
         (lambda: images(T.ToTensor()), {"image_shape": "3,4,4"}, "Scale them in its transform"),
         (lambda: images(lambda x: x), {"brightness": 0.2}, "RandomColorJitter"),
     ],

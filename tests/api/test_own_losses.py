@@ -160,7 +160,7 @@ def test_ids_are_never_scaled(tmp_path):
     symbol, ids = S.sum(rows, axis=1), 2997 + CLASSES[:, None]
     result = fit(symbol, CLASSES % 2, tmp_path / "a", x=ids, normalization=None)
     assert result.final["validation_accuracy"] == 1
-    with pytest.raises(mxtrain.JobError, match="as ids, which must stay as they are"):
+    with pytest.raises(mxtrain.JobError, match="as ids, which cannot be scaled"):
         fit(symbol, CLASSES % 2, tmp_path / "b", x=ids, normalization="data")
 
 
@@ -337,7 +337,11 @@ def two_labels():
         (block(2), {"loss": L.L2Loss()}, "not one for each of 3 targets.* algorithm=custom"),
         (block(2), {"loss": L.L2Loss(), "algorithm": "custom"}, r"predictions of shape \(2,\)"),
         (block(3), {"algorithm": "custom"}, "needs a symbol that ends in MakeLoss, or a `loss`"),
-        (None, {"loss": L.L2Loss(), "algorithm": "regress", "target_scaling": "standard"}, "as th"),
+        (
+            None,
+            {"loss": L.L2Loss(), "algorithm": "regress", "target_scaling": "standard"},
+            "targets unscaled",
+        ),
         (make_loss(normalization="valid"), {"cpu_contexts": 2}, "normalization=batch or null"),
         (two_labels(), {}, "has the labels the_label, other_label, but the data has 1"),
         (S.MakeLoss(S.square(scores(3))), {}, "does not show what it predicts"),
@@ -357,5 +361,5 @@ def test_nor_does_a_checkpoint_of_the_release_resume_with_a_loss(tmp_path):
 
 
 def test_settings_of_the_built_in_loss_are_refused_with_another(tmp_path):
-    with pytest.raises(mxtrain.JobError, match="label_smoothing cannot apply"):
+    with pytest.raises(mxtrain.JobError, match="label_smoothing cannot be used"):
         fit(block(3), CLASSES, tmp_path, loss=focal, label_smoothing=0.1)

@@ -55,7 +55,7 @@ class Page(html.parser.HTMLParser):
 
 
 @pytest.mark.slow
-def test_two_hosts_give_the_figures_of_the_exported_model_and_names_stay_text(tmp_path):
+def test_two_hosts_give_the_metrics_of_the_exported_model_and_names_stay_text(tmp_path):
     np.savez(tmp_path / "<i>.npz", x_train=X, y_train=NAMES[Y], x_test=X, y_test=NAMES[NOISY])
     output = tmp_path / "out"
     local(output, {"train": tmp_path / "<i>.npz"}, hosts=2, network="mlp", epochs=2, lr=0.01)
@@ -78,8 +78,8 @@ def test_two_hosts_give_the_figures_of_the_exported_model_and_names_stay_text(tm
     assert '<b>&"' not in page.text
     assert list(page.charts) == [
         *("Loss", "Accuracy", "AUC", "Balanced accuracy", "Macro F1", "Mean average precision"),
-        *("Learning rate", "Samples a second"),
-        "Waiting for data, % of the time",
+        *("Learning rate", "Samples per second"),
+        "Time waiting for data (%)",
     ]
 
 
@@ -103,7 +103,7 @@ def test_many_classes_are_cut_to_the_worst(tmp_path):
     mxtrain.fit("mlp", pair, pair, output=tmp_path, epochs=1)
     page = Page(tmp_path)
     assert [len(table) for table in page.tables[:2]] == [31, 201]
-    assert "The 30 of 250 classes with the most mistakes" in page.text
+    assert "the 30 classes with the most mistakes, out of 250" in page.text
 
 
 def test_a_report_that_cannot_be_written_fails_no_job(tmp_path, caplog):
@@ -112,7 +112,7 @@ def test_a_report_that_cannot_be_written_fails_no_job(tmp_path, caplog):
     mxtrain.fit("mlp", (X, Y), (X, Y), output=tmp_path, epochs=1)
     assert metrics_of(tmp_path)["status"] == "completed"
     assert "The report was not written" in caplog.text
-    assert "TensorBoard's events are not written" in caplog.text
+    assert "Could not write TensorBoard events" in caplog.text
 
 
 def report(folder, values, metric="score", **changes):

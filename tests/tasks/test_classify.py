@@ -49,7 +49,7 @@ def test_metrics_are_those_of_the_exported_model(tmp_path):
     assert (card["classes"], card["crop"], card["format_version"]) == (list("01234"), [8, 8], 3)
 
 
-def test_the_regexes_match_the_log_and_it_shows_the_applied_rate(tmp_path, caplog):
+def test_the_regexes_match_the_log_and_it_shows_the_applied_learning_rate(tmp_path, caplog):
     result = fit(tmp_path, top_k=9, log_interval=4, lr=0.02, lr_scheduler_step=1)
     found = {each["Name"]: re.findall(each["Regex"], caplog.text) for each in metric_definitions()}
     assert len(found) <= 40  # the most that SageMaker takes
@@ -79,7 +79,7 @@ def test_early_stopping_exports_the_best_epoch(tmp_path):
     assert metrics_of(tmp_path)["status"] == "completed"
 
 
-def test_the_monitor_reports_true_figures_and_changes_nothing(tmp_path, caplog):
+def test_the_monitor_reports_true_values_and_changes_nothing(tmp_path, caplog):
     recipe = {"network": "cnn", "dropout": 0.5, "optimizer": "adam"}
     plain = fit(tmp_path / "plain", **recipe)
     watch = {"monitor_interval": 2, "monitor_activations": True, "monitor_pattern": "^fc1"}

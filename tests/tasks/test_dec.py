@@ -102,13 +102,13 @@ def test_gradients_match_the_papers_closed_form(alpha):
     """Equations 1 to 5, with an encoder of one linear layer whose input is the identity."""
     rng, count = np.random.default_rng(0), 6
     z, centres = (rng.normal(size=(rows, 4)).astype(np.float32) for rows in (count, 3))
-    gaps = z[:, None].astype(float) - centres
-    inverse = 1 / (1 + np.square(gaps).sum(axis=2) / alpha)
+    differences = z[:, None].astype(float) - centres
+    inverse = 1 / (1 + np.square(differences).sum(axis=2) / alpha)
     q = inverse ** ((alpha + 1) / 2)
     q /= q.sum(axis=1, keepdims=True)
     p = q**2 / q.sum(axis=0)
     p /= p.sum(axis=1, keepdims=True)
-    terms = (alpha + 1) / alpha * (inverse * (p - q))[..., None] * gaps
+    terms = (alpha + 1) / alpha * (inverse * (p - q))[..., None] * differences
 
     config = config_of(**TINY | {"alpha": alpha, "encoder_units": "4"})
     rows = ModelInput((count,), "float32")
@@ -237,7 +237,7 @@ def test_large_images_are_shrunk(tmp_path):
         ({"num_clusters": 1}, "num_clusters=1: should be greater than 1"),
         ({"epochs": 3}, "does not take epochs"),
         ({"algorithm": "classify"}, "Only clustering takes .*num_clusters.*algorithm=dec"),
-        ({"lr_mult": "*coder*=0"}, "freezes every weight of the stage autoencoder"),
+        ({"lr_mult": "*coder*=0"}, "freezes every weight in the autoencoder stage"),
     ],
 )
 def test_mistakes_are_named(tmp_path, given, message):

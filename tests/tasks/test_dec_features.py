@@ -29,7 +29,7 @@ SPECTRAL = SHORT | {"spectral_steps": 30}
 
 
 def strokes(count=90):
-    """Lines in three directions, whose brightness and place differ more than their direction."""
+    """Lines in three directions, whose brightness and position differ more than their direction."""
     random, labels = np.random.default_rng(0), np.arange(count) % 3
     images = np.zeros((count, 20, 20), np.uint8)
     for image, label in zip(images, labels, strict=True):
@@ -53,7 +53,7 @@ def test_spectral_clustering_follows_what_k_means_cuts(monkeypatch, limit):
     assert adjusted_rand_score(labels, spectral.spectral_clusters(rings, 3, 3, seed=0)) == 1
 
 
-def test_a_histogram_holds_an_edge_at_its_place_and_direction():
+def test_a_histogram_holds_an_edge_at_its_position_and_direction():
     image = np.zeros((1, 1, 28, 21), np.float32)
     image[..., 6:, :] = 1  # brighter downwards, in the second row of cells
     symbol, weights = gradient_histograms(mx.sym.var("data"), image.shape[1:])
@@ -129,7 +129,7 @@ def test_a_job_with_a_recipe_of_its_own_reads_pixels(command, tmp_path, given):
     ("data", "given", "message"),
     [
         (strokes(), {"features": "gradients", "random_flip": True}, "cannot be augmented"),
-        (make_blobs(9, shape=(5,)), {"features": "gradients"}, "takes images"),
+        (make_blobs(9, shape=(5,)), {"features": "gradients"}, "needs images"),
         (strokes(), {"spectral_steps": 1, "num_clusters": 201}, "at most 200 clusters"),
         ((np.zeros((9, 20, 20), np.uint8), None), {}, "collapsed"),
     ],

@@ -29,7 +29,7 @@ TRAIN, VALIDATION = make_blobs(60), make_blobs(31, seed=1)
 
 
 def reference(labels, scores):
-    """scikit-learn's figures, over the classes for which they are defined."""
+    """scikit-learn's metrics, over the classes for which they are defined."""
     scores = scores.astype(np.float64)  # newer versions sum in the precision of the scores
     if labels.ndim == 2:
         chosen, flags = scores > 0.5, labels
@@ -50,7 +50,7 @@ def reference(labels, scores):
 
 
 def scored(make_scorer, labels, outputs, hosts):
-    """The leader's figures. Hosts get unequal runs of the rows, and the last one gets none."""
+    """The leader's metrics. Hosts get unequal runs of the rows, and the last one gets none."""
     shards = np.split(np.arange(len(labels)), [len(labels) // 5, len(labels)][: hosts - 1])
 
     def host(comm):
@@ -198,7 +198,7 @@ def test_top_k_accuracy_can_select(tmp_path):
         ),
         ({"selection_metric": "auc", "algorithm": "regress"}, "one of rmse, mae, r2, loss"),
         ({"selection_metric": "own", "metric": {"own": max}}, "Set selection_direction"),
-        ({"selection_metric": "loss", "selection_direction": "maximize"}, "the worst epoch"),
+        ({"selection_metric": "loss", "selection_direction": "maximize"}, "the worst loss"),
         (
             {"selection_metric": "auc", "validation": (TRAIN[0][::3], TRAIN[1][::3])},
             "more than one class",

@@ -150,7 +150,7 @@ def test_fine_tuning_follows_only_a_head_that_leaves_enough_to_learn(
         return [entry["stage"] for entry in result.history]
 
     assert stages("easy", VALIDATION) == [0] * 3
-    assert "Fine-tuning is left out" in caplog.text
+    assert "Skipping fine-tuning" in caplog.text
     assert stages("easy", VALIDATION, epochs=1) == [0] * 3 + [1]
     assert stages("hard", (VALIDATION[0], np.roll(VALIDATION[1], 1))) == [0] * 3 + [1] * 5
 

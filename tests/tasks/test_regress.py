@@ -84,11 +84,11 @@ def test_predict_and_evaluate(job, command):
         "not probabilities" in command("predict", root / "out", bare, "--probabilities", code=1).err
     )
 
-    figures = json.loads(command("evaluate", root / "out", root / "held.csv").out)
+    scores = json.loads(command("evaluate", root / "out", root / "held.csv").out)
     for name in ("rmse", "mae", "r2", "samples"):
-        assert figures[name] == pytest.approx(result.final[f"validation_{name}"], rel=1e-4)
+        assert scores[name] == pytest.approx(result.final[f"validation_{name}"], rel=1e-4)
     of_depth = sk.mean_absolute_error(Y[200:, 1], expected[:, 1])
-    assert figures["targets"]["=depth"]["mae"] == pytest.approx(of_depth)
+    assert scores["targets"]["=depth"]["mae"] == pytest.approx(of_depth)
 
 
 def test_a_mixed_test_table_is_encoded_as_the_training_one_was(tmp_path, command):
@@ -101,9 +101,9 @@ def test_a_mixed_test_table_is_encoded_as_the_training_one_was(tmp_path, command
         towns("b.csv", ("Cork", "Diss", "Ayr"), 20),
     )
     final = fit(tmp_path / "out", train, train, test=test, network=None, hidden_units=None).final
-    figures = json.loads(command("evaluate", tmp_path / "out", test).out)
+    scores = json.loads(command("evaluate", tmp_path / "out", test).out)
     for name in ("rmse", "r2", "samples"):
-        assert final[f"test_{name}"] == pytest.approx(figures[name], rel=1e-4)
+        assert final[f"test_{name}"] == pytest.approx(scores[name], rel=1e-4)
 
 
 def test_the_report_shows_the_worst_case_first(job):
@@ -112,7 +112,7 @@ def test_the_report_shows_the_worst_case_first(job):
     errors = np.abs(mxtrain.load(root / "out").predict(X[200:]) - Y[200:]) / Y[:200].std(axis=0)
     lines = re.findall(r"<td>held.csv, line (\d+)", page)
     assert list(map(int, lines)) == (np.argsort(-errors.max(axis=1))[:24] + 2).tolist()
-    assert "Predictions of &lt;b&gt;price against the truth" in page
+    assert "Predicted and actual &lt;b&gt;price" in page
     assert "<b>price" not in page
 
 
@@ -146,7 +146,7 @@ def test_inspect(job, command):
 
 def test_labels_that_float32_cannot_tell_apart_are_refused():
     assert open_data(((X, X[:, 0].astype(float) + 1e3), None), algorithm="regress").train.size
-    with pytest.raises(UserError, match="Subtract a round number"):
+    with pytest.raises(UserError, match="Subtract a constant"):
         open_data(((X, X[:, 0].astype(float) + 1e9), None), algorithm="regress")
 
 
@@ -300,8 +300,8 @@ def test_a_modules_regression_is_evaluated(tmp_path, command):
         str(tmp_path / "m"), 1, mx.sym.LinearRegressionOutput(head), weights, {}
     )
     np.savez(tmp_path / "data.npz", x=X, y=X[:, 0] * 2 + 0.5)
-    figures = json.loads(command("evaluate", tmp_path / "m", tmp_path / "data.npz").out)
-    assert figures["rmse"] == pytest.approx(0.5)
+    scores = json.loads(command("evaluate", tmp_path / "m", tmp_path / "data.npz").out)
+    assert scores["rmse"] == pytest.approx(0.5)
 
 
 def test_a_stored_model_of_format_2_predicts():

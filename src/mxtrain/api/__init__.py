@@ -1,4 +1,4 @@
-"""The Python API: `fit` trains what a program brings, and `load` opens a trained model."""
+"""The Python API: `fit` trains a model from Python, and `load` opens a trained model."""
 
 import contextlib
 import functools
@@ -69,18 +69,18 @@ def fit(
     network: a HybridBlock, a Symbol or a built-in name. A block gets the trained weights.
     train, validation: a path, a pair of arrays (samples, labels), a Gluon Dataset or a
         DataIter. Several inputs or labels are a dict or a tuple. Default: the job's channels.
-    loss: a Gluon loss, a function of the symbols (prediction, label) that gives each sample's
-        loss, a list or dict with one for each output, or the name of a built-in one. Default: the
-        symbol's heads, or the task's.
+    loss: a Gluon loss, a function of the symbols (prediction, label) that returns each sample's
+        loss, a list or dict with one loss per output, or the name of a built-in loss. Default:
+        the symbol's loss heads, or else the task's loss.
     test: data of the same kinds, on which the exported model is scored once.
     output: the folder for model/, checkpoints/ and output/. Default: the job's.
     start_from: weights to fine-tune, as in a `model` channel.
     metric: a function of (labels, predictions), an `mx.metric.EvalMetric`, or several of them.
     monitor_statistic: a name, or a function of a numpy array.
-    fresh: start again, in place of resuming from the checkpoints in the output folder.
-    hyperparameters: as for a job, and they overrule the job's.
+    fresh: start from scratch instead of resuming from the checkpoints in the output folder.
+    hyperparameters: any of a job's hyperparameters. They override those of the current job.
 
-    On SIGTERM it saves, exports, and raises SystemExit.
+    On SIGTERM it saves a checkpoint, exports the model and raises SystemExit.
     """
     if isinstance(network, str):
         hyperparameters["network"], network = network, None
@@ -89,7 +89,7 @@ def fit(
     if isinstance(loss, str):
         hyperparameters, loss = {"algorithm": "regress", "loss": loss} | hyperparameters, None
     elif loss is not None:
-        hyperparameters["loss"] = None  # it overrules the job's
+        hyperparameters["loss"] = None  # override the job's `loss` hyperparameter
     link = _link() if _link.cache_info().currsize or is_supervised() else None
     heartbeat: Heartbeat = link or NoHeartbeat()
     if link:
@@ -104,7 +104,9 @@ def fit(
         if link or not log.hasHandlers():
             start_logging(job.hosts.current, job.log_file)
         if start_from and Path(start_from).resolve().is_relative_to(job.paths.model.resolve()):
-            raise UserError(f"The new model would overwrite {start_from}. Choose another output.")
+            raise UserError(
+                f"The new model would overwrite {start_from}. Choose another output folder."
+            )
         if output:
             check_replaceable(job.paths, TASK_FILES)
         comm = link.comm if link else SingleHost()
@@ -164,10 +166,10 @@ def load(
 ) -> Model:
     """Open any MXNet model, to predict with it.
 
-    model: a folder, a model.tar.gz, a .params file beside its symbol, or the prefix of the two.
-    input_shape: one sample's shape, or each input's by name, if the files do not give it.
-    classes: the names of a classifier's classes, likewise.
-    hyperparameters: those of `mxtrain predict`, such as num_gpus or batch_size.
+    model: a folder, a model.tar.gz, a .params file beside its symbol, or their common prefix.
+    input_shape: one sample's shape, or a dict of shapes by input, if the files do not record it.
+    classes: a classifier's class names, if the files do not record them.
+    hyperparameters: any that `mxtrain predict` accepts, such as num_gpus or batch_size.
     """
     return load_model(Path(model), hyperparameters, input_shape=input_shape, classes=classes)
 
@@ -192,7 +194,10 @@ def _job(output: _Path | None, hyperparameters: dict[str, Any], *, supervised: b
             paths, hosts, Channels(paths.channels, {}), parse_hyperparameters(hyperparameters)
         )
         if job.config.cluster.is_distributed(len(hosts.names)):
-            raise UserError("Several hosts need a supervisor: mxtrain train -- python SCRIPT")
+            raise UserError(
+                "Training on several hosts needs a supervisor. Run `mxtrain train -- python "
+                "SCRIPT`."
+            )
         check_extras(job.hyperparameters.values)
         if output is None:
             raise UserError("Outside a job, mxtrain.fit needs output=FOLDER.")
@@ -221,7 +226,7 @@ def _is_pair(samples: DataArgument | None) -> bool:
 
 
 def _block_weights(*given: Any) -> Arrays:
-    """Those that any blocks among these already have."""
+    """The weights of any initialized Gluon blocks among the arguments."""
     weights = {}
     for block in (each for each in given if isinstance(each, mx.gluon.Block)):
         for name, weight in block.collect_params().items():

@@ -1,4 +1,4 @@
-"""The data that a program hands to `fit`: pairs of arrays, a Gluon Dataset or a DataIter."""
+"""Reads the in-memory data passed to `fit`: pairs of arrays, a Gluon Dataset or a DataIter."""
 
 import collections
 import contextlib
@@ -24,7 +24,7 @@ _Splitter = Callable[[Any], ArrayPair]
 
 
 def samples_and_labels(given: Any, name: str, network: Any, loss: Any) -> ArrayPair:
-    """`name` is that of the set. Without labels, the second is None."""
+    """Return the samples and labels of the set called `name`. The labels may be None."""
     origin, inputs = f"The {name} {type(given).__name__}", input_range(network)
     if is_iterator(given):
         return of_iterator(given, origin, network)
@@ -33,20 +33,20 @@ def samples_and_labels(given: Any, name: str, network: Any, loss: Any) -> ArrayP
         return _of_dataset(given, f"The {name} Dataset", functools.partial(_split, inputs, labels))
     if isinstance(given, _gluon.DataLoader):
         raise UserError(
-            f"The {name} data is a DataLoader, which gives samples only in its own order, so it "
-            "cannot be shared among hosts or resumed. Give the Dataset behind it, and batch_size."
+            f"The {name} data is a DataLoader, which controls its own sample order, so it cannot "
+            "be sharded across hosts or resumed. Pass its Dataset instead, and set batch_size."
         )
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise UserError(
-            "train and validation must both be paths, or both be in the program: (samples, labels) "
-            "pairs, Gluon Datasets or DataIters. Several inputs are ((a, b), labels)."
+            "train and validation must both be paths, or both be Python objects: (samples, "
+            "labels) pairs, Gluon Datasets or DataIters. Pass several inputs as ((a, b), labels)."
         )
     samples, labels = given
     if not keys_of(samples):
-        raise UserError(f"The {name} data holds no samples.")
+        raise UserError(f"The {name} data contains no samples.")
     if 1 < inputs[0] <= len(getattr(samples, "columns", ())) <= inputs[1]:
         samples = dict(samples.items())  # a DataFrame with a column for each input
-    # A sequence of arrays may also hold one for each sample.
+    # A sequence of arrays may also be one array per sample.
     is_one_each = (
         inputs[0] == 1 and _count(samples) == _count(labels) and not isinstance(labels, Mapping)
     )
@@ -60,7 +60,7 @@ def _count(given: Any) -> int | None:
 
 
 def _arrays(given: Any, may_be_several: bool) -> Any:
-    """An array or a list of rows, or a tuple or dict of them."""
+    """Convert to an array or a list of rows, or to a tuple or dict of those."""
     if isinstance(given, Mapping):
         return {str(name): as_array(each) for name, each in given.items()}
     if not isinstance(given, tuple | list):
@@ -75,7 +75,7 @@ def _arrays(given: Any, may_be_several: bool) -> Any:
 
 
 def _split(inputs: tuple[int, float], labels: int, item: Any) -> ArrayPair:
-    """A Dataset's item as its sample and its label. `inputs` is how many the network takes."""
+    """Split a Dataset's item into sample and label. `inputs` is the network's range of inputs."""
     if not isinstance(item, tuple):
         return item, None
     fewest, most = inputs
@@ -86,7 +86,7 @@ def _split(inputs: tuple[int, float], labels: int, item: Any) -> ArrayPair:
 
 
 def _like(form: Any, parts: Sequence[Any]) -> Any:
-    """These in place of the parts of a sample or a label."""
+    """Arrange `parts` in the same structure as `form`: a dict, a tuple or a single value."""
     if isinstance(form, Mapping):
         return dict(zip(form, parts, strict=True))
     return tuple(parts) if isinstance(form, tuple) else parts[0]
@@ -94,7 +94,7 @@ def _like(form: Any, parts: Sequence[Any]) -> Any:
 
 def _of_dataset(dataset: Any, origin: str, split: _Splitter) -> ArrayPair:
     if not len(dataset):
-        raise UserError(f"{origin} holds no samples.")
+        raise UserError(f"{origin} contains no samples.")
     if type(dataset) is _gluon.ArrayDataset and len(dataset._data) > 1:
         samples, _ = split(columns := tuple(map(as_array, dataset._data)))
         if all(isinstance(each, np.ndarray) for each in in_order(samples)) and not _nests(columns):
@@ -113,7 +113,7 @@ def _column(values: Any) -> Any:
 
 
 def _stored_labels(dataset: Any) -> Any:
-    """The labels of those of Gluon's data sets that can give them without reading the samples."""
+    """The labels, if this kind of Gluon Dataset can return them without reading the samples."""
     kind, inner = type(dataset), getattr(dataset, "_data", None)
     if kind is _gluon.dataset._LazyTransformDataset:
         keeps_labels = isinstance(dataset._fn, _gluon.dataset._TransformFirstClosure)
@@ -130,7 +130,7 @@ def _stored_labels(dataset: Any) -> Any:
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Gluon's transforms draw from all three of these generators."""
+    """Seed Python, numpy and MXNet, since Gluon's transforms draw from all three."""
     of_python, of_numpy = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
@@ -156,10 +156,10 @@ class _DatasetReader:
                 count = 0 if label is None else len(dataset)
                 columns = list(zip(*(self._item(at)[1] for at in range(count)), strict=True))
         if any(len({np.shape(each) for each in column}) > 1 for column in columns):
-            raise UserError(f"{origin} has labels of different shapes. Pad them to one.")
+            raise UserError(f"{origin} has labels of different shapes. Pad them to the same shape.")
         self._labels = list(map(np.asarray, columns))
         self.labels = _like(label, self._labels) if columns else None
-        # The inputs of a batch are asked for one after another, and must come from one reading.
+        # A batch's inputs are requested one at a time, but must come from the same read.
         self._batch = functools.lru_cache(1)(self._compute)
         lazy = [
             LazySamples((len(dataset), *each.shape), each.dtype, functools.partial(self._rows, at))
@@ -169,9 +169,9 @@ class _DatasetReader:
         probed = tuple(spread(len(dataset), _PROBED_SAMPLES).tolist())
         if not all(map(np.array_equal, self._compute(probed, 1), self._compute(probed, 1))):
             raise UserError(
-                f"{origin} gives other samples each time, whatever the seed, so a run could not be "
-                "resumed exactly. Let its transforms draw from `random`, `numpy.random` or "
-                "`mx.random`, which are seeded for each step, not from a generator of their own."
+                f"{origin} returns different samples each time, even with the same seed, so a run "
+                "could not be resumed exactly. Make its transforms use `random`, `numpy.random` "
+                "or `mx.random`, which are seeded at each step, instead of their own generator."
             )
 
     def _rows(self, index: int, positions: Sequence[int], seed: int) -> NDArray[Any]:
@@ -186,13 +186,13 @@ class _DatasetReader:
         return arrays
 
     def _item(self, position: int) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
-        """Its inputs and its labels, in the order of the first item's."""
+        """One item's inputs and labels, in the same order as the first item's."""
         found = []
         for part, form in zip(self._split(self._dataset[position]), self._form, strict=True):
             if collections.Counter(keys_of(part)) != collections.Counter(keys_of(form)):
                 raise UserError(
-                    f"{self._origin}, sample {position}, has other parts than the first. Give "
-                    "every sample the same inputs and labels."
+                    f"{self._origin}, sample {position}, has a different structure from the first "
+                    "sample. Every sample must have the same inputs and labels."
                 )
             values = [part[name] for name in form] if isinstance(form, Mapping) else in_order(part)
             found.append([np.asarray(as_array(each)) for each in values if each is not None])
@@ -204,15 +204,15 @@ class _DatasetReader:
             if each.shape != first.shape or not np.can_cast(each.dtype, first.dtype, "same_kind"):
                 raise UserError(
                     f"{where} is {each.dtype} of shape {each.shape}, but the first is "
-                    f"{first.dtype} of shape {first.shape}. Make all alike with a transform, such "
-                    "as Resize."
+                    f"{first.dtype} of shape {first.shape}. Make them match with a transform, "
+                    "such as Resize."
                 )
             if each.dtype.kind not in "buif" or not np.isfinite(each).all():
-                raise UserError(f"{where} holds text, NaN or infinity. Correct or remove it.")
+                raise UserError(f"{where} contains text, NaN or infinity. Correct or remove it.")
         if not all(map(np.array_equal, labels, (each[position] for each in self._labels))):
             raise UserError(
-                f"{where} has another label than when the labels were read, which is done once. "
-                "Let random transforms change the sample alone. A mask follows mxtrain's own, "
-                "such as random_flip."
+                f"{where} returned a different label than before, but labels are read only once. "
+                "Random transforms must change only the sample. To transform a mask with its "
+                "image, use mxtrain's augmentation, such as random_flip."
             )
         return inputs

@@ -1,4 +1,4 @@
-"""Reads one of MXNet's data iterators into arrays, in an order that is not the iterator's own."""
+"""Reads an MXNet data iterator into arrays, in an order independent of its shuffling."""
 
 import hashlib
 import re
@@ -27,19 +27,19 @@ def batch_size_of(given: Any) -> int | None:
 
 
 def as_array(value: Any) -> Any:
-    """MXNet's arrays and pandas' columns become numpy's. A column's index does not count."""
+    """Convert an MXNet or pandas array to numpy. A pandas index is ignored."""
     if hasattr(value, "asnumpy"):
         return value.asnumpy()
     return value.to_numpy() if hasattr(value, "to_numpy") else value
 
 
 def of_iterator(iterator: Any, origin: str, network: Any) -> tuple[Any, Any]:
-    """Its samples and its labels. Several of either are a dict if they have names, or a tuple."""
+    """Return the samples and labels. Several of either are a dict if named, or else a tuple."""
     if not (inputs := getattr(iterator, "provide_data", None)):
-        raise UserError(f"{origin} does not describe its batches. Give it `provide_data`.")
+        raise UserError(f"{origin} does not describe its batches. Add a `provide_data` attribute.")
     for described in (iterator, *inputs):
         if (layout := getattr(described, "layout", "N")).find("N") > 0:
-            raise UserError(f"{origin} has the layout {layout}. Put the samples' axis first.")
+            raise UserError(f"{origin} has the layout {layout}. Put the batch axis first.")
     if isinstance(iterator, mx.io.NDArrayIter):
         arrays = [np.asarray(as_array(array)) for _, array in (*iterator.data, *iterator.label)]
         arrays = _sorted(arrays, _digests(arrays)) if iterator.shuffle else arrays
@@ -58,7 +58,7 @@ def _keyed(arrays: list[NDArray[Any]], names: list[str]) -> Any:
     if len(names) != len(arrays):
         return tuple(arrays)
     named = dict(zip(names, arrays, strict=True))
-    # NDArrayIter numbers the arrays of a list so, and sorts the names as text.
+    # NDArrayIter names a list's arrays _0_data, _1_data and so on, and sorts them as strings.
     if all(re.match(r"_\d+_", name) for name in names):
         return tuple(named[name] for name in sorted(names, key=lambda n: int(n.split("_")[1])))
     return named
@@ -70,16 +70,16 @@ def _digests(arrays: Sequence[NDArray[Any]]) -> list[bytes]:
 
 
 def _sorted(arrays: Iterable[NDArray[Any]], digests: list[bytes]) -> list[NDArray[Any]]:
-    """An iterator shuffles differently on each host and in each run, so the samples decide."""
+    """Sort samples by content, since an iterator shuffles differently on each host and run."""
     order = sorted(range(len(digests)), key=digests.__getitem__)
     return [array[order] for array in arrays]
 
 
 def _read(iterator: Any, origin: str) -> list[NDArray[Any]]:
-    """Read it until two passes agree.
+    """Read the iterator until two passes agree.
 
     MXNet's own iterators pad a pass with the first samples of the next, which then lacks them. A
-    last batch that needs no padding may still state that of an earlier one.
+    last batch that needs no padding may still report an earlier batch's `pad`.
     """
     before: list[list[bytes]] = []
     carried: list[_Rows] = []
@@ -91,7 +91,7 @@ def _read(iterator: Any, origin: str) -> list[NDArray[Any]]:
         readings = [real, carried + real, carried + real + padding]
         keys = [[digest for rows in reading for digest in rows.digests] for reading in readings]
         if not keys[-1]:
-            raise UserError(f"{origin} holds no samples.")
+            raise UserError(f"{origin} contains no samples.")
         for index in (index for index in range(len(keys)) if sorted(keys[index]) in before):
             iterator.reset()
             columns = zip(*(rows.arrays for rows in readings[index]), strict=True)
@@ -99,9 +99,9 @@ def _read(iterator: Any, origin: str) -> list[NDArray[Any]]:
         before, carried = [sorted(each) for each in keys if each], padding
         del found, real, readings
     raise UserError(
-        f"{origin} gives other samples in each pass, so it cannot be shared among hosts or "
-        "resumed. Turn off its random augmentation, and use mxtrain's, such as random_flip. It "
-        "must also keep its last batch, and state that batch's `pad`, as with round_batch=True."
+        f"{origin} returns different samples in each pass, so it cannot be sharded across hosts "
+        "or resumed. Turn off its random augmentation, and use mxtrain's, such as random_flip. It "
+        "must also keep its last batch and report that batch's `pad`, as with round_batch=True."
     )
 
 
@@ -116,7 +116,7 @@ class _Rows(NamedTuple):
 def _one_pass(
     iterator: Any, origin: str, unwritten: UnwrittenRows
 ) -> tuple[list[_Rows], list[_Rows]] | None:
-    """The samples of each batch, and the padding of the last. None if it must be read again."""
+    """Return each batch's samples and the last batch's padding, or None to ask for another pass."""
     iterator.reset()
     batches, pads, room, first = [], [], half_the_memory() // 3, None
     for batch in iterator:
@@ -124,13 +124,14 @@ def _one_pass(
         form = [(array.shape[1:], array.dtype.name) for array in arrays]
         if form != (first := first or form) or len({len(array) for array in arrays}) > 1:
             raise UserError(
-                f"{origin} has batches of different shapes: {first} and {form}. Put the samples' "
-                "axis first, and pad all samples to one length."
+                f"{origin} has batches of different shapes: {first} and {form}. Put the batch "
+                "axis first, and pad all samples to the same length."
             )
         if (room := room - sum(array.nbytes for array in arrays)) < 0:
             raise UserError(
-                f"{origin} is read into memory, and holds over a sixth of it, or never ends. Give "
-                "the path of its files, or a Gluon Dataset: those are read as they are needed."
+                f"{origin} has to be read into memory, but it needs over a sixth of the memory or "
+                "never ends. Pass the path of its files or a Gluon Dataset instead, which are "
+                "read on demand."
             )
         batches.append(_Rows(arrays, _digests(arrays)))
         pads.append(batch.pad or 0)

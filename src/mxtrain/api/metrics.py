@@ -1,4 +1,4 @@
-"""The metrics that a program hands to `fit`, as functions by name."""
+"""Converts the metrics passed to `fit` into functions by name."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ def metric_functions(metric: Any) -> dict[str, MetricFunction]:
 
 
 def _created(metric: Any) -> Any:
-    """A name stands for one of MXNet's metrics, as in `Module.fit`."""
+    """Validate a metric. A string names one of MXNet's metrics, as in `Module.fit`."""
     if isinstance(metric, str):
         with contextlib.suppress(AssertionError, TypeError, ValueError):
             return mx.metric.create(metric)
@@ -38,14 +38,14 @@ def _created(metric: Any) -> Any:
         callable(metric) or isinstance(metric, mx.metric.EvalMetric)
     ):
         raise UserError(
-            f"{excerpt(str(metric))} is no metric. Give a function of (labels, predictions), an "
+            f"{excerpt(str(metric))} is not a metric. Pass a function of (labels, predictions), an "
             "instance of mx.metric.EvalMetric, or the name of one, such as acc or rmse."
         )
     return metric
 
 
 def _name(metric: Any) -> str:
-    function = getattr(metric, "func", metric)  # that of a functools.partial
+    function = getattr(metric, "func", metric)  # unwrap a functools.partial
     name = str(getattr(metric, "name", None) or getattr(function, "__name__", "metric"))
     return name if name.replace("-", "_").isidentifier() else "metric"
 
@@ -58,9 +58,9 @@ def _evaluate(metric: Any, labels: Any, predictions: Any) -> float:
         )
     except (AssertionError, KeyError, ValueError, mx.MXNetError) as error:
         raise UserError(
-            f"The metric {metric.name} does not take the model's outputs and labels: "
-            f"{excerpt(str(error), 300)}. Choose among several with its output_names and "
-            "label_names, or give a function."
+            f"The metric {metric.name} failed on the model's outputs and labels: "
+            f"{excerpt(str(error), 300)}. If there are several, select them with its output_names "
+            "and label_names, or pass a function instead."
         ) from error
     return metric.get()[1]
 

@@ -22,7 +22,10 @@ class UnwrittenRows:
         self._marked: set[int] = set()
 
     def count(self, batch: Any) -> int | None:
-        """None if its buffer is new. This overwrites the batch's labels, so copy them first."""
+        """Count the unwritten rows, or return None if the batch's buffer is new.
+
+        This overwrites the batch's labels, so copy them first.
+        """
         if not self._has_buffers or batch.data[0].ndim != 4 or batch.label[0].dtype != np.float32:
             return 0
         labels = batch.label[0]

@@ -1,4 +1,4 @@
-"""report.html: one page with no script, which loads nothing."""
+"""Writes report.html, a self-contained page without scripts."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,14 +53,14 @@ def write_report(
     `settings` holds rows of name, value and source. `sections` come from `render` or
     `paragraph`; any other string is shown as text.
     """
-    names = sorted(final.keys() - {"epoch", "step"}, key=_figure_order)
+    names = sorted(final.keys() - {"epoch", "step"}, key=_metric_order)
     page = render(
         "report/page.html",
         title=title,
         status=status,
         history=history,
         step=final["step"],
-        figures={name: final[name] for name in names},
+        metrics={name: final[name] for name in names},
         charts=[
             (heading, list(curves), line_chart(list(curves.values()), from_zero=from_zero))
             for heading, curves, from_zero in _charts(stages, history, metric_titles)
@@ -109,11 +109,11 @@ def _charts(
         for entry in history
         if entry["seconds"] and "samples" in entry
     ]
-    yield "Samples a second", curves(rates, {"": "speed"}), True
-    yield "Waiting for data, % of the time", curves(rates, {"": "waiting"}), True
+    yield "Samples per second", curves(rates, {"": "speed"}), True
+    yield "Time waiting for data (%)", curves(rates, {"": "waiting"}), True
 
 
-def _figure_order(name: str) -> tuple[bool | str, ...]:
+def _metric_order(name: str) -> tuple[bool | str, ...]:
     return *(not name.startswith(split) for split in ("test_", "validation_", "train_")), name
 
 

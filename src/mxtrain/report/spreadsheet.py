@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text when a spreadsheet opens it."""
+"""Writes CSV, escaping text that a spreadsheet would run as a formula."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""The history as TensorBoard events."""
+"""Writes the training history as TensorBoard events."""
 
 import contextlib
 import sys
@@ -24,12 +24,12 @@ def events_folder(paths: Paths) -> Path:
     try:
         return Path((file.exists() and read_json(file).get("LocalPath")) or default)
     except (UserError, AttributeError, TypeError):
-        log.warning("%s gives no LocalPath, so TensorBoard's events go to %s", file, default)
+        log.warning("%s has no LocalPath, so TensorBoard events go to %s", file, default)
         return default
 
 
 class EventFile:
-    """One file with the whole history, earlier runs' too, since a restart may have lost theirs."""
+    """One event file with the whole history, including earlier runs, whose files may be lost."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -43,12 +43,12 @@ class EventFile:
         try:
             self._append(history[self._written :])
             self._written = len(history)
-        except Exception as error:  # the model is worth more than its curves
+        except Exception as error:  # never fail a job over its curves
             self._has_failed = True
-            log.warning("TensorBoard's events are not written: %s", error)
+            log.warning("Could not write TensorBoard events: %s", error)
 
     def _append(self, entries: Sequence[Metrics]) -> None:
-        # SummaryWriter would write from a thread of its own, where a full disk hangs the job.
+        # SummaryWriter would write from its own thread, where a full disk hangs the job.
         with _without_torch():
             from tensorboardX.event_file_writer import EventsWriter
             from tensorboardX.proto.event_pb2 import Event
@@ -81,7 +81,7 @@ def _without_torch() -> Iterator[None]:
 
 
 def _close(writer: Any) -> None:
-    with contextlib.suppress(OSError):  # `update` has warned of it
+    with contextlib.suppress(OSError):  # `update` has already warned
         writer.close()
 
 

@@ -1,1 +1,1 @@
-"""The built-in algorithms. Each is a `Task` in a folder of its own."""
+"""The built-in algorithms. Each is a `Task` in its own folder."""

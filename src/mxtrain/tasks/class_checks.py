@@ -1,4 +1,4 @@
-"""Checks that what was taken for the labels can be classes."""
+"""Checks that the labels are plausible as classes."""
 
 import collections
 import re
@@ -34,7 +34,10 @@ def check_classes(
     one_each: bool,
     num_classes: int | None,
 ) -> None:
-    """With `one_each`, a sample has one label. `num_classes` vouches for the classes."""
+    """Reject labels that do not look like classes, unless `num_classes` confirms them.
+
+    `one_each` means that each sample has exactly one label.
+    """
     counts, are_names = _label_counts(train, shards, one_each)
     training = description.sets[0]
     files = f" in {training.files}" if training.files.count == 1 else ""
@@ -86,37 +89,38 @@ def _check_names(
     names = sorted(counts)
     if splits.are_splits(names):
         raise UserError(
-            f"{source} are {some_of(list(map(excerpt, names)))}, which name sets and not classes. "
-            "Put the images of each set in one folder for each class, add a table of their names "
-            "and labels, or set label_column; to join a table to the images, set image_column."
+            f"{source} are {some_of(list(map(excerpt, names)))}, which are dataset splits, not "
+            "classes. Put each split's images in one folder per class, add a table of image names "
+            "and labels, or set label_column. To join a table to the images, set image_column."
         )
     if num_classes:
         return
-    vouch = f"set num_classes={len(set(spelling_keys(names).values()))}"
+    confirm = f"set num_classes={len(set(spelling_keys(names).values()))}"
     sets = [name for name in names if splits.split_of(name)]
-    is_written = description.sets[0].format_key != "image"  # a folder is named on purpose
+    is_written = description.sets[0].format_key != "image"  # folder names are deliberate
     has_test_folder = not is_written and any(name.lower() in _TEST_FOLDERS for name in names)
     if has_test_folder or {"train"} < set(map(splits.split_of, sets)):
         description.refuse(
-            f"The classes {some_of(list(map(excerpt, sets)))} are named like sets of data. If they "
-            f"are, give the job the training set's folder, or set label_column; if not, {vouch}."
+            f"The classes {some_of(list(map(excerpt, sets)))} are named like dataset splits. If "
+            "they are splits, pass the training split's folder or set label_column. If they are "
+            f"classes, {confirm}."
         )
     if one_each and (combined := combined_label(names)):
         description.refuse(
-            f"{source} hold several classes at once, as in {excerpt(combined)}. Set "
-            f"multi_label=true or, if each combination is a class of its own, {vouch}."
+            f"{source} combine several classes, as in {excerpt(combined)}. Set multi_label=true "
+            f"or, if each combination is a separate class, {confirm}."
         )
     for name in (
         n for n in names if is_written and (n.lower() in MISSING_WORDS or means_unlabelled(n))
     ):
         description.refuse(
-            f"The label {excerpt(name)} of {counts[name]:,} samples could be a class, or stand for "
-            f"a missing label. Remove those samples or, if it is a class, {vouch}."
+            f"The label {excerpt(name)} on {counts[name]:,} samples could be a class or a missing "
+            f"label. Remove those samples or, if it is a class, {confirm}."
         )
 
 
 def _check_whole(numbers: Mapping[float, int], samples: int, source: str) -> None:
-    """A few labels that are no index are bad samples. Many different ones are a quantity."""
+    """Reject labels that look like a quantity. A few invalid indices are just bad samples."""
     odd = [value for value in numbers if value % 1 or not 0 <= value < MAX_CLASSES]
     are_few = len(numbers) < min(_VALUES_OF_A_QUANTITY, samples / 2) and not any(
         v % 1 or v < 0 for v in odd
@@ -131,19 +135,22 @@ def _check_whole(numbers: Mapping[float, int], samples: int, source: str) -> Non
 
 
 def _check_indices(numbers: Mapping[float, int], source: str, description: DataDescription) -> None:
-    """A label that is no index and yet common must not be skipped as a bad sample."""
+    """Reject a common label that is not a valid index, instead of skipping it as a bad sample."""
     odd = [
         value for value, n in numbers.items() if (value < 0 or value % 1) and n >= _SAMPLES_TO_JUDGE
     ]
     if odd:
         description.refuse(
-            f"{source} include {odd[0]:.10g}, which is no class index. If each number is a class, "
-            f"set num_classes={len(numbers)}; if it marks samples with no label, remove them."
+            f"{source} include {odd[0]:.10g}, which is not a class index. If each number is a "
+            f"class, set num_classes={len(numbers)}. If it marks unlabelled samples, remove them."
         )
 
 
 def _as_a_quantity(numbers: Mapping[float, int], name: str) -> str:
-    """Classes are few, or numbered without gaps from 0 or 1. `name` is that of their column."""
+    """Describe why the labels in the column `name` look like a quantity, or return "".
+
+    Real classes are few, or are numbered consecutively from 0 or 1.
+    """
     whole = [value for value in numbers if value % 1 == 0 and value >= 0]
     is_named = bool(_QUANTITY_NAME.fullmatch(name))
     if len(whole) < _VALUES_OF_A_QUANTITY or not (is_named or max(whole) > 1.1 * len(whole)):
@@ -161,7 +168,7 @@ def _too_rare(counts: collections.Counter[str]) -> str:
         return ""
     are_numbers = all(parse_number(text) is not None for text in counts)
     return (
-        f"{'never' if single == samples else 'hardly ever'} repeat, as ids do: {samples:,} "
+        f"{'never' if single == samples else 'hardly ever'} repeat, like ids: {samples:,} "
         f"samples make {len(counts):,} classes. Set label_column to the real label. "
         f"{f'If they are the labels: {REGRESSION_ADVICE}' * are_numbers}"
     ).strip()

@@ -1,4 +1,4 @@
-"""Tells when two labels are the same class, and when numbers are names and not indices."""
+"""Decides when two labels are the same class, and when numbers are names rather than indices."""
 
 import collections
 import re
@@ -12,9 +12,9 @@ _SHORT_WORDS = ("no", "ok", "f", "m")
 
 
 def spelling_keys(names: Collection[str]) -> dict[str, str]:
-    """For each name, what it shares with those that differ only in case, spacing or a stray mark.
+    """Map each name to a key that ignores case, spacing and stray punctuation.
 
-    Where all the names mean yes or no, it is that.
+    If all the names mean yes or no, the keys are "yes" and "no".
     """
     keys = {name: _plain(name) or name for name in names}
     if set(keys.values()) <= {*_YES, *_NO}:
@@ -23,38 +23,39 @@ def spelling_keys(names: Collection[str]) -> dict[str, str]:
 
 
 def _plain(name: str) -> str:
-    letters = (each for each in name if unicodedata.category(each) != "Cf")  # those are invisible
+    letters = (each for each in name if unicodedata.category(each) != "Cf")  # drop invisible ones
     text = unicodedata.normalize("NFKC", "".join(letters)).casefold()
     return " ".join(re.sub(r"(?<=[a-z])[-_](?=[a-z])", " ", text).split()).strip(".,;'\" ")
 
 
 def merged_spellings(counts: Mapping[str, int], num_classes: int | None) -> list[str]:
-    """The commonest spelling of each class, sorted. `num_classes` can keep all of them apart."""
+    """The most common spelling of each class, sorted. `num_classes` can keep spellings apart."""
     groups, keys = collections.defaultdict(list), spelling_keys(counts)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         groups[keys[name]].append(name)
     if num_classes == len(counts):
         return sorted(counts)
-    # Letters and genotypes differ by their case alone.
+    # Short labels, such as letters and genotypes, can differ by case alone.
     short = [
         g for key, g in groups.items() if len(g) > 1 and len(key) < 3 and key not in _SHORT_WORDS
     ]
     if short and not num_classes:
         raise UserError(
             f"The labels {some_of([' and '.join(map(excerpt, group)) for group in short], 3)} "
-            f"could be one class each, or several. Set num_classes={len(groups)} to join them, or "
-            f"num_classes={len(counts)} to keep them apart."
+            "could be spellings of the same class, or different classes. Set "
+            f"num_classes={len(groups)} to merge them, or num_classes={len(counts)} to keep them "
+            "apart."
         )
     return sorted(group[0] for group in groups.values())
 
 
 def are_codes(numbers: Sequence[float], num_classes: int | None) -> bool:
-    """Whether these rising numbers name classes, as years do. -1 may mark no label."""
+    """Whether these sorted numbers are class names, as years are. -1 may mean unlabelled."""
     if num_classes:
         return len(numbers) == num_classes and list(numbers) != list(range(num_classes))
     if len(numbers) < 2 or any(number % 1 for number in numbers):
         return False
-    # As indices, most would have no samples.
+    # If they were indices, most classes would have no samples.
     return numbers[0] >= 0 and numbers[-1] + 1 > 2 * len(numbers)
 
 

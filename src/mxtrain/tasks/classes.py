@@ -1,4 +1,4 @@
-"""Labels as classes, for the tasks that learn them or are scored against them."""
+"""Encodes labels as classes, for classification and for scoring a clustering."""
 
 import collections
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from mxtrain.tasks.class_names import are_codes, are_numeric_codes, merged_spell
 
 UNLABELLED = -1
 SIGNED = ("-1", "1")
-"""Labels of just these two numbers, as SVMs have them, are names and not indices."""
+"""Labels of exactly -1 and 1, as SVMs use, are class names rather than indices."""
 _MAX_MULTI_LABEL_CELLS = 1 << 32
 _MAX_CODE = 10**10
 
@@ -34,18 +34,18 @@ class ClassEncoder:
     num_classes: int | None = None
     required: bool = True
     names: tuple[str, ...] = ()
-    """The same on every host."""
+    """The class names, which are the same on every host."""
     counts: tuple[int, ...] = ()
-    """The training samples of each class, on all hosts."""
+    """The number of training samples in each class, over all hosts."""
     samples: int = 0
     label_format: str | None = None
     """`multi-hot` or `class-id` where the channel's content type says so."""
     numbered: bool = False
     """The training labels are class indices, even if the data also gives them names."""
     keeps_indices: bool = False
-    """Numbers are indices however few of them occur, since a user's network has fixed outputs."""
+    """Always treat numbers as indices, however sparse, since a user's network has fixed outputs."""
     is_old: bool = False
-    """That of `ReadOptions`."""
+    """See `ReadOptions.is_old`."""
 
     @property
     def kind(self) -> LabelKind:
@@ -57,7 +57,7 @@ class ClassEncoder:
             check_classes(train, shards, description, one_each, self.num_classes)
 
     def fit(self, train: Samples, label_format: str | None, shards: Communicator) -> None:
-        """Numbers stand for themselves. Names are sorted as text, as im2rec and Gluon sort them."""
+        """Find the classes. Numbers are indices; names are sorted as strings, as im2rec does."""
         labels, titles = _agreed_titles(train.labels, shards)
         labels = labels.by_name() if _are_signs(train, shards) else labels
         values = labels.values[train.positions]
@@ -67,8 +67,8 @@ class ClassEncoder:
             uses = {labels.names[int(code)]: int(n) for code, n in zip(codes, counts, strict=True)}
             if len(uses) > MAX_CLASSES:
                 raise UserError(
-                    f"{train.where(int(train.positions[0]))} and the samples after it have over "
-                    f"{MAX_CLASSES:,} different labels, the limit. Check label_column."
+                    f"{train.where(int(train.positions[0]))} and the samples after it have more "
+                    f"than the limit of {MAX_CLASSES:,} different labels. Check label_column."
                 )
         elif _is_hot(labels, values, label_format):
             count = int(np.bincount((values != ABSENT).sum(axis=1)).argmax())
@@ -83,8 +83,8 @@ class ClassEncoder:
         )
         if names and count:
             raise UserError(
-                f"Some shards have numbers for labels, and others names ({some_of(names)}). "
-                "Write all labels one way."
+                f"Some shards have numeric labels, and others have names ({some_of(names)}). Use "
+                "the same kind of label in all shards."
             )
         numbers = sorted({number for host in hosts for number in host[1]})
         may_be_codes = not (
@@ -114,7 +114,7 @@ class ClassEncoder:
             for position in samples.positions[~good].tolist():
                 skipped.add(samples.where(position), self._problem(samples.labels, position, hot))
             return samples.select(good), {"label": targets}
-        # Where labels only score the result, a sample with an unusable one is still used.
+        # If labels are only used for scoring, keep samples whose label is unusable.
         given = (samples.labels.values[samples.positions] != ABSENT).any(axis=1)
         if len(unusable := samples.positions[given & ~good]):
             first = int(unusable[0])
@@ -130,7 +130,7 @@ class ClassEncoder:
         labels = targets["label"]
         if not self.required:
             return np.zeros(len(labels))
-        if self.multi_label:  # a sample of several classes counts for the rarest
+        if self.multi_label:  # stratify each sample by its rarest class
             return (labels / np.maximum(labels.sum(axis=0), 1).astype(np.float32)).argmax(axis=1)
         return labels
 
@@ -149,12 +149,12 @@ class ClassEncoder:
         if self.required and (len(names if self.multi_label else in_use) < 2 or not in_use):
             raise UserError(
                 f"Training needs samples of 2 or more classes, but the data has {self.samples} "
-                f"samples of: {some_of(in_use) or 'no class'}. Check the labels and "
-                "label_column; class folders must lie side by side in the channel."
+                f"samples of: {some_of(in_use) or 'no class'}. Check the labels and label_column. "
+                "Class folders must be at the same level in the channel."
             )
         if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
             description.warn(f"These classes have no training samples: {some_of(unseen)}.")
-        # Naming the numbers makes no other data set, so checkpoints from without names resume.
+        # Naming numbered classes does not change the data, so earlier checkpoints still resume.
         known_as = map(str, range(len(names))) if self.numbered else names
         facts = {"classes": list(known_as), "class counts": counts}
         is_named = self.numbered and names != tuple(facts["classes"])
@@ -171,7 +171,7 @@ class ClassEncoder:
         return self.decode(targets["label"])
 
     def decode(self, labels: NDArray[Any]) -> list[Any]:
-        """Each row's class name or list of them, or None."""
+        """Each row's class name, its list of names, or None if it is unlabelled."""
         if labels.ndim == 1:
             return [self.names[label] if label >= 0 else None for label in labels.tolist()]
         return [
@@ -180,7 +180,7 @@ class ClassEncoder:
         ]
 
     def _read(self, samples: Samples) -> tuple[NDArray[Any], NDArray[Any], bool]:
-        """The targets by position, which samples are good, and whether labels are flags."""
+        """Return the targets by position, a mask of valid samples, and whether labels are flags."""
         labels, values, count = samples.labels, samples.labels.values, len(self.names)
         if self.multi_label and len(values) * count > _MAX_MULTI_LABEL_CELLS:
             raise UserError(
@@ -194,7 +194,7 @@ class ClassEncoder:
             chosen = values == 1
             indices = np.broadcast_to(np.arange(values.shape[1]), values.shape)
         else:
-            indices = values if labels.names is None else self._places(labels.names, values)
+            indices = values if labels.names is None else self._indices(labels.names, values)
             chosen = _is_index(indices, count)
             good = (chosen == present).all(axis=1)
         if not self.multi_label:
@@ -212,7 +212,7 @@ class ClassEncoder:
         return targets, good[samples.positions], hot
 
     def _by_title(self, labels: Labels) -> Labels:
-        """Another labelling job may number the same classes otherwise, so names come first."""
+        """Match classes by name first, since another labelling job may number them differently."""
         names, known = self.names, set(self.names)
 
         def name_of(number: float) -> str:
@@ -226,19 +226,19 @@ class ClassEncoder:
         return labels.by_name(name_of)
 
     def _names_numbers(self, labels: Labels) -> bool:
-        """Labels that count from 0 are indices, unless 0 is a name too."""
+        """Whether numeric labels are class names. If they include 0, then 0 must be a name too."""
         if not are_numeric_codes(self.names):
             return False
         return "0" in self.names or self.names == SIGNED or not (labels.values == 0).any()
 
-    def _places(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
-        place = {str(index): index for index in range(len(self.names) * self.numbered)}
-        place |= {name: index for index, name in enumerate(self.names)}
+    def _indices(self, names: tuple[str, ...], codes: NDArray[Any]) -> NDArray[Any]:
+        index_of = {str(index): index for index in range(len(self.names) * self.numbered)}
+        index_of |= {name: index for index, name in enumerate(self.names)}
         keys = spelling_keys({*self.names, *names})
         alike = {keys[name]: index for index, name in enumerate(self.names)}
-        if self.is_old or len(alike) < len(self.names):  # then the spelling tells classes apart
+        if self.is_old or len(alike) < len(self.names):  # then spelling distinguishes the classes
             alike = {}
-        found = (place.get(name, alike.get(keys[name], -1)) for name in names)
+        found = (index_of.get(name, alike.get(keys[name], -1)) for name in names)
         table = np.array([*found, -1])
         return table[np.where(codes == ABSENT, -1, codes).astype(np.int64)]
 
@@ -250,7 +250,7 @@ class ClassEncoder:
             return f"its labels ({shown}) should be {count} flags of 0 or 1, one for each class"
         if labels.names is not None:
             for name in (labels.names[int(code)] for code in row):
-                if self._places((name,), np.zeros(1))[0] < 0:
+                if self._indices((name,), np.zeros(1))[0] < 0:
                     known = some_of(list(self.names))
                     return f"its class {excerpt(name)} is not in the training data ({known})"
         elif not hot and not _is_index(row, count).all():
@@ -278,7 +278,7 @@ def classes_to_score_by(config: Config) -> ClassEncoder:
 
 
 def _agreed_titles(labels: Labels, shards: Communicator) -> tuple[Labels, dict[int, str]]:
-    """The names of the class numbers. Where shards number differently, the labels are names."""
+    """The names of the class numbers. If shards number them differently, label by name instead."""
     hosts = shards.all_gather([list(labels.titles.items()), bool(labels.names)])
     pairs = {(number, title) for titles, _ in hosts for number, title in titles}
     is_one_to_one = len(dict(pairs)) == len({title for _, title in pairs}) == len(pairs)
@@ -300,7 +300,7 @@ def _is_index(values: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def _is_hot(labels: Labels, values: NDArray[Any], label_format: str | None) -> bool:
-    """Whether rows hold a flag for each class, not class numbers. A few bad rows do not sway it."""
+    """Whether most rows are flags, one per class, rather than class numbers."""
     if labels.names is not None or labels.titles or values.shape[1] < 2 or not len(values):
         return False
     if label_format:

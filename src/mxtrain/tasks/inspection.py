@@ -22,8 +22,8 @@ _ALWAYS_SHOWN = ("algorithm", "epochs", "optimizer")
 
 
 def inspect_job(given: UserSettings, channels: Channels) -> tuple[DataDescription, dict[str, Any]]:
-    """Return the data's description and, as JSON, its balance, some samples and the settings."""
-    with tempfile.TemporaryDirectory() as scratch:  # fetched weights are put with the checkpoints
+    """Return the data's description and, as JSON, the class balance, examples and settings."""
+    with tempfile.TemporaryDirectory() as scratch:  # for any downloaded weights
         folders = (Path(scratch),) * 4
         job = JobContext(channels, SingleHost(), NoHeartbeat(), *folders, FitOptions())
         with prepare_job(given, job, to_train=False) as prepared:

@@ -30,15 +30,15 @@ class PreparedJob:
     encoder: TargetEncoder
     selection_metric: Metric | None
     without_effect: list[str]
-    """Why each of the user's settings that this job does not use has no effect."""
+    """A warning for each of the user's settings that has no effect on this job."""
     planner: Planner | None
     engine: Engine | None
-    """A job that is only looked at has none, and a planner only if it starts from a network."""
+    """None for `inspect`, which also has no planner unless the job starts from a network."""
 
 
 @contextlib.contextmanager
 def prepare_job(given: UserSettings, job: JobContext, *, to_train: bool) -> Iterator[PreparedJob]:
-    """Unless it is `to_train`, this opens no device, and loads MXNet only for a user's network."""
+    """Prepare a job. Without `to_train`, open no device, and load MXNet only for a network."""
     # `facts` grows in stages: the hosts, the devices and checkpoint, the network, and the data.
     facts, planner, engine = Facts(hosts=len(set(job.comm.hosts))), None, None
     if needs_planner := to_train or _starts_from_a_network(resolve(given, facts), job):
@@ -86,5 +86,5 @@ def _check_split(config: Config, data: Dataset) -> None:
     if (share := config.data.validation_split) and not data.validation.size:
         raise UserError(
             f"validation_split={share} of {data.train.size} samples leaves none to validate on. "
-            "Raise it, or leave it out."
+            "Increase it, or remove it."
         )

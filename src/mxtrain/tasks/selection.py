@@ -10,7 +10,7 @@ from mxtrain.tasks.task import Task
 
 
 def chosen_metric(task: Task, settings: RunSettings, own: Collection[str] = ()) -> Metric | None:
-    """`own` names the metrics given to `mxtrain.fit`. None leaves the choice to the task."""
+    """The selected metric, or None for the task's default. `own` names the user's metrics."""
     name, direction = settings.selection_metric, settings.selection_direction
     if name is None:
         return None
@@ -20,8 +20,8 @@ def chosen_metric(task: Task, settings: RunSettings, own: Collection[str] = ()) 
         return Metric(name, name, direction == "maximize")
     if name in own and not known:
         raise UserError(
-            f"selection_metric={name} is a metric of your own. Set selection_direction to "
-            "maximize or minimize."
+            f"selection_metric={name} is a custom metric, so its direction is unknown. Set "
+            "selection_direction to maximize or minimize."
         )
     if not known:
         raise UserError(
@@ -30,6 +30,7 @@ def chosen_metric(task: Task, settings: RunSettings, own: Collection[str] = ()) 
         )
     if direction and (direction == "maximize") != known.higher_is_better:
         raise UserError(
-            f"To {direction} {name} would keep the worst epoch. Remove selection_direction."
+            f"selection_direction={direction} would keep the epoch with the worst {name}. Remove "
+            "selection_direction."
         )
     return Metric(name, known.title, known.higher_is_better)

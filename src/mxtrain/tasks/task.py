@@ -1,4 +1,4 @@
-"""What a task is: all that differs from one algorithm to another."""
+"""The `Task` interface: everything that differs between algorithms."""
 
 from __future__ import annotations
 
@@ -29,29 +29,29 @@ class Task:
     title: str
     settings: type[Group]
     rules: Sequence[Rule]
-    """Its defaults for any group, in order of precedence."""
+    """The rules that set the task's defaults, for any group, in order of precedence."""
     metrics: Sequence[Metric]
     target_encoder: Callable[[Config], TargetEncoder]
-    """The planner's encoder, for `inspect`, which does without the planner and MXNet."""
+    """The same encoder as the planner's, so that `inspect` needs neither the planner nor MXNet."""
     planner: Callable[[Config, JobContext], Planner]
     decoder: Callable[[ModelCard], Decoder] | None
-    """None: its outputs are plain numbers."""
+    """None if the model's outputs are plain numbers."""
     refuses: Sequence[str] = ()
-    """Shared hyperparameters that are a mistake with this task."""
+    """Shared hyperparameters that this task rejects."""
     remedy: str = ""
-    """What to set in their place."""
+    """The advice shown when one of those is set."""
     headline: Sequence[str] = ()
     """The metrics that sum up a job in one line."""
     files: Mapping[str, str] = field(default_factory=dict)
-    """Those that it may write to output/data, with a title for each that a summary points to."""
+    """Files that the task may write to output/data. The job's summary lists those with a title."""
     demo_settings: Mapping[str, str] = field(default_factory=dict)
     """The hyperparameters with which `mxtrain local --demo` learns its digits."""
     learns: Literal["classes", "quantities", "outputs"] | None = None
-    """It takes a user's network and loss, and is chosen for a loss that shows such labels."""
+    """If set, the task accepts a user's loss, and is the default for labels of this kind."""
     output_kinds: Sequence[str] = ()
-    """It decodes the models without a model.json whose `output_kind` is one of these."""
+    """The task decodes a model without a model.json if its `output_kind` is one of these."""
     name_outputs: Callable[[int, Sequence[str]], Mapping[str, Any]] | None = None
-    """For such a model, the card's fields from the output's width and the data's label names."""
+    """Builds such a model's card fields from its output width and the data's label names."""
 
 
 def lazily(name: str) -> Callable[..., Any]:
@@ -60,13 +60,13 @@ def lazily(name: str) -> Callable[..., Any]:
 
 
 class Planner(Protocol):
-    """Prepares one job: before the data is read, and after."""
+    """Prepares one job, both before and after its data is read."""
 
     @property
     def target_encoder(self) -> TargetEncoder: ...
 
     def add_facts(self, facts: Facts) -> Facts:
-        """Add what the starting weights imply."""
+        """Add the facts that the starting weights imply."""
 
     def find_weights(self, config: Config) -> None:
         """Get the published weights that the job starts from, if there are any."""
@@ -76,15 +76,15 @@ class Planner(Protocol):
 
 
 class Decoder(Protocol):
-    """Gives meaning to the first output of a trained model."""
+    """Interprets the first output of a trained model."""
 
     @property
     def field(self) -> str:
-        """What a prediction is called."""
+        """The name of the prediction's field or column."""
 
     @property
     def names(self) -> Sequence[Any]:
-        """What each column of the output stands for."""
+        """The name of each column of the output."""
 
     @property
     def gives_probabilities(self) -> bool: ...
@@ -93,7 +93,7 @@ class Decoder(Protocol):
         """Each row's prediction as a JSON value and, with probabilities, the confidence in it."""
 
     def evaluator(self, *, detailed: bool) -> Evaluator:
-        """Only a `detailed` one is asked for its `details`, for which it may keep the outputs."""
+        """Create an evaluator. Only a `detailed` one supports `details`, and may keep outputs."""
 
 
 class Evaluator(Protocol):
@@ -105,10 +105,10 @@ class Evaluator(Protocol):
     def has_labels(self, targets: Arrays) -> bool: ...
 
     def add(self, targets: Arrays, outputs: NDArray[Any]) -> list[Any]:
-        """Take a batch. Returns each row's label as a JSON value, or None if it has none."""
+        """Add a batch. Return each row's label as a JSON value, or None if it has none."""
 
     def metrics(self) -> dict[str, Any]:
-        """The main figures and `samples`, the count of those with labels."""
+        """The main metrics, and `samples`, the number of labelled samples."""
 
     def details(self) -> dict[str, Any]:
-        """Further figures, such as each class's."""
+        """Additional metrics, such as those for each class."""

@@ -1,4 +1,4 @@
-"""Reads a classifier's probabilities as classes, and scores them against labels."""
+"""Decodes a classifier's probabilities into classes, and scores them against labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _EVALUATED_TOP_K = 5
 
 
 def metric_sums(labels: NDArray[Any], scores: NDArray[Any], top_k: int) -> MetricSums:
-    """Training, validation and `evaluate` all count this way."""
+    """Sum a batch's metrics. Training, validation and `evaluate` all use this."""
     sums = {"samples": float(len(labels))}
     if labels.ndim == 2:
         yes = labels > 0.5
@@ -32,8 +32,8 @@ def metric_sums(labels: NDArray[Any], scores: NDArray[Any], top_k: int) -> Metri
         sums["accuracy"] = float(np.count_nonzero(scores.argmax(axis=1) == labels))
         of_truth = scores[np.arange(len(labels)), labels]
         if top_k > 1:  # a tie counts against the label, or a dead network would score 1
-            places = np.count_nonzero(scores >= of_truth[:, None], axis=1)
-            sums[f"top_k_accuracy_{top_k}"] = float((places <= top_k).sum())
+            ranks = np.count_nonzero(scores >= of_truth[:, None], axis=1)
+            sums[f"top_k_accuracy_{top_k}"] = float((ranks <= top_k).sum())
     sums["loss"] = -float(np.log(np.maximum(of_truth, _TINY)).sum(dtype=np.float64))
     return sums
 
@@ -47,7 +47,7 @@ class ClassDecoder:
     def decode(self, outputs: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
         classes = self._classes
         predictions = classes.decode(decisions(outputs, classes.multi_label))
-        if classes.multi_label:  # a prediction is as sure as its least sure class
+        if classes.multi_label:  # use the confidence of the least certain class
             return predictions, np.maximum(outputs, 1 - outputs).min(axis=1)
         return predictions, outputs.max(axis=1)
 
@@ -61,12 +61,14 @@ def guessed_classes(width: int, label_names: Sequence[str]) -> dict[str, Any]:
         return {}
     if len(label_names) != width:
         return {"classes": tuple(map(str, range(width)))}
-    log.warning("The model names no classes; taking the data's, sorted as im2rec sorts them.")
+    log.warning(
+        "The model has no class names, so the data's are used, sorted as im2rec sorts them."
+    )
     return {"classes": tuple(label_names)}
 
 
 class _KnownClasses(ClassEncoder):
-    """The model's classes, whichever the data holds."""
+    """Encodes labels with the model's classes, whichever classes the data contains."""
 
     def fit(self, train: Samples, label_format: str | None, shards: Communicator) -> None:
         pass
@@ -74,7 +76,7 @@ class _KnownClasses(ClassEncoder):
     def encode(self, samples: Samples, skipped: SkippedSamples) -> tuple[Samples, Targets]:
         labels = samples.labels
         if labels.names and set(labels.names).isdisjoint(self.names):
-            # Folders such as "new" or "monday" are no classes.
+            # Folders such as "new" or "monday" are not classes.
             samples = replace(samples, labels=Labels(np.full_like(labels.values, ABSENT)))
         return super().encode(samples, skipped)
 

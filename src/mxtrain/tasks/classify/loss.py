@@ -31,7 +31,7 @@ from mxtrain.training.gathering import GatheringScorer
 from mxtrain.training.plan import Scorer, StepInput, Validation
 
 _RANKED_IN_EACH_EPOCH = 10
-"""Each class's scores are sorted and exchanged, so more wait for the exported model."""
+"""With more classes, AUC and average precision are too slow to compute in every epoch."""
 
 
 class ClassificationLoss:
@@ -53,8 +53,8 @@ class ClassificationLoss:
     def training_graph(
         self, network: Any, x: Any, sample_axes: int
     ) -> tuple[Any, dict[str, Input]]:
-        """The loss's terms and the probabilities for the samples `x`, and the inputs beside `x`."""
-        # Multi-label targets hold each class's yes, then each class's no.
+        """Return the loss terms and probabilities for the samples `x`, and the other inputs."""
+        # Multi-label targets are the positives for all classes, followed by the negatives.
         inputs = {"target": Input((self._classes * (1 + self._multi_label),), "float32")}
         target = mx.sym.var("target")
         if self._settings.mixup_alpha:
@@ -74,7 +74,7 @@ class ClassificationLoss:
         weight = (batch.real * np.float32(-1 / batch.global_count))[:, None]
         if alpha := self._settings.mixup_alpha:
             drawn = np.random.default_rng([self._seed, step]).beta(alpha, alpha)
-            # The partner gets the smaller share, so that a row's own label is the likelier one.
+            # The partner gets the smaller weight, so a row's own label stays the more likely.
             share = batch.real[:, None] * np.float32(min(drawn, 1 - drawn))
             inputs |= {"mixup": share, "row_weight": weight}
         else:
@@ -104,8 +104,8 @@ class ClassificationLoss:
         is_selected = built_in and selected in [metric.name for metric in BY_RANKS]
         if is_selected and not has_room:
             raise UserError(
-                f"selection_metric={selected} takes at most {MOST_RANKED_CLASSES:,} classes and "
-                f"{MOST_RANKED_SCORES:,} samples times classes. Choose macro_f1."
+                f"selection_metric={selected} supports at most {MOST_RANKED_CLASSES:,} classes "
+                f"and {MOST_RANKED_SCORES:,} scores (samples times classes). Use macro_f1 instead."
             )
         always = is_selected or self._classes <= _RANKED_IN_EACH_EPOCH
 
@@ -140,13 +140,13 @@ class ClassificationLoss:
 
 
 def _mixup(x: Any, target: Any, sample_axes: int) -> tuple[Any, Any]:
-    """Blends each row, on the device, with the one that is as far from the batch's other end."""
+    """Blend each row with the matching row of the reversed batch, on the device."""
 
     def blended(rows: Any, share: Any) -> Any:
         return rows + mx.sym.broadcast_mul(mx.sym.reverse(rows, axis=0) - rows, share)
 
     share = mx.sym.var("mixup")
-    # Padding is no sample of this step. Its share is 0, and so is its partner's.
+    # Padding rows must not be blended in, so both they and their partners get a share of 0.
     share = mx.sym.minimum(share, mx.sym.reverse(share, axis=0))
     return (
         blended(x, share.reshape((-1, *(1,) * sample_axes))),
@@ -159,7 +159,7 @@ def _class_weights(settings: ClassifySettings, classes: ClassEncoder) -> NDArray
         if len(settings.class_weights) != len(classes.names):
             raise UserError(
                 f"class_weights has {len(settings.class_weights)} values, but the data has "
-                f"{len(classes.names)} classes. Give one for each, in class order."
+                f"{len(classes.names)} classes. Pass one per class, in class order."
             )
         return np.array(settings.class_weights, np.float32)
     if not settings.use_weighted_loss:

@@ -1,7 +1,7 @@
-"""The metrics of a classifier that need the whole data set, on any number of hosts.
+"""Classification metrics that need the whole data set, computed across any number of hosts.
 
-Hosts exchange the positives' scores and counts: for a class's ROC and precision-recall curves it
-is enough to know how many negatives lie between, and level with, its positives.
+Hosts exchange only the positives' scores and some counts. A class's ROC and precision-recall curves
+depend only on how many negatives score between its positives, or tie with them.
 """
 
 from collections.abc import Iterator
@@ -18,27 +18,27 @@ from mxtrain.training.gathering import all_gather_arrays
 MOST_RANKED_CLASSES, MOST_RANKED_SCORES = 10_000, 1 << 28
 _COLUMNS_AT_ONCE = 64
 
-Figures = dict[str, NDArray[Any]]
-"""A value for each class, and NaN where it is not defined."""
+PerClass = dict[str, NDArray[Any]]
+"""For each metric, one value per class, with NaN where it is undefined."""
 
 
 def decisions(scores: NDArray[Any], multi_label: bool) -> NDArray[Any]:
-    """In the form of labels: an index or, for multi-label data, a row of flags."""
+    """Turn scores into predicted labels: an index or, for multi-label data, a row of flags."""
     return scores > 0.5 if multi_label else scores.argmax(axis=1)
 
 
 def can_rank(classes: int, samples: int) -> bool:
-    """AUC and average precision keep every score in memory."""
+    """Whether all scores fit in memory, which AUC and average precision require."""
     return classes <= MOST_RANKED_CLASSES and classes * samples <= MOST_RANKED_SCORES
 
 
 class ClassScorer:
-    """Macro F1 and balanced accuracy and, if it `ranks`, AUC and mean average precision."""
+    """Computes macro F1 and balanced accuracy and, with `ranks`, AUC and mean average precision."""
 
     def __init__(self, classes: int, multi_label: bool, *, ranks: bool) -> None:
         self._classes, self._multi_label, self._ranks = classes, multi_label, ranks
         self._counts = np.zeros((4, classes), np.int64)
-        """For each class: all samples, its own, those predicted as it, and those rightly so."""
+        """For each class, the counts of all samples, positives, predictions and true positives."""
         self._labels: list[NDArray[Any]] = []
         self._scores: list[NDArray[Any]] = []
 
@@ -60,22 +60,22 @@ class ClassScorer:
     def metrics(self, comm: Communicator) -> Metrics:
         return averaged(self.by_class(comm), self._multi_label)
 
-    def by_class(self, comm: Communicator) -> Figures:
+    def by_class(self, comm: Communicator) -> PerClass:
         hosts = all_gather_arrays(comm, {"counts": self._counts})
         total, own, predicted, right = np.sum([host["counts"] for host in hosts], axis=0)
         with np.errstate(invalid="ignore"):
-            figures = {
+            per_class = {
                 "samples": own,
                 "precision": right / predicted,
                 "recall": right / own,
                 "f1": 2 * right / (own + predicted),
             }
             if self._multi_label:
-                figures["specificity"] = 1 - (predicted - right) / (total - own)
-        return figures | (self._ranking(comm, own, total) if self._ranks else {})
+                per_class["specificity"] = 1 - (predicted - right) / (total - own)
+        return per_class | (self._ranking(comm, own, total) if self._ranks else {})
 
-    def _ranking(self, comm: Communicator, own: NDArray[Any], total: NDArray[Any]) -> Figures:
-        # Of two classes the second is the positive one, as in scikit-learn.
+    def _ranking(self, comm: Communicator, own: NDArray[Any], total: NDArray[Any]) -> PerClass:
+        # With two classes, the second is the positive one, as in scikit-learn.
         is_binary = self._classes == 2 and not self._multi_label
         ranked = [each for each in np.flatnonzero(own).tolist() if each or not is_binary]
         if not ranked:
@@ -97,7 +97,7 @@ class ClassScorer:
         for each in ranked:
             around = np.sum([host[str(each)] for host in hosts], axis=0)
             counts = levels[str(each)][1]
-            # How many of each kind reach each level.
+            # The true and false positives at each threshold.
             right, wrong = np.cumsum(counts[::-1])[::-1], np.cumsum(around[::-1])[::-1][1::2]
             if negatives_in_all := total[each] - own[each]:
                 outranking = (wrong - around[1::2] / 2) / negatives_in_all  # a tie counts half
@@ -115,16 +115,16 @@ class ClassScorer:
                 yield each, scores, labels[:, each] if self._multi_label else labels == each
 
 
-def averaged(figures: Figures, multi_label: bool) -> Metrics:
-    """Each mean is over the classes for which the figure is defined."""
-    balanced = figures["recall"]
+def averaged(per_class: PerClass, multi_label: bool) -> Metrics:
+    """Average each metric over the classes for which it is defined."""
+    balanced = per_class["recall"]
     if multi_label:
-        balanced = (balanced + figures["specificity"]) / 2
+        balanced = (balanced + per_class["specificity"]) / 2
     columns = {
         "balanced_accuracy": balanced,
-        "macro_f1": figures["f1"],
-        "auc": figures.get("auc"),
-        "mean_average_precision": figures.get("average_precision"),
+        "macro_f1": per_class["f1"],
+        "auc": per_class.get("auc"),
+        "mean_average_precision": per_class.get("average_precision"),
     }
     return {
         name: float(np.nanmean(values))
@@ -136,7 +136,7 @@ def averaged(figures: Figures, multi_label: bool) -> Metrics:
 def _count_around(levels: NDArray[Any], scores: NDArray[Any]) -> NDArray[Any]:
     """How many scores are below the first level, equal to it, below the next, and so on."""
     above = scores[scores >= levels[0]]  # a good model leaves few
-    places = np.searchsorted(levels, above, "left") + np.searchsorted(levels, above, "right")
-    counts = np.bincount(places, minlength=2 * len(levels) + 1)
+    bins = np.searchsorted(levels, above, "left") + np.searchsorted(levels, above, "right")
+    counts = np.bincount(bins, minlength=2 * len(levels) + 1)
     counts[0] = len(scores) - len(above)
     return counts

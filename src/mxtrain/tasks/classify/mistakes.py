@@ -1,4 +1,4 @@
-"""Finds what the report shows of a classifier: its confusions and its worst mistakes."""
+"""Collects a classifier's confusion counts and worst mistakes for the report."""
 
 import collections
 import heapq
@@ -47,8 +47,8 @@ def examine(classes: Sequence[str], samples: EvalSet, batches: PredictedBatches)
             confusion.pairs.update(zip(labels.tolist(), best.tolist(), strict=True))
         confusion.add(truth, guess)
         for row in np.flatnonzero((truth != guess).any(axis=1)):
-            places = [np.flatnonzero(flags[row]).tolist() for flags in (truth, guess)]
-            worst.append((float(wrongness[row]), *places, int(indices[row])))
+            class_lists = [np.flatnonzero(flags[row]).tolist() for flags in (truth, guess)]
+            worst.append((float(wrongness[row]), *class_lists, int(indices[row])))
         worst = heapq.nlargest(_MISTAKES, worst)
     return {
         "counts": confusion.counts.tolist(),

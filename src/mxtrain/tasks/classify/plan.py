@@ -42,8 +42,8 @@ class ClassifyPlanner(SupervisedPlanner):
         own, unfit = self._initial.own_loss, list(filter(config.get, _OF_THE_BUILT_IN_LOSS))
         if own and unfit:
             raise UserError(
-                f"{own.name} takes the place of the built-in loss, so {some_of(unfit)} cannot "
-                "apply. Remove that, and build it into your loss."
+                f"{own.name} replaces the built-in loss, so {some_of(unfit)} cannot be used. "
+                "Remove the setting, and implement it in your loss instead."
             )
 
     def error_rate(self, entry: Metrics) -> float:
@@ -60,7 +60,7 @@ class ClassifyPlanner(SupervisedPlanner):
             "classes",
             ClassificationLoss(config.task, config.data.seed, classes, metrics),
             ErrorAnalysis(
-                "figures by class",
+                "per-class metrics",
                 functools.partial(mistakes.examine, classes.names),
                 functools.partial(mistakes.sections, classes.names),
             ),

@@ -1,4 +1,4 @@
-"""A classifier's part of the report: confusions, figures by class, and the worst mistakes."""
+"""A classifier's report sections: confusion matrix, per-class metrics and worst mistakes."""
 
 import collections
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`algorithm=custom`: trains by a user's loss, which alone knows what the labels mean."""
+"""`algorithm=custom`: trains with the user's loss, and does not interpret the labels."""
 
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from mxtrain.tasks.task import Task, lazily
 
 
 class CustomSettings(Group):
-    """It has no hyperparameters, only what the recipe asks of a task."""
+    """The custom task has no hyperparameters, only the constants that the recipe needs."""
 
     head_penalty: ClassVar[float] = 30
     crops_keep_labels: ClassVar[bool] = False
@@ -26,7 +26,7 @@ TASK = Task(
     planner=lazily(f"{__name__}.plan:CustomPlanner"),
     decoder=None,
     refuses=("multi_label", "num_classes"),
-    remedy="Its loss gets the labels as they are.",
+    remedy="Your loss receives the labels unchanged.",
     headline=(LOSS.name,),
     learns="outputs",
 )

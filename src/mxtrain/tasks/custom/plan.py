@@ -35,13 +35,13 @@ class CustomPlanner(SupervisedPlanner):
         super().__init__(config, job)
         if not (own := self._initial.own_loss):
             raise UserError(
-                "algorithm=custom needs a symbol that ends in MakeLoss, or a `loss` given to "
-                "mxtrain.fit. Give one, or set algorithm to classify or regress."
+                "algorithm=custom needs a symbol that ends in MakeLoss, or a `loss` passed to "
+                "mxtrain.fit. Provide one, or set algorithm to classify or regress."
             )
         self.target_encoder = RawEncoder(required=own.takes_label)
 
     def error_rate(self, entry: Metrics) -> float:
-        return 1.0  # only the user can tell
+        return 1.0  # unknown for a custom loss
 
     def output_spec(self, config: Config, data: Dataset) -> OutputSpec:
         own, shapes = self._initial.own_loss, data.feed.companions.shapes
@@ -58,7 +58,7 @@ class CustomPlanner(SupervisedPlanner):
 
 @dataclass(frozen=True)
 class _Measures:
-    """All that the task adds to the user's loss is the user's metrics."""
+    """A `Loss` that only computes the user's metrics. The user's loss does the rest."""
 
     metrics: Mapping[str, MetricFunction]
     targets: Sequence[str]
@@ -91,7 +91,7 @@ class _Measures:
     def _measure(
         self, metrics: Mapping[str, MetricFunction], batch: Batch, outputs: Outputs
     ) -> MetricSums:
-        """The last output is each sample's loss."""
+        """Sum the user's metrics over a batch, ignoring the last output, which is the loss."""
         sums = {"samples": (count := float(batch.real.sum()))}
         for name, metric in metrics.items():
             targets, real = (

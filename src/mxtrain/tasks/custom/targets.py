@@ -1,4 +1,4 @@
-"""Labels as they are: any arrays of numbers for each sample, or none."""
+"""Passes labels through unchanged: any numeric arrays for each sample, or none."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class RawEncoder:
 
     required: bool
     shape: tuple[int, ...] = (0,)
-    """Of one sample's first label."""
+    """The shape of one sample's first label."""
     is_sharded: bool = False
 
     @property
@@ -35,8 +35,8 @@ class RawEncoder:
         names = max(shards.all_gather(list(train.labels.names or ())[:3]), key=len)
         if names and self.required:
             raise UserError(
-                f"The labels are text such as {some_of(list(map(excerpt, names)))}, and the loss "
-                "does not show that it is for classes. If it is, set algorithm=classify."
+                f"The labels are text such as {some_of(list(map(excerpt, names)))}, but the loss "
+                "is not recognized as a classification loss. If it is one, set algorithm=classify."
             )
 
     def fit(self, train: Samples, label_format: str | None, shards: Communicator) -> None:
@@ -45,8 +45,8 @@ class RawEncoder:
         self.shape, self.is_sharded = tuple(max(shapes)[-1]), len(shapes) > 1
 
     def encode(self, samples: Samples, skipped: SkippedSamples) -> tuple[Samples, Targets]:
-        arrays, problem = samples.labels.arrays, "its labels hold NaN or infinity"
-        if arrays:  # shards may hold different types
+        arrays, problem = samples.labels.arrays, "its labels contain NaN or infinity"
+        if arrays:  # shards may have different dtypes
             arrays = tuple(each.astype(np.float32) if self.is_sharded else each for each in arrays)
             good = np.ones(len(arrays[0]), bool)
             good[[position for array in arrays for position in not_finite(array)]] = False
@@ -61,7 +61,7 @@ class RawEncoder:
         return samples.select(good[samples.positions]), targets
 
     def _rows(self, labels: Labels) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Rows of numbers in float32 and in the training labels' shape, and which are whole."""
+        """Return the labels as float32 in the training labels' shape, and a mask of valid rows."""
         width = math.prod(self.shape)
         values = labels.values[:, :width]
         rows = np.full((len(values), width), np.nan, np.float32)

@@ -33,8 +33,8 @@ TASK = Task(
         *("multi_label", "use_pretrained_model", "load_epoch", "freeze_backbone"),
         *("checkpoint_frequency", "selection_metric", "selection_direction", "validation_folds"),
     ),
-    remedy="Its size and length are set by encoder_units, autoencoder_steps and refine_steps, "
-    "and a pretrained network by features.",
+    remedy="Set the network's size with encoder_units, the length of training with "
+    "autoencoder_steps and refine_steps, and a pretrained network with features.",
     headline=("accuracy",),
     files={"clusters.csv": "Samples", "validation-clusters.csv": ""},
     demo_settings={"num_clusters": "10"},

@@ -1,4 +1,4 @@
-"""The arithmetic of clustering on the host: k-means, soft assignments and their target."""
+"""The host-side math of clustering: k-means, soft assignments and the target distribution."""
 
 import warnings
 from typing import Any
@@ -10,7 +10,7 @@ from mxtrain.job.errors import UserError
 
 MOST_KMEANS_SAMPLES = 100_000
 _CHUNK_VALUES = 1 << 21
-# Beside their distance from 0, differences this small are float32's rounding.
+# Relative to the points' magnitude, a spread this small is just float32 rounding error.
 _COLLAPSED_SPREAD = 1e-4
 
 
@@ -36,13 +36,13 @@ def find_centres(points: NDArray[Any], clusters: int, restarts: int, seed: int) 
     check_spread(points)
     # With more threads the sums round differently from run to run.
     with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of too few points: they show as empty clusters
+        warnings.simplefilter("ignore")  # too few distinct points show up as empty clusters
         found = KMeans(clusters, n_init=restarts, random_state=seed % 2**32).fit(points)
     return found.cluster_centers_.astype(np.float32)
 
 
 class Assignments:
-    """Keeps a few numbers for each sample, not one for each sample and cluster."""
+    """Cluster assignments. Memory grows with the samples, not with samples times clusters."""
 
     def __init__(self, points: NDArray[Any], centres: NDArray[Any], alpha: float) -> None:
         self.points, self._centres, self._alpha = points, centres.astype(np.float64), alpha
@@ -60,13 +60,13 @@ class Assignments:
         return np.bincount(self.clusters, minlength=len(self._centres))
 
     def soft(self, samples: Any) -> NDArray[Any]:
-        """The paper's q."""
+        """The soft assignments, q in the paper."""
         distances = np.square(self.points[samples, None] - self._centres).sum(axis=2)
         closeness = np.log1p(distances / self._alpha) * (-(self._alpha + 1) / 2)
         kernel = np.exp(closeness - closeness.max(axis=1, keepdims=True))
         return kernel / kernel.sum(axis=1, keepdims=True)
 
     def target(self, samples: Any) -> NDArray[Any]:
-        """The paper's p: q squared, with large clusters held back."""
+        """The target distribution, p in the paper: q squared, divided by cluster frequency."""
         weights = np.square(self.soft(samples)) / np.maximum(self._frequencies, 1e-300)
         return weights / weights.sum(axis=1, keepdims=True)

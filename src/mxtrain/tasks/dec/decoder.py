@@ -1,4 +1,4 @@
-"""Reads a clustering's soft assignments as clusters, and scores them against any labels."""
+"""Decodes soft assignments into clusters, and scores them against any labels."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _MOST_CELLS = 1 << 25
 
 
 def cluster_scores(labels: NDArray[Any], clusters: NDArray[Any]) -> Metrics:
-    """`accuracy` is that of the best one-to-one matching. A negative label is none."""
+    """Accuracy under the best one-to-one matching, NMI and ARI. Negative labels are ignored."""
     known = labels >= 0
     _, labels = np.unique(labels[known], return_inverse=True)
     _, clusters = np.unique(clusters[known], return_inverse=True)
@@ -46,7 +46,7 @@ class ClusterDecoder:
 
 
 class ClusterEvaluator:
-    """Labels are not the model's clusters, but can be matched to them."""
+    """Scores a clustering by matching its clusters to the labels."""
 
     def __init__(self) -> None:
         self.target_encoder = ClassEncoder(required=False)
@@ -63,7 +63,7 @@ class ClusterEvaluator:
         return {**scores, "samples": int((labels >= 0).sum())} if scores else {}
 
     def details(self) -> dict[str, Any]:
-        """For each class, the cluster that holds most of it, and how much."""
+        """For each class, the cluster that contains most of its samples, and their fraction."""
         labels, clusters = np.concatenate(self._pairs, axis=1)
         classes = {}
         for label in np.unique(labels[labels >= 0]).tolist():

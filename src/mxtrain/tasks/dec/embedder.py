@@ -1,4 +1,4 @@
-"""Embeds a whole data set, each host its share, and gives every host all of it."""
+"""Embeds a data set across hosts, and gathers the whole result on every host."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +17,14 @@ from mxtrain.training.evaluation import predict_batches
 
 @dataclass(frozen=True)
 class Embedded:
-    """In the data set's order; shards follow each other in the hosts' order."""
+    """Embeddings and labels in the data set's order, with shards in host order."""
 
     points: NDArray[Any]
     labels: NDArray[Any]
 
 
 def shard_offset(eval_set: EvalSet, comm: Communicator) -> int:
-    """Where this host's sample 0 is among those of all hosts."""
+    """The global index of this host's first sample."""
     return sum(eval_set.sizes[: HostCommunicator(comm).rank]) if len(eval_set.sizes) > 1 else 0
 
 
@@ -37,13 +37,13 @@ class Embedder:
 
     def embed(self, eval_set: EvalSet, weights: Arrays) -> Embedded:
         comm, heartbeat = self.job.comm, self.job.heartbeat
-        record = np.dtype([("place", "<i8"), ("label", "<i8"), ("point", "<f4", (self.width,))])
+        record = np.dtype([("index", "<i8"), ("label", "<i8"), ("point", "<f4", (self.width,))])
         own, offset = bytearray(), shard_offset(eval_set, comm)
         for batch, (points,) in predict_batches(
             eval_set, self.engine.predictor(self.graph, weights), heartbeat
         ):
             rows = np.empty(len(points), record)
-            rows["place"], rows["label"], rows["point"] = (
+            rows["index"], rows["label"], rows["point"] = (
                 batch.indices + offset,
                 batch.targets["label"],
                 points,
@@ -51,7 +51,7 @@ class Embedder:
             own += rows[batch.real].tobytes()
         stop_if_requested(comm, heartbeat)
         everyones = np.frombuffer(b"".join(all_gather_bytes(comm, bytes(own))), record)
-        order = np.argsort(everyones["place"])
+        order = np.argsort(everyones["index"])
         if not np.isfinite(everyones["point"]).all():
-            raise UserError("The embedding turned NaN or infinite. Lower learning_rate.")
+            raise UserError("The embedding became NaN or infinite. Lower learning_rate.")
         return Embedded(everyones["point"][order], everyones["label"][order])

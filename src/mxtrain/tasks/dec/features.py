@@ -1,4 +1,4 @@
-"""What the encoder reads in place of pixels: fixed features, which are computed only once."""
+"""Fixed image features, computed once, that the encoder reads instead of pixels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,13 +24,13 @@ _MEAN, _SCALE = "feature_mean", "feature_scale"
 @dataclass(frozen=True)
 class Features:
     symbol: Any
-    """From scaled images, `data`, to rows that each have a mean square of 1."""
+    """Maps the normalized images, `data`, to rows that each have a mean square of 1."""
     weights: Arrays
     width: int
 
     @classmethod
     def of(cls, config: Config, images: ModelInput, saved: SavedModel | None) -> "Features | None":
-        """None if the encoder reads the samples themselves. `saved` has a transformer's weights."""
+        """The job's features, or None for `features=input`. `saved` has a transformer's weights."""
         if (name := config.task.features) == "input":
             return None
         if config.task.augment or config.data.augments:
@@ -40,8 +40,9 @@ class Features:
             )
         if not images.is_image or min(images.shape[1:]) < 3:
             raise UserError(
-                f"features={name} takes images of 3 pixels or more, but the samples have the shape "
-                f"{images.shape}. Remove it, or set image_shape if they are rows of pixels."
+                f"features={name} needs images of at least 3 by 3 pixels, but the samples have "
+                f"shape {images.shape}. Remove features, or set image_shape if the samples are "
+                "rows of pixels."
             )
         data = mx.sym.var(DATA)
         if saved:
@@ -56,13 +57,13 @@ class Features:
 
 
 def centred(rows: Any, width: int) -> Any:
-    """What all images have in common would otherwise drown what tells them apart."""
+    """Centre and scale the features, so that what all images share does not dominate."""
     x = mx.sym.broadcast_sub(rows, mx.sym.var(_MEAN, shape=(1, width)))
     return mx.sym.broadcast_mul(x, mx.sym.var(_SCALE, shape=(1, 1)))
 
 
 def identity_scaling(width: int) -> Arrays:
-    """The weights of `centred`, until `prepare` has seen the data."""
+    """Placeholder weights for `centred`, used until `prepare` has seen the data."""
     return {_MEAN: np.zeros((1, width), np.float32), _SCALE: np.ones((1, 1), np.float32)}
 
 

@@ -24,7 +24,7 @@ class Graphs:
         normalization: Normalization | None,
         source: BatchSource,
     ) -> None:
-        """`normalization` is None for rows of features, whose scaling is among the weights."""
+        """`normalization` is None for precomputed features, whose scaling is in the weights."""
         self.source = source
         settings, self._dropout, self._rows = config.task, config.network.dropout, data.local_batch
         self._alpha = settings.alpha
@@ -39,7 +39,7 @@ class Graphs:
         self._embedding = mx.sym.identity(self.autoencoder.encode(self._x), name="embedding")
 
     def one_layer(self, layer: int) -> Graph:
-        """Restores the layer's input from a copy with noise, while the layers below stand still."""
+        """A denoising autoencoder for one layer, with the layers below it frozen."""
         net, own, share = self.autoencoder, range(layer, layer + 1), self._dropout
         clean = mx.sym.BlockGrad(net.encode(self._x, range(1, layer)), name="clean")
         code = net.encode(mx.sym.Dropout(clean, p=share, name="noisy_input"), own)
@@ -70,10 +70,10 @@ class Graphs:
     def _closeness(self) -> Any:
         """The logarithm of Student's t kernel, so that its softmax is the soft assignment."""
         alpha, centres = self._alpha, mx.sym.var(CENTRES, shape=self.centres_shape)
-        gaps = mx.sym.broadcast_sub(
+        differences = mx.sym.broadcast_sub(
             mx.sym.expand_dims(self._embedding, axis=1), mx.sym.expand_dims(centres, axis=0)
         )
-        distances = mx.sym.sum(mx.sym.square(gaps), axis=2)
+        distances = mx.sym.sum(mx.sym.square(differences), axis=2)
         return mx.sym.log(1 + distances / alpha) * (-(alpha + 1) / 2)
 
     def _reconstruction(self, restored: Any, clean: Any) -> Graph:

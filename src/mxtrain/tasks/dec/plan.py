@@ -39,8 +39,8 @@ class DecPlanner:
         unused_weights = job.channels.get("model") and config.task.features not in TRANSFORMERS
         if unused_weights or job.options.network is not None or job.options.metrics:
             raise UserError(
-                "algorithm=dec takes no network, starting weights or metric. Remove it, or name "
-                "the pretrained network that the weights belong to in `features`."
+                "algorithm=dec takes no network, starting weights or metric. Remove them or, if "
+                "the weights are a pretrained transformer's, set `features` to its name."
             )
         self.target_encoder = classes_to_score_by(config)
         self._job, self._backbone = job, functools.cache(self._read_backbone)

@@ -1,7 +1,7 @@
-"""The targets of the stages that cluster. Refinement's are refreshed after each update interval.
+"""Targets for the spectral and refinement stages. Refinement updates them at each interval.
 
-A checkpoint holds the weights that the targets came from, not the targets. So it has one size for
-any number of samples, and fits any number of hosts.
+A checkpoint stores the weights that the targets came from, not the targets themselves. Its size is
+then independent of the number of samples, and it resumes on any number of hosts.
 """
 
 import functools
@@ -29,27 +29,27 @@ from mxtrain.training.state import State
 @dataclass
 class DecState(State):
     target_weights: Arrays = field(default_factory=dict, metadata={"stored_as": "anchor"})
-    """The encoder and centres that the present targets follow from. Empty before k-means."""
+    """The encoder and centres that the current targets came from. Empty before k-means."""
     kmeans_scores: Metrics = field(default_factory=dict, metadata={"stored_as": "findings"})
 
 
 class Refinement:
     _assignments: Assignments
-    """Known once `on_start` has run."""
+    """Set by `on_start`."""
     _spectral: NDArray[Any]
-    """Each sample's cluster, known once `on_spectral_start` has run."""
+    """Each sample's spectral cluster, set by `on_spectral_start`."""
 
     def __init__(
         self, settings: DecSettings, seed: int, train: EvalSet, embedder: Embedder, inputs: Embedder
     ) -> None:
-        """`inputs` gives what the encoder reads."""
+        """`inputs` computes the encoder's input, which spectral clustering runs on."""
         self._inputs = inputs
         self._settings, self._seed, self._train, self._embedder = settings, seed, train, embedder
         self._comm = embedder.job.comm
         self._offset = shard_offset(train, self._comm)
 
     def on_spectral_start(self, state: DecState) -> None:
-        """The clusters follow from the data and the seed, so a resumed job finds the same."""
+        """Run spectral clustering. It is deterministic, so a resumed job gets the same clusters."""
         rows = self._inputs.embed(self._train, state.weights).points
         self._spectral = self._on_leader(spectral_clusters, rows, np.int32)
         if state.position.step:
@@ -62,7 +62,7 @@ class Refinement:
         self._note(state, cluster_scores(embedded.labels, self._spectral), "spectral clustering")
 
     def spectral_input(self, batch: Batch, step: int) -> StepInput:
-        clusters = self._spectral[self._places(batch)]
+        clusters = self._spectral[self._global_indices(batch)]
         return _towards(np.eye(self._settings.num_clusters or 0)[clusters], batch)
 
     def _embed(self, weights: Arrays) -> Embedded:
@@ -89,15 +89,15 @@ class Refinement:
         return entry["train_changed"] < self._settings.tolerance
 
     def step_input(self, batch: Batch, step: int) -> StepInput:
-        return _towards(self._assignments.target(self._places(batch)), batch)
+        return _towards(self._assignments.target(self._global_indices(batch)), batch)
 
-    def _places(self, batch: Batch) -> NDArray[Any]:
+    def _global_indices(self, batch: Batch) -> NDArray[Any]:
         return np.where(batch.real, batch.indices + self._offset, 0)
 
     def _on_leader(
         self, find: Callable[..., NDArray[Any]], points: NDArray[Any], dtype: Any
     ) -> NDArray[Any]:
-        """The leader's result, flat, on every host."""
+        """Run `find` on the leader, and return its flattened result on every host."""
         settings, content = self._settings, b""
         self._embedder.job.heartbeat.beat("starting")  # it may outlast stall_timeout
         if self._comm.rank == 0:

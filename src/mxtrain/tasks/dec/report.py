@@ -28,7 +28,7 @@ def cluster_sections(
     example: Callable[[int], Example],
     shown: int,
 ) -> list[str]:
-    """`example` knows only the first `shown` samples."""
+    """Render the sections. `example` can load only the first `shown` samples."""
     sizes = np.bincount(found.clusters, minlength=found.cluster_count)
     clusters = []
     for cluster in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLUSTERS]).tolist():

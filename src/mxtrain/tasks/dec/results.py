@@ -1,4 +1,4 @@
-"""What a finished clustering leaves: each sample's cluster, the figures, and a picture."""
+"""A finished clustering's outputs: each sample's cluster, the metrics and the report."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -53,12 +53,12 @@ class ClusterResults:
             self._write(
                 eval_set, found, "clusters.csv" if role == "train" else f"{role}-clusters.csv"
             )
-            figures = {
+            metrics = {
                 **cluster_scores(embedded.labels, found.clusters),
                 "confidence": float(found.confidences.mean(dtype=np.float64)),
                 "samples": len(found.clusters),
             }
-            final |= {f"{role}_{name}": value for name, value in figures.items()}
+            final |= {f"{role}_{name}": value for name, value in metrics.items()}
         return final
 
     def report_sections(self, weights: Arrays) -> list[str]:
@@ -86,7 +86,7 @@ class ClusterResults:
         return len(empty)
 
     def _write(self, eval_set: EvalSet, found: Assignments, name: str) -> None:
-        """Only the host that holds a sample knows its name."""
+        """Write each sample's cluster as CSV. Only the host that has a sample knows its name."""
         comm = HostCommunicator(self._job.comm)
         count = eval_set.sizes[comm.rank] if comm.rank < len(eval_set.sizes) else 0
         own = slice(start := shard_offset(eval_set, comm), start + count)

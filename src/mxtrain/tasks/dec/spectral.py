@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 MOST_GRAPH_SAMPLES = 30_000
 _NEIGHBOURS, _COMPONENTS = 20, 100
 _SPARE_VECTORS = 5
-"""They speed the convergence of the last wanted ones."""
+"""Extra eigenvectors, which make the last of the needed ones converge faster."""
 
 
 def spectral_clusters(rows: NDArray[Any], clusters: int, restarts: int, seed: int) -> NDArray[Any]:
@@ -27,7 +27,7 @@ def spectral_clusters(rows: NDArray[Any], clusters: int, restarts: int, seed: in
     found = np.empty(len(rows), np.int32)
     # With more threads the sums round differently from run to run.
     with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of tiny graphs, and of vectors that are nearly exact
+        warnings.simplefilter("ignore")  # about tiny graphs and near-converged vectors
         points = normalize(_principal_components(rows, inside))
         index = NearestNeighbors(algorithm="brute").fit(points[inside])
         distances, neighbours = index.kneighbors(n_neighbors=min(_NEIGHBOURS, len(inside) - 1))
@@ -40,7 +40,7 @@ def spectral_clusters(rows: NDArray[Any], clusters: int, restarts: int, seed: in
 
 
 def _principal_components(rows: NDArray[Any], fitted: NDArray[Any]) -> NDArray[Any]:
-    """Half whitened, so that neither the few largest components nor the noise decide."""
+    """Half-whitened PCA, so that neither the largest components nor the noise dominate."""
     from sklearn.decomposition import PCA
 
     pca = PCA(min(_COMPONENTS, len(fitted), rows.shape[1]), random_state=0).fit(rows[fitted])
@@ -60,7 +60,7 @@ def _leading_eigenvectors(
     graph = sparse.csr_array((weights.ravel(), neighbours.ravel(), starts), (size, size), float)
     graph = graph + graph.T
     scaling = sparse.diags_array(graph.sum(axis=1) ** -0.5)
-    # Not ARPACK, which may miss the repeated eigenvalue that separate groups give.
+    # ARPACK may miss the repeated eigenvalue of a disconnected graph, so use LOBPCG.
     guess = random.normal(size=(size, min(count + _SPARE_VECTORS, size)))
     values, vectors = lobpcg(scaling @ graph @ scaling, guess, tol=1e-4, maxiter=300)
     return vectors[:, np.argsort(-values)[:count]]

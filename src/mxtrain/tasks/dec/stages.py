@@ -20,7 +20,7 @@ from mxtrain.tasks.dec.refinement import Refinement
 from mxtrain.training.plan import Stage, StepInput
 from mxtrain.training.schedule import schedule
 
-# The log, callbacks and checkpoints call so many steps of pretraining an epoch.
+# The log, callbacks and checkpoints count this many pretraining steps as one epoch.
 PRETRAINING_EPOCH = 500
 
 
@@ -32,7 +32,7 @@ def stages_of(
     refinement: Refinement,
     prepare: Callable[[Any], None],
 ) -> list[Stage]:
-    """All hosts call `prepare` with the state before they pretrain."""
+    """Build the stages. Every host calls `prepare` with the state before pretraining."""
     settings, lr = config.task, config.optimizer.learning_rate or 0.0
 
     def pretraining(name: str, graph: Graph, steps: int, only: str = "") -> Stage:
@@ -84,12 +84,14 @@ def _rule_for(stage: str, rule: UpdateRule, graph: Graph, only: str = "") -> Upd
     used = {node["name"] for node in json.loads(graph.symbol)["nodes"]}
     trainable = {name: by for name, by in rule.trainable.items() if name in used and only in name}
     if not trainable:
-        raise UserError(f"lr_mult freezes every weight of the stage {stage}. Leave one above 0.")
+        raise UserError(
+            f"lr_mult freezes every weight in the {stage} stage. Leave at least one above 0."
+        )
     return dataclasses.replace(rule, trainable=trainable)
 
 
 def _reconstruction_input(batch: Batch, step: int) -> StepInput:
-    """The gradient is that of half the mean squared error; the logged loss is the whole."""
+    """Train on half the mean squared error, but log the full error."""
     weight = batch.real * np.float32(0.5 / batch.global_count)
     return StepInput({**batch.inputs, "row_weight": weight}, functools.partial(_error, batch.real))
 

@@ -1,4 +1,4 @@
-"""`algorithm=regress`: one stage that trains a network to give one or several quantities."""
+"""`algorithm=regress`: one stage that trains a network to predict one or more quantities."""
 
 from mxtrain.job.metrics import LOSS, Metric
 from mxtrain.recipes.defaults import default_optimizer
@@ -20,7 +20,7 @@ TASK = Task(
     planner=lazily(f"{__name__}.plan:RegressPlanner"),
     decoder=lazily(f"{__name__}.decoder:QuantityDecoder"),
     refuses=("multi_label", "num_classes"),
-    remedy="It has one output for each label of a sample; name a table's in label_column.",
+    remedy="Regression has one output per target. For a table, list the targets in label_column.",
     headline=(RMSE.name, MAE.name, R2.name),
     demo_settings={"network": "cnn", "epochs": "5"},
     learns="quantities",

@@ -1,4 +1,4 @@
-"""Reads a regression's outputs as quantities, and scores them against labels."""
+"""Decodes a regression's outputs, and scores them against labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ class QuantityDecoder:
         self.names = card.column_names
 
     def decode(self, outputs: NDArray[Any]) -> tuple[list[Any], None]:
-        # As text, a float32 has only the digits that it holds.
+        # Going through a string avoids the spurious digits of a float32 widened to float64.
         return _values(outputs.astype(str).astype(float), self.names), None
 
     def evaluator(self, *, detailed: bool) -> "QuantityEvaluator":
@@ -45,10 +45,10 @@ class QuantityEvaluator:
         return {**self._scorer.metrics(SingleHost()), "samples": self._samples}
 
     def details(self) -> dict[str, Any]:
-        figures = self._scorer.by_target(SingleHost())
+        per_target = self._scorer.by_target(SingleHost())
         return {
             "targets": {
-                name: {key: float(values[index]) for key, values in figures.items()}
+                name: {key: float(values[index]) for key, values in per_target.items()}
                 for index, name in enumerate(self._names)
             }
         }

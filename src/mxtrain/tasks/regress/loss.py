@@ -23,7 +23,7 @@ from mxtrain.training.gathering import GatheringScorer
 from mxtrain.training.plan import Outputs, StepInput, Validation
 
 _MOST_FOR_TRAINING_RMSE = 256
-"""It takes a sum for each target, which the hosts exchange at every step."""
+"""Training RMSE needs one sum per target, and the hosts exchange the sums at every step."""
 
 
 class RegressionLoss:
@@ -34,7 +34,7 @@ class RegressionLoss:
         scaling: Normalization,
         metrics: Mapping[str, MetricFunction],
     ) -> None:
-        """`moments` are the training targets', and `scaling` is what the network learns them in."""
+        """`moments` describe the training targets, and `scaling` is applied to them to train."""
         self._settings, self._metrics = settings, metrics
         self._variance, self._width = np.square(moments.std), len(moments.std)
         self._mean, self._std = np.array(scaling.mean), np.array(scaling.std)
@@ -107,8 +107,8 @@ class RegressionLoss:
         sums = self._measure_loss(batch, outputs)
         errors, count = error_sums(truth, predictions), len(truth)
         # With the whole set's variance, R² is a mean over samples too.
-        figures = averaged(from_errors(errors / max(count, 1), self._variance))
-        sums |= {name: figures[name] * count for name in ("mae", "r2")}
+        averages = averaged(from_errors(errors / max(count, 1), self._variance))
+        sums |= {name: averages[name] * count for name in ("mae", "r2")}
         sums.update(zip(self._squared_names, errors[0].tolist(), strict=False))
         for name, metric in self._metrics.items():
             sums[name] = float(metric(truth, predictions)) * len(truth) if len(truth) else 0.0

@@ -47,7 +47,7 @@ class RegressPlanner(SupervisedPlanner):
             "targets" if width > 1 else "target",
             loss,
             ErrorAnalysis(
-                "predictions against truth",
+                "predicted and actual values",
                 functools.partial(report.examine, moments.std),
                 functools.partial(report.sections, names),
             ),
@@ -67,11 +67,11 @@ class RegressPlanner(SupervisedPlanner):
         saved, chosen = self._initial.saved, config.task.target_scaling
         if chosen == "standard" and (own := self._initial.own_loss):
             raise UserError(
-                f"{own.name} gets the targets as they are. Remove target_scaling, or set `loss` to "
-                "a built-in one."
+                f"{own.name} receives the targets unscaled. Remove target_scaling, or set `loss` "
+                "to a built-in loss."
             )
         card = saved.card if saved else None
-        # Their own last layer gives the user's units, and must go on doing so.
+        # If the user's last layer already predicts in the original units, keep it that way.
         is_theirs = self._initial.gives_own_units or (
             saved
             and not card
@@ -85,7 +85,7 @@ class RegressPlanner(SupervisedPlanner):
             before = zip(
                 card.targets, card.target_scaling.mean, card.target_scaling.std, strict=True
             )
-            # A target that the model knows starts from its predictions, unless its units changed.
+            # Keep the scaling of a target that the model knows, unless its units have changed.
             for name, old_mean, old_std in (each for each in before if each[0] in names):
                 at = names.index(name)
                 spread = math.hypot(std[at], mean[at] - old_mean)

@@ -1,4 +1,4 @@
-"""A regression's part of the report: predictions against truth, and the worst cases."""
+"""A regression's report sections: predicted and actual values, and the worst cases."""
 
 import heapq
 import itertools
@@ -19,7 +19,7 @@ _WORST, _POINTS, _MOST_CHARTS, _MOST_IN_TABLE = 24, 2000, 6, 200
 
 
 def examine(std: Sequence[float], samples: EvalSet, batches: PredictedBatches) -> dict[str, Any]:
-    """One host's part. Errors of several targets are compared in deviations, `std`, of each."""
+    """Collect one host's results. Errors are ranked in units of each target's `std`."""
     parts = [(targets["label"], outputs, indices) for targets, outputs, indices in batches]
     truth, predictions, indices = map(np.concatenate, zip(*parts, strict=True))
     errors = np.abs(predictions - truth) / [each or 1.0 for each in std]
@@ -71,7 +71,7 @@ def _chart(points: NDArray[Any]) -> str:
         axes.plot(ends, ends, color=colour(7), linewidth=0.8)
         axes.plot(*points.T, ".", color=colour(0), markersize=4, alpha=0.4, markeredgewidth=0)
         axes.locator_params(nbins=4)
-        axes.set_xlabel("truth")
-        axes.set_title("prediction", loc="left", fontsize="medium")
+        axes.set_xlabel("actual")
+        axes.set_title("predicted", loc="left", fontsize="medium")
 
     return draw(plot, (3.6, 3.4))

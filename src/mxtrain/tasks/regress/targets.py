@@ -1,4 +1,4 @@
-"""Labels as quantities: a row of numbers for each sample."""
+"""Encodes labels as regression targets: a row of numbers for each sample."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,9 +19,9 @@ from mxtrain.settings.config import Config
 from mxtrain.tasks.regress.metrics import moments
 
 MAX_TARGETS = 10_000
-_LARGEST = 1e30  # float32 must hold a prediction that is well off
+_LARGEST = 1e30  # leaves room in float32 for a prediction that is far off
 _COARSEST_STEP = 0.1
-"""Between two values of the output, in deviations of the target."""
+"""The largest allowed float32 spacing of the output, in standard deviations of the target."""
 _STRATA, _ROWS_OF_A_STRATUM = 10, 50
 
 
@@ -31,9 +31,9 @@ class QuantityEncoder:
 
     required: bool = True
     width: int = 0
-    """The targets of each sample. `fit` finds it, unless a model says."""
+    """The number of targets per sample. `fit` finds it, unless it comes from a model."""
     moments: Normalization | None = None
-    """Each target's mean and deviation on all hosts, once `summarize` has found them."""
+    """Each target's mean and standard deviation over all hosts. Set by `summarize`."""
 
     @property
     def kind(self) -> LabelKind:
@@ -54,7 +54,7 @@ class QuantityEncoder:
             )
 
     def fit(self, train: Samples, label_format: str | None, shards: Communicator) -> None:
-        """Most samples decide how many targets there are."""
+        """Set the number of targets to the most common count among the samples."""
         if self.width:
             return
         counts = np.bincount((train.labels.values[train.positions] != ABSENT).sum(axis=1))
@@ -64,7 +64,9 @@ class QuantityEncoder:
             totals[: len(theirs)] += theirs
         self.width = int(totals[1:].argmax()) + 1
         if self.width > MAX_TARGETS or max(shards.all_gather(len(counts))) > MAX_TARGETS + 1:
-            raise UserError(f"A sample has over {MAX_TARGETS:,} targets, the limit. Use fewer.")
+            raise UserError(
+                f"A sample has more than the limit of {MAX_TARGETS:,} targets. Use fewer."
+            )
 
     def encode(self, samples: Samples, skipped: SkippedSamples) -> tuple[Samples, Targets]:
         values = _numbers(samples.labels)
@@ -111,16 +113,17 @@ class QuantityEncoder:
             )
         if not std.all():
             constant = some_of(list(map(str, np.flatnonzero(std == 0))))
-            description.warn(f"These targets, counted from 0, never change: {constant}.")
-        # As float32, they are the same however the rows are shared among hosts.
+            description.warn(f"The targets at these zero-based indices are constant: {constant}.")
+        # Rounding to float32 makes them independent of how the rows are sharded.
         self.moments = Normalization(*map(tuple, np.array([mean, std], np.float32).tolist()))
         if (
             np.spacing(np.abs(mean).astype(np.float32))
             > _COARSEST_STEP * np.where(std, std, np.inf)
         ).any():
             description.refuse(
-                "The labels vary little beside their size, and the model's float32 output has 7 "
-                "digits. Subtract a round number from them, as from timestamps a starting date."
+                "The labels vary too little relative to their magnitude for the model's float32 "
+                "output, which has 7 digits. Subtract a constant from them, such as a start date "
+                "from timestamps."
             )
         pairs = zip(mean.tolist(), std.tolist(), strict=True)
         description.sets[0].label_values = some_of([f"{m:.6g} ± {s:.4g}" for m, s in pairs], 6)
@@ -132,7 +135,7 @@ class QuantityEncoder:
     def _problem(self, labels: Labels, position: int) -> str:
         present = labels.values[position] != ABSENT
         if present.sum() != self.width:
-            return f"it has {present.sum()} labels, where {self.width} are needed"
+            return f"it has {present.sum()} labels instead of {self.width}"
         row = labels.values[position][present]
         if labels.names is not None:
             texts = (labels.names[int(code)] for code in row)
@@ -151,7 +154,7 @@ def numbered_names(width: int, stem: str = "target") -> tuple[str, ...]:
 
 
 def _numbers(labels: Labels) -> NDArray[Any]:
-    """Names that are numbers count, as those of folders named by age do. Others give NaN."""
+    """The labels as numbers. Numeric names, such as folders named by age, count; others are NaN."""
     if labels.names is None:
         return labels.values.astype(np.float64, copy=False)
     numbers = (parse_number(name) for name in labels.names)

@@ -1,1 +1,1 @@
-"""What the tasks that learn labels share: the initial model, its defaults and a one-stage plan."""
+"""Code shared by the supervised tasks: the initial model, its defaults and the training plan."""

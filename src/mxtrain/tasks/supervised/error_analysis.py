@@ -1,4 +1,4 @@
-"""Goes over the validation data once more, for a task's sections of the report."""
+"""Runs one more pass over the validation data, for a task's sections of the report."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from mxtrain.training.evaluation import predict_batches
 from mxtrain.training.plan import Validation
 
 PredictedBatches = Iterator[tuple[Targets, NDArray[Any], NDArray[Any]]]
-"""For each batch, its samples' targets, their predictions, and their places in the set."""
+"""For each batch, its samples' targets, their predictions, and their indices in the set."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class ErrorAnalysis:
         self, validation: Validation | None, job: JobContext, engine: Engine, weights: Arrays
     ) -> list[str]:
         if not validation:
-            return [paragraph(f"For {self.subject}, give validation data or set validation_split.")]
+            return [
+                paragraph(f"For {self.subject}, provide validation data or set validation_split.")
+            ]
         try:
             predict = engine.predictor(validation.graph, weights)
             batches = (
@@ -43,7 +45,7 @@ class ErrorAnalysis:
             )
             own = self.of_host(validation.samples, batches)
         except Exception as error:  # the other hosts wait for this one's answer
-            log.warning("The report lacks its %s: %r", self.subject, error)
+            log.warning("Could not compute the report's %s: %r", self.subject, error)
             own = {}
         hosts = all_gather_large(job.comm, {} if job.heartbeat.stop_requested else own)
         return self.sections(hosts) if all(hosts) and not job.comm.rank else []

@@ -29,12 +29,12 @@ from mxtrain.training.update_rule import update_rule
 
 _MOST_FEATURES = 8192
 _BIAS_LR_MULT = 100
-"""On centred features the bias alone holds how rare a class is, and Adam must get it that far."""
+"""With centred features only the bias can learn class frequencies, so it needs larger steps."""
 
 
 @dataclass
 class FrozenStages:
-    """Turns the stage that trains on the samples themselves into a job's stages."""
+    """Builds a job's stages from the full training stage, using cached features where possible."""
 
     config: Config
     data: Dataset
@@ -44,7 +44,7 @@ class FrozenStages:
     scaled_input: Any
     loss: Any
     error_rate: Callable[[Metrics], float]
-    """The share of mistakes in an epoch's validation."""
+    """Returns the validation error rate from an epoch's metrics."""
     _cached: tuple[FeatureCache, Validation | None] | None = None
 
     def stages(self, full_stage: Stage) -> list[Stage]:
@@ -55,7 +55,7 @@ class FrozenStages:
                     first,
                     replace(full_stage, name="fine-tuning", skip_reason=self._skip_reason),
                 ]
-            log.info("The head is not fitted first: the backbone's output cannot be kept.")
+            log.info("Skipping head_epochs, because the backbone's output cannot be cached.")
         wants_all_layers = config.run.monitor_interval and config.run.monitor_activations
         if not config.network.freeze_backbone or photos.augments(config) or wants_all_layers:
             return [full_stage]
@@ -65,7 +65,7 @@ class FrozenStages:
         ]
 
     def validation_for(self, full_stage: Stage, weights: Arrays) -> Validation | None:
-        """On the features if they are still these weights'."""
+        """The validation to use: on cached features, if they are still valid for `weights`."""
         if self._cached and self._cached[0].holds_for(weights):
             return self._cached[1]
         return full_stage.validation
@@ -88,9 +88,9 @@ class FrozenStages:
         if not errors < photos.LEAST_ERRORS_TO_FINE_TUNE:
             return None
         return (
-            f"Fine-tuning is left out. Going by validation, the head gets about {errors:.0f} "
-            f"of {self.data.train.size:,} photos wrong, too few to be worth it. Set "
-            "freeze_backbone=false to fine-tune all the same."
+            "Skipping fine-tuning. At its validation error rate, the head gets about "
+            f"{errors:.0f} of {self.data.train.size:,} photos wrong, too few for fine-tuning to "
+            "be worth it. Set freeze_backbone=false to fine-tune anyway."
         )
 
     def _cut(self, rule: UpdateRule) -> Cut | None:

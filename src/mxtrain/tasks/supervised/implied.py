@@ -1,4 +1,4 @@
-"""The settings that a user's symbol or loss implies, so that nobody has to state them."""
+"""Infers settings from a user's symbol or loss."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,7 @@ from mxtrain.training.context import JobContext
 
 
 def with_implied(given: UserSettings, job: JobContext) -> UserSettings:
-    """Adds `algorithm` and `multi_label`, where the user has left them open."""
+    """Infer `algorithm` and `multi_label`, unless the user set them."""
     if not TASKS[given.algorithm].learns:
         if job.options.loss is not None:
             raise UserError(f"algorithm={given.algorithm} does not take a loss; remove it.")
@@ -52,7 +52,7 @@ def with_implied(given: UserSettings, job: JobContext) -> UserSettings:
 
 
 def _saved_symbol(config: Config, job: JobContext) -> tuple[str, Any]:
-    """That of a model that was saved with a head of Module's, or with several outputs."""
+    """The `model` channel's symbol, if it has a Module loss head or several outputs."""
     channel = None if config.network.network_name else job.channels.get("model")
     files = visible_files(channel.path) if channel else []
     found = [file for file in files if file.name.lower().endswith("-symbol.json")]
@@ -63,13 +63,13 @@ def _saved_symbol(config: Config, job: JobContext) -> tuple[str, Any]:
 
 
 def _labels(job: JobContext) -> NDArray[Any] | None:
-    """Those that the program holds. A channel's are read only once the task is known."""
+    """The in-memory labels, if any. A channel's labels are read only once the task is known."""
     given = job.options.arrays[0][1] if job.options.arrays else None
     if len(label_keys(job)) != 1:
         return None
     try:
         labels = np.asarray(in_order(given)[0])
-    except ValueError:  # whoever reads them will say so
+    except ValueError:  # the data reader reports this later
         return None
     return labels if labels.ndim else None
 

@@ -40,7 +40,7 @@ from mxtrain.tasks.supervised.own_network import (
 from mxtrain.training.checkpoint_format import digest
 from mxtrain.training.context import JobContext
 
-_LARGE_DEVIATION = 10
+_LARGE_STD = 10
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class InitialModel:
     implied_settings: dict[str, Any]
     """The settings that the starting weights expect."""
     network: Network | None
-    """None: a built-in one, which is made once the data is known."""
+    """None for a built-in network, which is built once the data is known."""
     saved: SavedModel | None
     is_block: bool
-    """A user's block gets its weights back, so it must work on the input as the user has it."""
+    """The network is a Gluon block. It gets the weights back, so it must work on unscaled input."""
     own_loss: OwnLoss | None
-    """None: the task's own."""
+    """None for the task's built-in loss."""
     sample_axes: int | None
-    """How many a sample has as the program holds it."""
+    """The number of axes of one in-memory sample."""
     wanted: Wanted
     published: str | None = None
-    """The network whose published weights the job starts from. One that resumes can do without."""
+    """The network whose published weights are used. A resumed job does not need to fetch them."""
 
     @property
     def is_in_checkpoint(self) -> bool:
@@ -105,13 +105,13 @@ class InitialModel:
                     network = symbols.from_symbol(label, symbol, multi_label=was_multi_label)
             elif not name and not saved.from_pytorch:
                 raise UserError(
-                    f"{saved.name} holds weights but no symbol. Set `network` to the one that "
-                    "they belong to, or add its -symbol.json to the model channel."
+                    f"{saved.name} contains weights but no symbol. Set `network` to the network "
+                    "that they belong to, or add its -symbol.json to the model channel."
                 )
             name = name or (None if network else published_as(saved.arrays) or PRETRAINED_NETWORK)
 
         implied_settings: dict[str, Any] = {} if settings.network_name else {"network": name}
-        if card and card.network == "table_mlp":  # its multipliers are meant for this one
+        if card and card.network == "table_mlp":  # its multipliers are tuned for AdamW
             implied_settings |= {"optimizer": "adamw"}
         if card and card.input.fit == "whole" and not config.data.resize:
             implied_settings |= {"image_fit": "whole"}
@@ -129,7 +129,7 @@ class InitialModel:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Its part of `TrainingPlan.identity`."""
+        """This model's entries in `TrainingPlan.identity`."""
         weights = self.published or (self.saved and digest(self.saved.arrays).hex()[:12])
         return {"starting weights": weights}
 
@@ -140,7 +140,7 @@ class InitialModel:
         return bool(self.is_block or self.own_loss or is_bounded)
 
     def network_for(self, settings: NetworkSettings, data: Dataset, spec: OutputSpec) -> Network:
-        """One for these inputs, with the outputs that `spec` needs."""
+        """Build the network for the data's inputs, with the outputs that `spec` needs."""
         shape, others = data.input.shape, list(data.inputs.items())[1:]
         own, width = self.own_loss, len(spec.names) or spec.label_width or 1
         wants_one_logit = spec.is_binary and own is not None and own.kind.binary
@@ -168,7 +168,7 @@ class InitialModel:
                 logit = network.symbol.reshape((0, 1)) if not output else network.symbol
                 scores = two_scores(logit) if spec.is_binary else logit
                 network.graph, output = Network.of(network.name, scores).graph, (width,)
-        # A loss may give the outputs meanings of its own, such as quantiles of one target.
+        # A custom loss may interpret the outputs differently, such as quantiles of one target.
         is_fixed = own and (own.includes_network or not (spec.are_classes or self.saved))
         if output != (width,) and not self.is_block and not is_fixed:
             width = 1 if wants_one_logit else width
@@ -178,11 +178,11 @@ class InitialModel:
             raise UserError(
                 f"{network.name} gives outputs of shape {output} for samples of shape {shape}, "
                 f"not one for each of {width} {spec.noun}. Check its last layer and image_shape"
-                + (", or set algorithm=custom if its loss wants them so." if own else ".")
+                + (", or set algorithm=custom if its loss expects this shape." if own else ".")
             )
 
     def _wants_two_axes(self, network: Network, shape: Shape) -> bool:
-        """Whether it takes a sample such as (time, features) as it is, and not as an image."""
+        """Whether the network takes a 2-D sample, such as (time, features), not an image."""
 
         def shapes_for(sample: Shape) -> Any:
             try:
@@ -197,11 +197,11 @@ class InitialModel:
     def normalization(self, config: Config, network: Network, data: Dataset) -> Normalization:
         chosen = chosen_normalization(config.network, data.normalization)
         if len(data.inputs) > 1 and config.get("mixup_alpha"):
-            raise UserError("mixup_alpha blends one input, and there are several. Remove it.")
+            raise UserError("mixup_alpha supports one input, but the data has several. Remove it.")
         is_asked = chosen not in (None, UNSCALED) or chosen is data.normalization
         if network.takes_ids and (is_asked or config.get("mixup_alpha")):
             raise UserError(
-                f"{network.name} looks its input up as ids, which must stay as they are. Remove "
+                f"{network.name} uses its input as ids, which cannot be scaled or blended. Remove "
                 "normalization, rgb_mean, rgb_std and mixup_alpha."
             )
         if len(data.inputs) == 1:
@@ -209,8 +209,9 @@ class InitialModel:
         has_twin = sum(each.is_image for each in data.inputs.values()) > 1
         if is_asked and (has_twin or not data.input.is_scalable):
             raise UserError(
-                "Of several inputs, normalization scales only the first, which must be a row of "
-                "features or the only image. Remove it, and scale the inputs in the network."
+                "With several inputs, normalization scales only the first, which must be a row of "
+                "features or the only image. Remove normalization, and scale the inputs in the "
+                "network."
             )
         card = self.saved.card if self.saved else None
         return chosen or (card.normalization if card else UNSCALED)
@@ -227,12 +228,12 @@ class InitialModel:
             # Module's models were trained on raw pixels, Gluon's and timm's on scaled ones.
             from_module = saved.symbol is not None and symbols.ends_in_module_head(saved.symbol)
             guess = "imagenet" if not from_module and data.input.shape[0] == 3 else "none"
-            log.info("Taking normalization=%s, as is usual for models like %s", guess, saved.name)
+            log.info("Using normalization=%s, as is usual for models like %s", guess, saved.name)
             return IMAGENET if guess == "imagenet" else UNSCALED
-        if self.own_loss and not self.own_loss.takes_label:  # it compares with the input itself
+        if self.own_loss and not self.own_loss.takes_label:  # the input is the target
             return UNSCALED
-        if self.is_block and max(data.normalization.std) > _LARGE_DEVIATION:
-            log.warning("The block gets its input unscaled; normalization=data would scale it")
+        if self.is_block and max(data.normalization.std) > _LARGE_STD:
+            log.warning("The block's input is not normalized. Set normalization=data to scale it.")
         return UNSCALED if self.is_block else data.normalization
 
 
@@ -244,5 +245,8 @@ def _find_saved_model(
         if not (symbol_given and all(file.suffix.lower() == ".json" for file in files)):
             return sources.read_model_channel(channel.path, settings.load_epoch)
     if settings.load_epoch is not None and not settings.use_pretrained_model:
-        raise UserError("load_epoch is set, but no `model` channel holds weights. Add one.")
+        raise UserError(
+            "load_epoch is set, but there is no `model` channel with weights. Add one, or remove "
+            "load_epoch."
+        )
     return None

@@ -12,50 +12,50 @@ from mxtrain.training.plan import StepInput, Validation
 
 
 class Loss(Protocol):
-    """All that follows a network's last layer: the prediction, the loss and the metrics."""
+    """Everything after a network's last layer: the prediction, the loss and the metrics."""
 
     def prediction(self, scores: Any) -> Any:
-        """The exported output, from the network's."""
+        """Turn the network's scores into the exported output."""
 
     def training_graph(
         self, network: Any, x: Any, sample_axes: int
     ) -> tuple[Any, dict[str, Input]]:
-        """The loss's terms and the prediction for the samples `x`, and the inputs beside `x`."""
+        """Return the loss terms and the prediction for the samples `x`, and the other inputs."""
 
     def step_input(self, batch: Batch, step: int) -> StepInput: ...
 
     def epoch_metrics(self, sums: MetricSums) -> Metrics:
-        """The training metrics that are no mean over samples."""
+        """The training metrics that are not means over samples."""
 
     def validation(self, graph: Graph, samples: EvalSet, selected: str | None) -> Validation:
-        """`selected` names a metric that each epoch must give."""
+        """Build the validation. `selected` names a metric that every epoch must compute."""
 
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """What a network learns to give."""
+    """Describes the outputs that a network is trained to produce."""
 
     names: tuple[str, ...]
-    """Of the output's columns. Empty if the output may have any shape."""
+    """The names of the output's columns. Empty if the output may have any shape."""
     noun: str
-    """What those are, as it follows their count."""
+    """The word for the columns in messages, as in "10 classes"."""
     loss: Loss
     error_analysis: ErrorAnalysis | None
     card: Mapping[str, Any]
-    """Its fields of model.json."""
+    """The task's fields in model.json."""
     identity: Mapping[str, Any]
-    """Its part of `TrainingPlan.identity`."""
+    """The task's entries in `TrainingPlan.identity`."""
     constants: Arrays = field(default_factory=dict)
     """The values of the variables that `loss` adds to the graphs."""
     numbered: bool = False
-    """The labels are indices, which `names` merely names."""
+    """The labels are class indices, and `names` are only for display."""
     label_width: int | None = None
-    """The numbers in one sample's label. None: it is the index of one of `names`."""
+    """The number of values in one sample's label. None if the label is an index into `names`."""
     are_classes: bool = False
     label_shapes: Sequence[tuple[int, ...]] = ()
-    """One sample's, for each label, if the loss gets them as they are."""
+    """The shape of each label for one sample, if the loss receives labels unchanged."""
 
     @property
     def is_binary(self) -> bool:
-        """Whether one score can tell its classes apart."""
+        """Whether there are two exclusive classes, so that one score is enough."""
         return self.label_width is None and len(self.names) == 2

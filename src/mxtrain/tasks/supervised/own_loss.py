@@ -1,4 +1,4 @@
-"""Trains by a user's loss, and leaves the prediction and the other metrics to the task."""
+"""Trains with a user's loss, and leaves the prediction and the other metrics to the task."""
 
 import functools
 import itertools
@@ -31,8 +31,9 @@ class OwnLossTraining:
     ) -> None:
         if replicas > 1 and any(term.valid_above is not None for term in own.terms):
             raise UserError(
-                "A head with normalization=valid divides by a count over the whole batch, which "
-                "no one device has. Use normalization=batch or null, or train on one device."
+                "A head with normalization=valid divides by a count over the whole batch, so the "
+                "batch cannot be split across devices. Use normalization=batch or null, or train "
+                "on one device."
             )
         self._task_loss, self._x = spec.loss, x
         self._own, self._spec = own, spec
@@ -41,7 +42,8 @@ class OwnLossTraining:
             if shape[:1] != (2,):
                 raise UserError(
                     f"The output {name} of {network.name} has the shape {shape} for a batch of 2, "
-                    "so it has no row for each sample. Put the batch's axis first, or leave it out."
+                    "so it does not have one row per sample. Put the batch axis first, or remove "
+                    "this output."
                 )
         self._scores = [shape[1:] for shape in outputs]
         self._labels = own.label_shapes(network, sample, _label_forms(spec, self._scores, by_index))
@@ -115,7 +117,7 @@ def _with_loss(
 
 
 def _label_forms(spec: OutputSpec, scores: list[Shape], by_index: bool) -> Iterator[Shapes]:
-    """The shapes that one sample's labels can be given in, the likeliest first."""
+    """The candidate shapes for one sample's labels, most likely first."""
     first = scores[0]
     if spec.label_width is None:  # it is one class, as an index or as flags
         options = [[(), (1,)] if by_index else [first, (), (1,)]]
@@ -132,12 +134,12 @@ def _label_forms(spec: OutputSpec, scores: list[Shape], by_index: bool) -> Itera
 
 
 def _channels_last(label: Shape) -> Shape:
-    """A label image is turned with its image, and turned back for an output that is not."""
+    """The channels-last shape of a label image, which was transposed along with its image."""
     return (*label[1:], label[0]) if len(label) == 3 else label
 
 
 def _alike(label: Shape, forms: list[Shape]) -> list[Shape]:
-    """Those of `forms` that hold a label without scrambling its axes."""
+    """The shapes in `forms` that a label can be reshaped to without scrambling its axes."""
 
     def fits(form: Shape) -> bool:
         ours, theirs = ([size for size in each if size > 1] for each in (label, form))

@@ -1,4 +1,4 @@
-"""A user's own network: its symbol and loss, and what they take from the program's data."""
+"""A user's network: its symbol and loss, and the inputs and labels that they expect."""
 
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def network_and_loss(
     function, choice = job.options.loss, config.network.network_output
     scores, own = heads.split_loss(name, symbol, function, choice, label_keys(job))
     multi_label, outputs = bool(config.get("multi_label")), len(own.links) if own else 1
-    # One logit's is the built-in loss. So is that of multi_label=true, which sums over the classes.
+    # A plain logistic head equals the built-in loss, for one logit or an explicit multi_label=true.
     is_built_in = classes and not (multi_label and config.sources["multi_label"] != "user")
     if own and own.is_plain_logistic and is_built_in:
         scores, own = mx.sym.sigmoid(scores), None
@@ -75,25 +75,28 @@ def wanted_by(
     config: Config,
     job: JobContext,
 ) -> Wanted:
-    """`inputs` are None for a built-in network."""
+    """The inputs and labels that the job needs. `inputs` is None for a built-in network."""
     keys, labels = input_keys(job), label_keys(job)
     if inputs is None and len(keys) > 1:
         raise UserError(
-            f"The data has {len(keys)} inputs, and a built-in network takes one. Join them, or "
-            "give a HybridBlock or a Symbol that takes them all."
+            f"The data has {len(keys)} inputs, but a built-in network takes one. Concatenate "
+            "them, or pass a HybridBlock or a Symbol that takes them all."
         )
     if len(labels) > 1 and not own:
         raise UserError(
-            f"The data has {len(labels)} labels, and the built-in loss takes one. Give a `loss` "
-            "for them, or stack them into one array."
+            f"The data has {len(labels)} labels, but the built-in loss takes one. Pass a `loss` "
+            "that takes them all, or stack them into one array."
         )
     if own and max(len(labels), len(own.links)) > 1 and TASKS[config.algorithm].learns != "outputs":
         raise UserError(
-            f"algorithm={config.algorithm} takes one output and one label. Remove it, or choose "
-            "one output with network_output."
+            f"algorithm={config.algorithm} takes one output and one label. Remove `algorithm`, or "
+            "choose one output with network_output."
         )
     if network and inputs and len(inputs) > 1 and DATA not in network.symbol.list_arguments():
-        raise UserError(f"{network.name} does not predict from {inputs[0]}. Leave that input out.")
+        raise UserError(
+            f"The prediction of {network.name} does not depend on the input {inputs[0]}. Remove "
+            "that input."
+        )
     return Wanted(
         inputs or (keys[0] or DATA,),
         bool(network and network.takes_ids),
@@ -110,6 +113,6 @@ def _find_file(name: str, channels: Channels) -> Path:
     if Path(name).is_file():
         return Path(name)
     raise UserError(
-        f"network={excerpt(name)}: no channel holds this file. Put it in the `model` channel, "
-        "and give its path within the channel."
+        f"network={excerpt(name)}: no channel contains this file. Put it in the `model` channel, "
+        "and set `network` to its path within the channel."
     )

@@ -54,7 +54,7 @@ class SupervisedPlanner(abc.ABC):
 
     @abc.abstractmethod
     def error_rate(self, entry: Metrics) -> float:
-        """The share of what there is to learn that an epoch's validation found unlearnt."""
+        """An epoch's validation error rate, as a measure of how much is left to learn."""
 
     def find_weights(self, config: Config) -> None:
         self._initial = self._initial.with_published_weights(config, self._job)
@@ -100,7 +100,7 @@ class SupervisedPlanner(abc.ABC):
             name: array for name, array in self._job.options.loss_weights.items() if name in shapes
         }
         names = dict(zip(data.inputs, initial.wanted.inputs, strict=True))
-        if not config.facts.is_old:  # a job that began without these checks must be able to end
+        if not config.facts.is_old:  # a job that began without these checks must still finish
             if own:
                 check_has_no_head(own)
             if own and not spec.are_classes:  # a classifier has made its own indices
@@ -139,14 +139,17 @@ class SupervisedPlanner(abc.ABC):
             *(data.train.size, data.validation.size, named if width else ""),
         )
         log.info(
-            "Training %s with %s for %d epochs of %d steps, global batch %d, rate %g (%s)",
+            "Training %s with %s for %d epochs of %d steps, global batch %d, learning rate %g (%s)",
             *(network.name, config.optimizer.optimizer, config.run.epochs, data.steps_per_epoch),
             *(data.global_batch, lr, config.schedule.schedule_shape),
         )
 
         def initial_weights() -> Arrays:
             if initial.is_in_checkpoint:
-                raise UserError(f"The published weights of {initial.published} cannot be had.")
+                raise UserError(
+                    f"The published weights of {initial.published} are not available. Put them in "
+                    "the `model` channel."
+                )
             missing = {name: shapes[name] for name in shapes if name not in transfer.whole}
             fresh = random_weights(whole, missing, config.network, config.data.seed)
             return transfer.onto(fresh) | of_loss | constants | spec.constants
@@ -211,7 +214,7 @@ class SupervisedPlanner(abc.ABC):
 def _update_rule(
     config: Config, network: Network, whole: Network, transfer: Transfer
 ) -> UpdateRule:
-    """`whole` is the network with any weights that its loss has."""
+    """Build the update rule. `whole` is the network together with any weights of its loss."""
     head, stated = network.head_weights(), whole.multipliers("lr_mult")
     inputs, of_network = (DATA, *whole.other_inputs), network.symbol.list_arguments()
     lr_mults = {n: stated.get(n, 1.0) for n in whole.symbol.list_arguments() if n not in inputs}
