@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from mxtrain.script.old_packages import OLD_PACKAGES_VARIABLE, old_packages_for
+from mxtrain.script.pip_errors import explain_failure
 from tests.script.helpers import assert_fails, assert_succeeds, script_job, write_code
 
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
@@ -124,6 +125,13 @@ def test_what_cannot_be_installed_is_explained(tmp_path, asked, words):
         # The variable's value is that of the isolation, which would need an index.
         variables = OFFLINE | {"PIP_NO_BUILD_ISOLATION": "false"}
         assert_fails(job.start(env=variables), "requirements.txt", *words)
+    assert "error: error:" not in job.log().lower()
+
+
+def test_pips_error_prefix_is_not_repeated():
+    output = "Collecting absent\nerror: no such file\nERROR: No matching distribution for absent\n"
+    message = explain_failure("requirements.txt", output)
+    assert message.endswith("pip reported:\nno such file\nNo matching distribution for absent")
 
 
 @pytest.mark.slow

@@ -13,11 +13,13 @@ _BUILD_OUTPUT = re.compile(
 _PACKAGE = re.compile(r"^ *(?:Collecting|Processing|Building wheel for) (\S+)", re.MULTILINE)
 _NO_CONNECTION = re.compile(r"connection broken by '(.*)': ")
 _BAD_METADATA = re.compile(r"Ignoring version .* since it has invalid metadata:\n.*")
+_LEVEL_PREFIX = re.compile(r"^error: ", re.IGNORECASE | re.MULTILINE)
 _MAX_CAUSE_LENGTH = 700  # SageMaker shows the first 1024 characters of a failure
 
 
 def explain_failure(what: str, output: str) -> str:
     remedy, cause = _diagnose(output)
+    cause = _LEVEL_PREFIX.sub("", cause)  # the job's log adds its own ERROR: to every line
     return f"pip cannot install {what}. {remedy}pip reported:\n{cause.strip()}"
 
 
