@@ -67,7 +67,7 @@ def test_tables_are_matched_to_the_training_columns(predict, tmp_path):
     x, y = make_blobs(30, shape=(3,))
     lines = [f"{n},{a},{b},{c},{y[n]}" for n, (a, b, c) in enumerate(x)]
     write(tmp_path / "t.csv", "\n".join(["id,a,b,c,kind", *lines]))
-    given = {"label_column": "kind", "ignore_columns": "id", "epochs": 2}
+    given = {"label_column": "kind", "ignore_columns": "id", "epochs": 2, "report": False}
     mxtrain.fit("mlp", tmp_path / "t.csv", output=tmp_path / "out", **given)
     files = [str(tmp_path / "out/model" / n) for n in ("model-symbol.json", "model-0000.params")]
     expected = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])(mx.nd.array(x)).asnumpy()
@@ -83,7 +83,7 @@ def test_tables_are_matched_to_the_training_columns(predict, tmp_path):
         assert found == pytest.approx(expected.max(axis=1), abs=2e-6)
         assert ("accuracy" in err) == labelled
     lacking = write(tmp_path / "new.csv", "a,c\n1,2\n")
-    assert "one column each named 'b'" in predict(tmp_path / "out", lacking, code=1).err
+    assert "exactly one column for each of 'b'" in predict(tmp_path / "out", lacking, code=1).err
 
 
 def test_training_and_held_out_sets_are_scored_apart(predict, blobs, tmp_path):
@@ -99,7 +99,8 @@ def test_training_and_held_out_sets_are_scored_apart(predict, blobs, tmp_path):
 def test_multi_label(predict, tmp_path):
     x, y = make_blobs(20)
     np.savez(data := tmp_path / "d.npz", x=x, y=np.stack([y == 0, y < 2, y > 0], axis=1))
-    final = mxtrain.fit("mlp", data, data, output=tmp_path / "out", multi_label=True).final
+    given = {"multi_label": True, "report": False}
+    final = mxtrain.fit("mlp", data, data, output=tmp_path / "out", **given).final
     out, err = predict(tmp_path / "out", data)
     assert [row["label"] for row in rows_of(out)[:3]] == ["0|1", "1|2", "2"]
     assert f"accuracy {final['validation_accuracy']:.4f} on 20" in err

@@ -23,6 +23,15 @@ WITHOUT_FORM = {
     *("_npi_broadcast_to", "_np_dot"),
 }
 WITH_SOME_SETTINGS = {"topk", "_contrib_ROIAlign", "ROIPooling"}
+# The quick suite samples each module of converters, MXNet's own converters, and a refusal.
+QUICK = {
+    *("_contrib_box_nms", "broadcast_mod", "pick", "LayerNorm", "mean", "topk", "Pooling"),
+    *("SequenceMask", "Reshape", "transpose", "erfinv"),
+}
+OPERATORS = [
+    pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+    for name in sorted((CASES.keys() - HEADS) | QUICK)
+]
 
 
 def on_weights(operator, arrays, attributes):
@@ -43,7 +52,7 @@ def on_weights(operator, arrays, attributes):
     return mx.sym.Group([*outputs, -mx.sym.var("data")])
 
 
-@pytest.mark.parametrize("operator", sorted(CASES.keys() - HEADS))
+@pytest.mark.parametrize("operator", OPERATORS)
 def test_an_operator_matches_or_is_named(tmp_path, operator):
     inputs, matched, refusals = {"data": values(1)}, 0, []
     for seed in range(DRAWS):

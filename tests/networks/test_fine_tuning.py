@@ -1,3 +1,4 @@
+import functools
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,14 +10,14 @@ from PIL import Image
 import mxtrain
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.supervisor.addresses import reserve_port
 from tests.support.data import make_blobs
-from tests.support.jobs import assert_identical, local, weights_of
+from tests.support.jobs import assert_identical, weights_of
 from tests.support.timm import write_timm_weights
 
 PAIR = make_blobs(12)
 COLOUR = make_blobs(4, classes=2, shape=(3, 32, 32))
 STILL = {"epochs": 1, "learning_rate": 0, "batch_size": 4}
+fit = functools.partial(mxtrain.fit, report=False)
 
 
 def folders(root, names):
@@ -44,41 +45,37 @@ def save_pair(folder, epochs=(3, 12)):
 
 
 def test_added_classes_keep_the_known_ones_from_a_model_archive(tmp_path):
-    old = mxtrain.fit(
-        "cnn", folders(tmp_path / "two", ["cat", "dog"]), output=tmp_path / "a", epochs=2
-    )
+    old = fit("cnn", folders(tmp_path / "two", ["cat", "dog"]), output=tmp_path / "a", epochs=2)
     (tmp_path / "channel").mkdir()
     with tarfile.open(tmp_path / "channel/model.tar.gz", "w:gz") as archive:
         archive.add(old.model_dir, ".")
     three = folders(tmp_path / "three", ["ant", "cat", "dog"])
-    new = mxtrain.fit(None, three, output=tmp_path / "b", start_from=tmp_path / "channel", **STILL)
+    new = fit(None, three, output=tmp_path / "b", start_from=tmp_path / "channel", **STILL)
     assert np.array_equal(new.weights["head_weight"][1:], old.weights["head_weight"])
     assert np.array_equal(new.weights["conv1_weight"], old.weights["conv1_weight"])
     assert new.weights["head_weight"][0].any()
 
 
 def test_an_earlier_model_keeps_its_scaling_and_a_frozen_one_its_statistics(tmp_path):
-    old = mxtrain.fit("cnn", COLOUR, output=tmp_path / "a", epochs=2, lr=0.001)
+    old = fit("cnn", COLOUR, output=tmp_path / "a", epochs=2, lr=0.001)
     darker = (COLOUR[0] // 2, COLOUR[1])
     options = {"start_from": old.model_dir, "freeze_backbone": True}
-    mxtrain.fit(None, darker, output=tmp_path / "b", **options, **STILL)
+    fit(None, darker, output=tmp_path / "b", **options, **STILL)
     np.testing.assert_allclose(
         predict(tmp_path / "b", COLOUR[0]), predict(tmp_path / "a", COLOUR[0]), atol=1e-6
     )
-    new = mxtrain.fit(None, darker, output=tmp_path / "c", **options, epochs=1, cpu_contexts=3)
+    new = fit(None, darker, output=tmp_path / "c", **options, epochs=1, cpu_contexts=3)
     changed = {name for name, array in new.weights.items() if (array != old.weights[name]).any()}
     assert changed == {"head_weight", "head_bias"}
-    thawed = mxtrain.fit(None, darker, output=tmp_path / "d", start_from=new.model_dir, epochs=1)
+    thawed = fit(None, darker, output=tmp_path / "d", start_from=new.model_dir, epochs=1)
     assert (thawed.weights["bn1_moving_mean"] != new.weights["bn1_moving_mean"]).any()
     with pytest.raises(UserError, match="would overwrite"):
-        mxtrain.fit(None, darker, output=tmp_path / "c", start_from=new.model_dir)
+        fit(None, darker, output=tmp_path / "c", start_from=new.model_dir)
 
 
 def test_a_model_of_format_1_opens(tmp_path):
     fixture = Path(__file__).parents[1] / "fixtures/format-1"
-    result = mxtrain.fit(
-        None, fixture / "data.npz", output=tmp_path, start_from=fixture / "model", **STILL
-    )
+    result = fit(None, fixture / "data.npz", output=tmp_path, start_from=fixture / "model", **STILL)
     assert_identical(result.weights, weights_of(fixture))
 
 
@@ -86,7 +83,7 @@ def test_a_model_of_format_1_opens(tmp_path):
 def test_a_symbol_and_params_pair(tmp_path, given, epoch):
     pair = save_pair(tmp_path / "pair")
     (pair / "._net-0099.params").write_bytes(b"left by macOS")
-    result = mxtrain.fit(None, PAIR, output=tmp_path / "job", start_from=pair, **given, **STILL)
+    result = fit(None, PAIR, output=tmp_path / "job", start_from=pair, **given, **STILL)
     assert (result.weights["body_weight"] == epoch / 2**16).all()
     assert result.weights["top_weight"].shape == (3, 5)
 
@@ -96,9 +93,7 @@ def test_a_new_head_trains_at_ten_times_the_rate(tmp_path):
 
     def after_one_step(name, **given):
         options = {"start_from": pair, "epochs": 1, "lr": 1e-3, **given}
-        return mxtrain.fit(
-            None, (PAIR[0][:7], PAIR[1][:7]), output=tmp_path / name, **options
-        ).weights
+        return fit(None, (PAIR[0][:7], PAIR[1][:7]), output=tmp_path / name, **options).weights
 
     default, plain = after_one_step("a"), after_one_step("b", head_lr_mult=1)
     np.testing.assert_allclose(default["top_bias"], 10 * plain["top_bias"], rtol=1e-5)
@@ -120,24 +115,25 @@ def test_gluon_params(tmp_path, form):
     save.get(form, lambda _: block.export(str(channel / "net")))(str(channel / "net.params"))
     network = None if form == "export" else "mobilenet0.25"
     options = {"start_from": channel, "freeze_backbone": True, "image_shape": "3,32,32"}
-    mxtrain.fit(network, COLOUR, output=tmp_path / "job", **options, **STILL)
+    fit(network, COLOUR, output=tmp_path / "job", **options, **STILL)
     np.testing.assert_allclose(predict(tmp_path / "job", COLOUR[0]), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_timm_weights_give_one_function_in_both_resnet_forms(tmp_path):
     file = write_timm_weights(tmp_path / "model.safetensors", classes=2)
     options = {"start_from": file, "freeze_backbone": True, "image_shape": "3,32,32", **STILL}
     for name in ("resnet18_v1", "resnet18_v1b"):
-        mxtrain.fit(name, COLOUR, output=tmp_path / name, **options)
+        fit(name, COLOUR, output=tmp_path / name, **options)
     outputs = [predict(tmp_path / name, COLOUR[0]) for name in ("resnet18_v1", "resnet18_v1b")]
     np.testing.assert_allclose(*outputs, atol=1e-5)
     assert outputs[0].min() > 1e-4
     with pytest.raises(UserError, match="use resnet50_v1b"):
-        mxtrain.fit("resnet50_v1", COLOUR, output=tmp_path / "wrong", **options)
+        fit("resnet50_v1", COLOUR, output=tmp_path / "wrong", **options)
 
 
 def test_weights_that_do_not_fit_are_listed(tmp_path, caplog):
-    old = mxtrain.fit("mlp", PAIR, output=tmp_path / "a", hidden_units="6,5", epochs=1)
+    old = fit("mlp", PAIR, output=tmp_path / "a", hidden_units="6,5", epochs=1)
     options = {
         "start_from": old.model_dir,
         "hidden_units": "6,4",
@@ -147,9 +143,9 @@ def test_weights_that_do_not_fit_are_listed(tmp_path, caplog):
     with pytest.raises(
         UserError, match=r"allow_missing_weights.*fc2_weight \(\(5, 6\) instead of \(4, 6\)"
     ):
-        mxtrain.fit("mlp", PAIR, **options)
+        fit("mlp", PAIR, **options)
     caplog.clear()
-    new = mxtrain.fit("mlp", PAIR, allow_missing_weights=True, **options)
+    new = fit("mlp", PAIR, allow_missing_weights=True, **options)
     assert "fc2_bias" in caplog.text
     assert np.array_equal(new.weights["fc1_weight"], old.weights["fc1_weight"])
 
@@ -166,14 +162,10 @@ def test_weights_that_do_not_fit_are_listed(tmp_path, caplog):
 def test_a_bad_model_channel_is_explained(tmp_path, harm, given, message):
     harm(save_pair(tmp_path / "pair") / "net-0012.params")
     with pytest.raises(UserError, match=message):
-        mxtrain.fit(None, PAIR, output=tmp_path / "job", start_from=tmp_path / "pair", **given)
+        fit(None, PAIR, output=tmp_path / "job", start_from=tmp_path / "pair", **given)
 
 
 def test_without_a_network_the_error_points_to_the_channel(tmp_path, blobs):
-    with reserve_port("127.0.0.1") as closed:
-        hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
-            "HF_HOME": str(tmp_path),
-        }
-        local(tmp_path / "job", {"train": blobs}, env=hub, expect=1, use_pretrained_model=1)
-    assert "in a channel named `model`" in (tmp_path / "job/output/failure").read_text()
+    # conftest.py points the hub at a closed local port.
+    with pytest.raises(UserError, match=r"http://127\.0\.0\.1.* in a channel named `model`"):
+        fit(None, blobs, output=tmp_path, use_pretrained_model=True)

@@ -1,7 +1,9 @@
 import http.server
 import threading
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from mxtrain.job.communicator import SingleHost
 from mxtrain.networks import pretrained
@@ -11,7 +13,8 @@ from tests.support.timm import write_timm_weights
 
 
 def test_a_damaged_copy_is_fetched_again(tmp_path, monkeypatch):
-    whole = write_timm_weights(tmp_path / "model.safetensors", 1000)
+    whole = tmp_path / "model.safetensors"
+    safetensors.numpy.save_file({"fc.bias": np.ones(10, np.float32)}, whole)
     monkeypatch.setattr(pretrained, "_download", lambda repository: whole)
     kept = tmp_path / "pretrained-resnet18.a1_in1k.safetensors"
     kept.write_bytes(whole.read_bytes()[:-1])

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+import mxtrain
 from mxtrain.job.errors import UserError
 from mxtrain.networks.symbols import from_symbol, read_symbol
 from mxtrain.runtime.mxnet_import import mx
-from tests.support.jobs import local, metrics_of, weights_of
 
 
 def scores(name="data"):
@@ -53,10 +53,11 @@ def test_a_broken_symbol_file_is_named(tmp_path, harm):
         read_symbol(tmp_path / "net.json")
 
 
-def test_a_job_trains_a_symbol_from_a_channel(tmp_path, blobs):
-    mx.sym.SoftmaxOutput(scores()).save(str(tmp_path / "my net.json"))
-    channels = {"train": blobs, "model": tmp_path / "my net.json"}
-    log = local(tmp_path / "job", channels, network="my net.json", epochs=5, batch_size=16)
-    assert "Resizing the head" in log
-    assert weights_of(tmp_path / "job")["fc_weight"].shape == (3, 64)
-    assert metrics_of(tmp_path / "job")["final"]["validation_accuracy"] > 0.9
+def test_a_job_trains_a_symbol_from_a_channel(tmp_path, blobs, caplog):
+    (channel := tmp_path / "channel").mkdir()
+    mx.sym.SoftmaxOutput(scores()).save(str(channel / "my net.json"))
+    given = {"start_from": channel, "epochs": 5, "batch_size": 16, "report": False}
+    result = mxtrain.fit("my net.json", blobs, output=tmp_path / "job", **given)
+    assert "Resizing the head" in caplog.text
+    assert result.weights["fc_weight"].shape == (3, 64)
+    assert result.final["validation_accuracy"] > 0.9

@@ -25,7 +25,11 @@ def test_every_listed_transformer_has_an_architecture():
 
 
 @pytest.mark.parametrize(
-    ("name", "sides"), [("dinov2_small", (42, 100)), ("vit_base_patch16", (96, 32))]
+    ("name", "sides"),
+    [
+        ("dinov2_small", (42, 100)),
+        pytest.param("vit_base_patch16", (96, 32), marks=pytest.mark.slow),
+    ],
 )
 def test_the_exported_model_computes_what_the_publishers_does(tmp_path, monkeypatch, name, sides):
     onnxruntime = pytest.importorskip("onnxruntime")

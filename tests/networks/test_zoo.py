@@ -18,6 +18,12 @@ WEIGHT_COUNTS = {
     "resnet152_v1b": 60_192_808,
 }
 SMALL_COUNTS = {"cifar_resnet20_v1": 27, "cifar_resnet56_v2": 86, "cifar_resnet110_v1": 173}
+# The quick suite builds the smallest network of each family.
+QUICK = {
+    *("mlp", "table_mlp", "cnn", "cifar_resnet20_v1", "cifar_resnet20_v2", "dinov2_small"),
+    *("resnet18_v1", "resnet18_v2", "resnet18_v1b", "resnet50_v1b", "alexnet", "vgg11"),
+    *("squeezenet1.1", "mobilenet0.25", "mobilenetv2_0.25", "densenet121", "inceptionv3"),
+}
 
 
 def weight_count(name, classes, shape):
@@ -28,7 +34,10 @@ def weight_count(name, classes, shape):
     return sum(math.prod(shapes[name]) for name in network.symbol.list_arguments()[1:])
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in NETWORKS],
+)
 def test_every_listed_network_builds(name):
     if name in SMALL_COUNTS:
         assert round(weight_count(name, 10, (3, 32, 32)), -4) == SMALL_COUNTS[name] * 10_000
