@@ -13,6 +13,7 @@ from tests.support.jobs import assert_close
 
 BATCH, EPOCHS, LR, DECAY, CLIP = 8, 3, 0.02, 0.01, 0.2
 COMMON = {"batch_size": BATCH, "epochs": EPOCHS, "lr": LR, "wd": DECAY, "normalization": "none"}
+COMMON |= {"report": False, "validation_folds": 0}
 
 
 def samples(count):

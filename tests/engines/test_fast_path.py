@@ -103,7 +103,7 @@ def test_engine_mxnet_means_mxnet_with_its_layers_fused(load, monkeypatch, last)
     ("symbol", "reason"),
     [
         (convolutional(mx.sym.gammaln(X.abs() + 1)), "gammaln (node gammaln"),
-        (convolutional().argsort(), "could break a tie"),
+        (convolutional().argsort(), "could break ties"),
     ],
 )
 def test_what_onnx_runtime_cannot_do_alike_stays_on_mxnet(load, caplog, symbol, reason):
@@ -192,6 +192,7 @@ def test_predict_knows_beforehand_how_many_samples_come(load, monkeypatch):
     assert model.shortcut is Shortcut.ONNX_RUNTIME
 
 
+@pytest.mark.slow
 def test_a_forked_child_can_use_a_model_and_let_go_of_it(load, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     model, _ = load(convolutional())
@@ -211,6 +212,7 @@ def test_a_forked_child_can_use_a_model_and_let_go_of_it(load, monkeypatch):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.slow
 def test_an_endpoint_takes_its_shortcut_before_the_first_request(tmp_path):
     x = mx.sym.Activation(mx.sym.FullyConnected(X, num_hidden=200, name="hidden"), "relu")
     symbol, rows = mx.sym.FullyConnected(x, num_hidden=3, name="dense"), values(3, 300)

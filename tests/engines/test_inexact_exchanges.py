@@ -6,7 +6,9 @@ import pytest
 import mxtrain
 from tests.support.jobs import assert_close, local, metrics_of, weights_of
 
-ONE_STEP = {"epochs": 1, "global_batch_size": 101, "momentum": 0, "wd": 0}
+pytestmark = pytest.mark.slow  # each test starts parameter servers
+
+ONE_STEP = {"epochs": 1, "global_batch_size": 101, "momentum": 0, "wd": 0, "report": False}
 SLOW_DESCENT = {"network": "mlp", "epochs": 6, "global_batch_size": 16, "report": False}
 SLOW_DESCENT |= {"lr": 0.002, "lr_schedule": "constant", "momentum": 0}
 ASYNC = {"kv_store": "dist_async", "cpu_contexts": 2}
@@ -26,7 +28,6 @@ mxtrain.fit()
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "bound"),
     [
@@ -51,7 +52,6 @@ def test_inexact_exchanges_end_near_the_exact_weights(tmp_path, blobs, given, bo
     assert error("faulty", "--", sys.executable, "-c", WITH_A_MUTE_HOST) > 2 * bound
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "least_accuracy"),
     [

@@ -33,8 +33,20 @@ def run(program, environment):
     ("release", "torch_cuda", "has", "needs"),
     [
         ("440.33.01", None, "CUDA 10.2", "mxnet-cu112 is built for CUDA 11 and needs driver 450."),
-        ("470.57.02", "12.8", "CUDA 11.4", "2.11.0 is built for CUDA 12 and needs driver 525."),
-        ("535.104.05", "13.0", "CUDA 12.2", "2.11.0 is built for CUDA 13 and needs driver 580."),
+        pytest.param(
+            "470.57.02",
+            "12.8",
+            "CUDA 11.4",
+            "2.11.0 is built for CUDA 12 and needs driver 525.",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "535.104.05",
+            "13.0",
+            "CUDA 12.2",
+            "2.11.0 is built for CUDA 13 and needs driver 580.",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_an_old_driver_fails_a_job_and_a_script(tmp_path, blobs, release, torch_cuda, has, needs):
@@ -66,6 +78,7 @@ def test_a_script_loses_fusion_only_where_the_driver_cannot_run_it(
     assert json.loads(for_script(environment).stdout) == variables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("has_script", "variable"), [(True, "MXNET_USE_FUSION"), (False, "NVIDIA_TF32_OVERRIDE")]
 )

@@ -50,6 +50,7 @@ def test_the_supervisor_loads_neither_mxnet_nor_numpy():
     assert not {"mxnet", "torch", "numpy"} & set(loaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "major", "message"),
     [(0, 9, "no kernels for GPU 0 (Test GPU, compute capability 9.0)"), (803, 8, "CUDA error 803")],
@@ -62,6 +63,7 @@ def test_an_unusable_gpu_fails_the_job(tmp_path, blobs, status, major, message):
     assert "num_gpus=0" in failure
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(Installed.here().torch, reason="PyTorch would take the GPU")
 def test_the_doctor_names_a_gpu_that_nothing_installed_can_drive(tmp_path):
     environment = {**os.environ, **pretend_gpu(tmp_path, 9)}
