@@ -95,7 +95,7 @@ def test_a_plain_table_gets_no_warning(tmp_path, header, row):
         ("a,target", lambda n: f"{noise()},{200_000 + n % 50 * 1000}", "regression target"),
         ("", lambda n: f"{noise()},{n % 2}", "regression target"),
         ("a,label", lambda n: f"{noise()},1", "2 or more classes"),
-        ("a,outcome,set", lambda n: f"{noise()},1,{('train', 'test')[n % 2]}", "name sets"),
+        ("a,outcome,set", lambda n: f"{noise()},1,{('train', 'test')[n % 2]}", "dataset splits, not classes"),
         ("id,label", lambda n: f"{n * 7},{n % 2}", "features ('id') are all ids"),
         ("", lambda n: f"{n + 1},{'ab'[n % 2]}", "features (0) are all ids"),
     ],
@@ -159,7 +159,7 @@ def test_class_names_that_are_numbers_are_matched_as_names(tmp_path):
 
 def test_a_label_that_stands_for_none(tmp_path):
     path = table(tmp_path, "a,label", lambda n: f"{noise()},{('EU', 'NA', 'AS')[n % 3]}")
-    assert "The label 'NA' of 20 samples could be a class" in refusal(path)
+    assert "The label 'NA' on 20 samples could be a class" in refusal(path)
     assert read(path, num_classes=3)[2] == ("AS", "EU", "NA")
     write(path, path.read_text().replace("NA", "<NA>"))
     assert "line 3: its label is missing ('<NA>')" in refusal(path)

@@ -91,7 +91,7 @@ def test_sharded_tables_with_a_test_file_on_one_host(tmp_path):
     write(tmp_path / "1/train-1.csv", "0,3\n")
     with pytest.raises(UserError, match="chose different columns as the label"):
         on_hosts(3, lambda comm: opened(sharded(tmp_path / str(comm.rank)), comm=comm))
-    with pytest.raises(UserError, match="Some shards have numbers for labels"):
+    with pytest.raises(UserError, match="Some shards have numeric labels"):
         on_hosts(3, lambda c: opened(sharded(tmp_path / str(c.rank)), comm=c, label_column="1"))
 
 

@@ -97,7 +97,7 @@ def test_16_bit_images_far_from_zero_keep_their_contrast(tmp_path):
 
 def test_letters_that_differ_by_case_need_num_classes(tmp_path):
     path = table(tmp_path, "AaBb" * 4)
-    assert "num_classes=2 to join them, or num_classes=4" in refusal(path)
+    assert "num_classes=2 to merge them, or num_classes=4" in refusal(path)
     assert (read(path, num_classes=2)[2], read(path, num_classes=4)[2]) == (
         ("A", "B"),
         tuple("ABab"),

@@ -120,8 +120,8 @@ def test_a_table_of_features_beside_its_images_stays_one(root, clean):
 def test_sets_are_never_classes(root):
     write_folders(root, [("train_images/a.png", 0, CONTENTS[0]), ("test/b.png", 0, CONTENTS[1])])
     write(root / "labels.csv", "key,label\nx,0\ny,1\n")
-    assert "name sets and not classes" in refusal(root)
-    assert "to join a table to the images, set image_column" in refusal(root)
+    assert "are dataset splits, not classes" in refusal(root)
+    assert "To join a table to the images, set image_column" in refusal(root)
 
 
 def test_images_that_a_list_leaves_out_are_counted(root):

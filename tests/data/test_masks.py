@@ -159,7 +159,7 @@ def test_a_label_image_is_turned_back_for_an_output_with_its_channels_last(tmp_p
 @pytest.mark.parametrize("loss", [L.SigmoidBCELoss(), L.L1Loss()])
 def test_a_flattened_mask_is_not_mistaken_for_flags(tmp_path, loss):
     data = IMAGES, (MASKS > 0).reshape(24, -1)
-    with pytest.raises(mxtrain.JobError, match=r"Give it the shape \(12, 12\)"):
+    with pytest.raises(mxtrain.JobError, match=r"Reshape it to \(12, 12\)"):
         fit(nn.Dense(144), data, tmp_path, loss=loss, random_flip=True)
 
 
@@ -173,8 +173,8 @@ def test_a_regression_on_files_takes_flips_with_any_network(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "given", "message"),
     [
-        ((4,), {"random_flip": True}, r"shape \(4,\) cannot follow a flip"),
-        ((5, 2), {"max_rotation": 10}, r"shape \(5, 2\) cannot follow"),
+        ((4,), {"random_flip": True}, r"shape \(4,\) cannot be flipped"),
+        ((5, 2), {"max_rotation": 10}, r"shape \(5, 2\) cannot be flipped, cropped or warped"),
         ((6, 6), {"random_crop": True}, "Only a mask of the image's size"),
         ((2, 12, 12), {"random_flip": True}, "a flow field"),
         ((2, 12, 12), {"image_shape": (8, 8)}, "a flow field"),
