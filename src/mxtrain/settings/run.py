@@ -104,7 +104,12 @@ class RunSettings(Group):
     )
 
     log_interval: int = setting(
-        50, "Number of steps between the log's speed lines; 0 turns them off.", "disp_batches", ge=0
+        50,
+        "Number of steps between the log's speed lines; 0 turns them off. Unless you set it, a "
+        "stage of more than 10 epochs logs at most one speed line and one epoch's metrics every "
+        "10 s.",
+        "disp_batches",
+        ge=0,
     )
     log_file: bool = setting(False, "Also writes each host's log to `output/data/HOST.log`.")
     monitor_interval: int = setting(
