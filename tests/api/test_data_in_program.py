@@ -9,13 +9,14 @@ import pytest
 import mxtrain
 from mxtrain.api.datasets import samples_and_labels
 from mxtrain.runtime.mxnet_import import mx
+from tests.api.helpers import mostly_slow
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_identical
 
 D, T = mx.gluon.data, mx.gluon.data.vision.transforms
 PIXELS = np.random.default_rng(0).integers(0, 256, (21, 6, 6, 3)).astype(np.uint8)
 LABELS = np.arange(21) % 3
-RECIPE = {"epochs": 2, "batch_size": 8, "hidden_units": 4, "dropout": 0.2}
+RECIPE = {"epochs": 2, "batch_size": 8, "hidden_units": 4, "dropout": 0.2, "validation_folds": 0}
 
 
 def images(transform=None):
@@ -28,30 +29,35 @@ class Downloaded(D.vision.MNIST):
         self._data, self._label = mx.nd.array(PIXELS, dtype="uint8"), LABELS.astype(np.int32)
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        images,
-        lambda: Downloaded(root="."),
-        lambda: images(lambda image: image),
-        lambda: D.SimpleDataset(list(zip(PIXELS, mx.nd.array(LABELS), strict=True))),
-        lambda: mx.io.NDArrayIter(PIXELS, LABELS, 5),
-    ],
-)
-def test_each_form_trains_as_its_arrays_do(tmp_path, form):
-    recipe = RECIPE | {"random_flip": True}
-    expected = fit("mlp", (PIXELS, LABELS), tmp_path / "a", (PIXELS, LABELS), **recipe)
-    result = fit("mlp", form(), tmp_path / "b", form(), **recipe)
-    assert_identical(result.weights, expected.weights)
-    assert result.final == expected.final
+FORMS = [
+    images,
+    lambda: Downloaded(root="."),
+    lambda: images(lambda image: image),
+    lambda: D.SimpleDataset(list(zip(PIXELS, mx.nd.array(LABELS), strict=True))),
+    lambda: mx.io.NDArrayIter(PIXELS, LABELS, 5),
+]
+
+
+@pytest.fixture(scope="module")
+def from_arrays(tmp_path_factory):
+    pair = PIXELS, LABELS
+    return fit("mlp", pair, tmp_path_factory.mktemp("arrays"), pair, random_flip=True, **RECIPE)
+
+
+@pytest.mark.parametrize("form", mostly_slow(FORMS, quick={2, 4}))
+def test_each_form_trains_as_its_arrays_do(tmp_path, from_arrays, form):
+    result = fit("mlp", form(), tmp_path, form(), random_flip=True, **RECIPE)
+    assert_identical(result.weights, from_arrays.weights)
+    assert result.final == from_arrays.final
 
 
 def test_an_iterator_gives_its_batch_size_and_not_its_shuffle(tmp_path):
     first, second = (mx.io.NDArrayIter(PIXELS, LABELS, 7, shuffle=True) for _ in range(2))
     second.reset()
-    whole = fit("mlp", first, tmp_path / "a", epochs=2)
-    fit("mlp", first, tmp_path / "b", epochs=2, callbacks=[StopAfter(2)])
-    assert_identical(fit("mlp", second, tmp_path / "b", epochs=2).weights, whole.weights)
+    given = {"epochs": 2, "validation_folds": 0}
+    whole = fit("mlp", first, tmp_path / "a", **given)
+    fit("mlp", first, tmp_path / "b", callbacks=[StopAfter(2)], **given)
+    assert_identical(fit("mlp", second, tmp_path / "b", **given).weights, whole.weights)
     assert whole.steps == 6
 
 
@@ -93,16 +99,16 @@ def record_iterator(folder, rows=slice(None), **given):
     )
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda folder: Shuffling(),
-        csv_iterator,
-        lambda folder: csv_iterator(folder, round_batch=False),
-        lambda folder: record_iterator(folder, shuffle=True),
-        lambda folder: mx.io.PrefetchingIter(record_iterator(folder, round_batch=False)),
-    ],
-)
+ITERATORS = [
+    lambda folder: Shuffling(),
+    csv_iterator,
+    lambda folder: csv_iterator(folder, round_batch=False),
+    lambda folder: record_iterator(folder, shuffle=True),
+    lambda folder: mx.io.PrefetchingIter(record_iterator(folder, round_batch=False)),
+]
+
+
+@pytest.mark.parametrize("make", mostly_slow(ITERATORS, quick={0, 1}))
 def test_any_iterator_gives_each_sample_once_in_an_order_of_its_own(tmp_path, make):
     def rows(pixels, labels):
         pixels = pixels if pixels.shape[-1] == 3 else pixels.transpose(0, 2, 3, 1)
@@ -117,7 +123,7 @@ def test_any_iterator_gives_each_sample_once_in_an_order_of_its_own(tmp_path, ma
     assert (result.steps, result.history[0]["samples"]) == (3, len(LABELS))
 
 
-@pytest.mark.parametrize("batch_size", [2, 7, 8, 20])
+@pytest.mark.parametrize("batch_size", mostly_slow([2, 7, 8, 20], quick={2}))
 @pytest.mark.parametrize("prefetch_buffer", [1, 4])
 @pytest.mark.parametrize("round_batch", [False, True])
 def test_a_last_batch_gives_only_its_samples(tmp_path, batch_size, prefetch_buffer, round_batch):
@@ -154,6 +160,7 @@ def test_random_transforms_follow_the_step(tmp_path):
     assert_identical(fit("mlp", images(transform), tmp_path / "b", **RECIPE).weights, whole.weights)
 
 
+@pytest.mark.slow
 def test_a_large_dataset_is_read_only_as_needed(tmp_path):
     read = []
 
@@ -174,6 +181,7 @@ def test_a_large_dataset_is_read_only_as_needed(tmp_path):
     assert len(read) < 200
 
 
+@pytest.mark.slow
 def test_an_image_folder_dataset_trains_a_model_of_its_transformed_images(tmp_path):
     for index, label in enumerate(LABELS):
         (tmp_path / f"data/{label}").mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "local_test/examples"
 
 
@@ -11,6 +13,7 @@ def run(name, folder, monkeypatch):
     return runpy.run_path(str(EXAMPLES / name))
 
 
+@pytest.mark.slow
 def test_the_recommender_learns_the_tastes(tmp_path, monkeypatch):
     found = run("recommender.py", tmp_path, monkeypatch)
     assert found["result"].final["validation_rmse"] < found["ratings"].std() / 5
@@ -24,6 +27,7 @@ def test_the_text_classifier_learns_the_opinions(tmp_path, monkeypatch, capsys):
     assert "A dull plot is bad" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_unet_learns_masks_under_flips_and_crops(tmp_path, monkeypatch, capsys):
     final = run("unet.py", tmp_path, monkeypatch)["result"].final
     on_new_images = float(capsys.readouterr().out.split()[-1])

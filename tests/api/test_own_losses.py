@@ -14,6 +14,7 @@ from mxtrain.cli.main import main
 from mxtrain.local.hosts import run_processes
 from mxtrain.local.layout import LocalJob
 from mxtrain.runtime.mxnet_import import mx
+from tests.api.helpers import mostly_slow
 from tests.support import own_losses as own
 from tests.support.jobs import assert_close, local, metrics_of, weights_of
 from tests.support.own_losses import CLASSES, FLAGS, RECIPE, VALUES, L, S, X, block, scores
@@ -31,7 +32,7 @@ def card_of(folder):
 
 
 def test_a_regression_symbol_and_a_gluon_loss_match_mxnet_and_resume(tmp_path):
-    own.check_both(*own.whole_and_resumed(tmp_path))
+    own.check_both(*own.whole_and_resumed(tmp_path, validation_folds=0))
 
 
 @pytest.mark.slow
@@ -87,7 +88,7 @@ HEADS = [
 ]
 
 
-@pytest.mark.parametrize(("symbol", "y", "algorithm"), HEADS)
+@pytest.mark.parametrize(("symbol", "y", "algorithm"), mostly_slow(HEADS, quick={0, 6, 13, 16}))
 def test_a_head_trains_as_in_module(tmp_path, symbol, y, algorithm):
     result = fit(symbol, y, tmp_path, callbacks=[watch := own.Watch()])
     expected = own.by_module(symbol, y, watch.first)
@@ -118,7 +119,9 @@ LOSSES = [
 ]
 
 
-@pytest.mark.parametrize(("loss", "width", "activation", "y", "algorithm"), LOSSES)
+@pytest.mark.parametrize(
+    ("loss", "width", "activation", "y", "algorithm"), mostly_slow(LOSSES, quick={1, 8, 12})
+)
 def test_a_loss_trains_as_with_gluons_trainer(tmp_path, loss, width, activation, y, algorithm):
     ours = block(width, activation)
     result = fit(ours, y, tmp_path, loss=loss, cpu_contexts=1 + 2 * (width == 3))
@@ -170,7 +173,9 @@ def test_a_tables_ids_reach_an_embedding(tmp_path):
     rows = S.Embedding(S.var("data"), input_dim=5000, output_dim=2)
     symbol = S.LinearRegressionOutput(S.FullyConnected(rows, num_hidden=1))
     given = {"label_column": "rating", "epochs": 30, "batch_size": 20, "lr": 0.1, "report": False}
-    mxtrain.fit(symbol, tmp_path / "ratings.csv", output=tmp_path / "job", **given)
+    mxtrain.fit(
+        symbol, tmp_path / "ratings.csv", output=tmp_path / "job", validation_folds=0, **given
+    )
     predicted = mxtrain.load(tmp_path / "job").predict([[4001, 1], [4005, 1]])
     assert predicted[:, 0] == pytest.approx([1.5, 5.5], abs=0.3)
 
@@ -242,7 +247,7 @@ def test_signed_labels_are_scored_by_evaluate(tmp_path, capsys):
     assert scored["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("choice", [1, "values", "values_output"])
+@pytest.mark.parametrize("choice", mostly_slow([1, "values", "values_output"], quick={1}))
 def test_network_output_chooses_a_head(tmp_path, choice):
     values = own.regression_symbol()
     other = S.SoftmaxOutput(S.FullyConnected(values.get_children()[0], num_hidden=2, name="more"))
@@ -260,7 +265,7 @@ def test_a_symbol_file_and_a_saved_module_need_no_algorithm(tmp_path):
     files.mkdir()
     np.savez(tmp_path / "rows.npz", x=X, y=VALUES)
     symbol.save(str(tmp_path / "x-symbol.json"))
-    watch, options = own.Watch(), {"train": tmp_path / "rows.npz", **RECIPE}
+    watch, options = own.Watch(), {"train": tmp_path / "rows.npz", "validation_folds": 0, **RECIPE}
     result = mxtrain.fit(
         str(tmp_path / "x-symbol.json"), output=tmp_path / "a", callbacks=[watch], **options
     )
@@ -312,11 +317,14 @@ def test_a_loss_learns_weights_of_its_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changed", [own.Pinball(quantile=0.6), own.Pinball((1, 2, 3)), L.L1Loss(), "absolute"]
+    "changed",
+    mostly_slow(
+        [own.Pinball(quantile=0.6), own.Pinball((1, 2, 3)), L.L1Loss(), "absolute"], quick={0}
+    ),
 )
 def test_a_changed_loss_does_not_resume(tmp_path, changed):
     fit(block(3), VALUES, tmp_path, loss=own.Pinball(), epochs=1)
-    with pytest.raises(mxtrain.JobError, match=r"another job's.* loss was"):
+    with pytest.raises(mxtrain.JobError, match=r"belong to another job.* loss was"):
         fit(block(3), VALUES, tmp_path, loss=changed)
 
 
@@ -328,9 +336,9 @@ def two_labels():
 @pytest.mark.parametrize(
     ("network", "given", "message"),
     [
-        (block(3), {"loss": L.L2Loss}, r"Give an instance of it: L2Loss\(\)"),
-        (block(3), {"loss": L.TripletLoss()}, "TripletLoss cannot be made a part of the graph"),
-        (block(3), {"loss": lambda p, y: (p - y) / p.shape[0]}, "no shapes, values or arrays"),
+        (block(3), {"loss": L.L2Loss}, r"Pass an instance: L2Loss\(\)"),
+        (block(3), {"loss": L.TripletLoss()}, "TripletLoss cannot be added to the graph"),
+        (block(3), {"loss": lambda p, y: (p - y) / p.shape[0]}, "not shapes, values or arrays"),
         (block(3), {"loss": lambda p, y: S.sqrt(S.mean(S.square(p - y)))}, "that sample alone"),
         (block(3), {"loss": lambda p, y: S.softmax(p - y, axis=0)}, "that sample alone"),
         (block(3), {"loss": lambda p, y: S.dot(p, y, transpose_b=True)}, "that sample alone"),
@@ -344,7 +352,7 @@ def two_labels():
         ),
         (make_loss(normalization="valid"), {"cpu_contexts": 2}, "normalization=batch or null"),
         (two_labels(), {}, "has the labels the_label, other_label, but the data has 1"),
-        (S.MakeLoss(S.square(scores(3))), {}, "does not show what it predicts"),
+        (S.MakeLoss(S.square(scores(3))), {}, "its prediction cannot be identified"),
         (scores(3), {"network_output": "nothing"}, "no such output or layer. Its outputs are out"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 
 import mxtrain
 from mxtrain.runtime.mxnet_import import mx
+from tests.api.helpers import mostly_slow
 from tests.support import own_losses as own
 from tests.support import two_heads
 from tests.support.jobs import assert_close, assert_identical, local, weights_of
@@ -34,7 +35,7 @@ def block(forward, **layers):
     return network
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", mostly_slow([1, 3], quick={1}))
 def test_two_inputs_and_two_losses_match_gluon_at_each_step_and_resume(tmp_path, devices):
     two_heads.check(tmp_path, cpu_contexts=devices)
 
@@ -83,13 +84,19 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_each_form_of_data_and_loss_trains_alike(tmp_path, form):
+@pytest.fixture(scope="module")
+def gluons_weights():
+    return two_heads.by_gluon()[-1]
+
+
+@pytest.mark.parametrize("form", mostly_slow(FORMS, quick={0, 6, 10, 12}))
+def test_each_form_of_data_and_loss_trains_alike(tmp_path, gluons_weights, form):
     data, loss = FORMS[form]
     fit(tmp_path, data, network := TwoHeads(), loss=loss)
-    assert_close(own.weights_of(network), two_heads.by_gluon()[-1])
+    assert_close(own.weights_of(network), gluons_weights)
 
 
+@pytest.mark.slow
 def test_the_model_has_every_name_and_loads_in_stock_mxnet(tmp_path):
     result = fit(tmp_path, network=(network := TwoHeads()), test=(INPUTS, LABELS), report=True)
     card = card_of(tmp_path)
@@ -147,14 +154,17 @@ def two_head_symbol():
     return S.Group([S.LinearRegressionOutput(price, grad_scale=0.5, name="price"), kind])
 
 
+HEADS_DATA = [
+    (backwards(INPUTS), backwards(LABELS)),
+    ((USERS, X), (PRICES, CLASSES)),
+    D.SimpleDataset(ROWS),
+    mx.io.NDArrayIter(dict(INPUTS), {f"{name}_label": y for name, y in LABELS.items()}, 8),
+]
+
+
 @pytest.mark.parametrize(
     "data",
-    [
-        (backwards(INPUTS), backwards(LABELS)),
-        ((USERS, X), (PRICES, CLASSES)),
-        D.SimpleDataset(ROWS),
-        mx.io.NDArrayIter(dict(INPUTS), {f"{name}_label": y for name, y in LABELS.items()}, 8),
-    ],
+    [HEADS_DATA[0], *(pytest.param(each, marks=pytest.mark.slow) for each in HEADS_DATA[1:])],
 )
 def test_a_symbols_heads_train_as_in_module(tmp_path, data):
     result = fit(tmp_path, data, two_head_symbol(), loss=None, callbacks=[watch := own.Watch()])
@@ -252,10 +262,11 @@ def test_large_ids_are_not_rounded(tmp_path, **given):
     result = fit(tmp_path, (ids, CLASSES), hashing(), loss=None, epochs=6, **given)
     assert result.final["validation_accuracy"] == 1
     assert (mxtrain.load(tmp_path).predict(ids).argmax(axis=1) == CLASSES).all()
-    with pytest.raises(mxtrain.JobError, match="another job's"):
+    with pytest.raises(mxtrain.JobError, match="belong to another job"):
         fit(tmp_path, (ids + 3, CLASSES), hashing(), loss=None, **given)
 
 
+@pytest.mark.slow
 def test_an_embedding_may_have_more_rows_than_float32_tells_apart(tmp_path, **given):
     symbol = S.Embedding(S.var("data"), input_dim=BIG + 4, output_dim=1, name="rows")
     data = np.array([BIG + 1, BIG + 3]), np.array([100.0, -100.0])
@@ -264,13 +275,13 @@ def test_an_embedding_may_have_more_rows_than_float32_tells_apart(tmp_path, **gi
     assert np.flatnonzero(np.abs(rows) > 1).tolist() == [BIG + 1, BIG + 3]
 
 
-@pytest.mark.parametrize("changed", ["features", "kind"])
-def test_a_change_to_any_array_does_not_resume(tmp_path, changed):
+def test_a_change_to_any_array_does_not_resume(tmp_path):
     first = fit(tmp_path, epochs=1)
     assert_identical(fit(tmp_path, epochs=1).weights, first.weights)
-    data = [{n: a[::-1] if n == changed else a for n, a in d.items()} for d in (INPUTS, LABELS)]
-    with pytest.raises(mxtrain.JobError, match=r"another job's.* data"):
-        fit(tmp_path, data)
+    for changed in ("features", "kind"):
+        data = [{n: a[::-1] if n == changed else a for n, a in d.items()} for d in (INPUTS, LABELS)]
+        with pytest.raises(mxtrain.JobError, match=r"belong to another job.* data"):
+            fit(tmp_path, data)
 
 
 def columns():
@@ -294,9 +305,13 @@ LATE = [(12 if at == 20 else u, *rest) for at, (u, *rest) in enumerate(ROWS)]
         ((X, LABELS), {}, "TwoHeads takes the inputs user, features, but the data has 1"),
         (({"id": USERS, "features": X}, LABELS), {}, "user, features, but the data has id, f"),
         (((USERS, X, X), LABELS), {}, "user, features, but the data has 3"),
-        ((X, LABELS), {"network": two_head_symbol(), "loss": None}, "features .* give data for it"),
+        ((X, LABELS), {"network": two_head_symbol(), "loss": None}, "features .* pass data for it"),
         (((USERS[:9], X), LABELS), {}, "numbers of samples: 9 for user, 35 for features"),
-        (((USERS.astype(str), X), LABELS), {}, "array user holds <U21 .* number any names"),
+        (
+            ((USERS.astype(str), X), LABELS),
+            {},
+            "array user has type <U21 .* encode strings as integers",
+        ),
         (((USERS, NAN), LABELS), {}, "sample 4.* NaN"),
         ((INPUTS, (PRICES, CLASSES[:9])), {}, r"35 samples, but labels of shape \(35,\), \(9,\)"),
         ((INPUTS, (NAN[:, 0], CLASSES)), {}, "sample 4.* labels contain NaN"),
@@ -318,7 +333,7 @@ LATE = [(12 if at == 20 else u, *rest) for at, (u, *rest) in enumerate(ROWS)]
         (
             (INPUTS, LABELS),
             {"validation": ((USERS, X[:, :3]), LABELS)},
-            r"features in the shape \(3",
+            r"features with shape \(3",
         ),
         ((X, PRICES), {"network": time_first(), "loss": [L.L2Loss(), None]}, "one row per sample"),
         (((USERS + 1, X), LABELS), {}, "training data, the input user has the id 12, .* 0 to 11"),

@@ -19,7 +19,7 @@ DEC = {"algorithm": "dec", "num_clusters": 3, "encoder_units": "8,2", "autoencod
 def test_tensorboard_reads_the_whole_history_of_a_resumed_job(tmp_path):
     for epochs in (2, 14):
         result = mxtrain.fit(
-            "mlp", PAIR, PAIR, output=tmp_path, epochs=epochs, batch_size=2, lr=1e-4
+            "mlp", PAIR, PAIR, output=tmp_path, epochs=epochs, batch_size=10, lr=1e-4, report=False
         )
     events = EventAccumulator(str(tmp_path / "output/tensorboard")).Reload()
     for tag, name in (("loss/train", "train_loss"), ("accuracy/validation", "validation_accuracy")):

@@ -66,5 +66,7 @@ def test_a_job_resumes_under_its_recipe_and_shows_why(tmp_path, caplog):
     assert metrics_of(tmp_path)["recipe"][0] == line
     assert line in caplog.text
     assert line in (tmp_path / "output/data/report.html").read_text()
-    mxtrain.fit(train=IMAGES, output=tmp_path, epochs=1, fresh=True, report=False)
+    mxtrain.fit(
+        train=IMAGES, output=tmp_path, epochs=1, fresh=True, report=False, validation_folds=0
+    )
     assert metrics_of(tmp_path)["settings"]["recipe"] == {"value": "auto", "source": "recipe"}

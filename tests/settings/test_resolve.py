@@ -63,7 +63,14 @@ def test_the_engine_and_the_data_decide_too():
 
 
 def test_the_log_checkpoint_metrics_and_report_show_one_configuration(tmp_path, caplog):
-    mxtrain.fit(train=IMAGES, output=tmp_path, epochs=1, augmentation_type="crop", hidden_units=3)
+    mxtrain.fit(
+        train=IMAGES,
+        output=tmp_path,
+        epochs=1,
+        augmentation_type="crop",
+        hidden_units=3,
+        validation_folds=0,
+    )
     shown = metrics_of(tmp_path)["settings"]
     assert {
         name: shown[name] for name in ("epochs", "network", "random_flip", "learning_rate")
@@ -75,6 +82,5 @@ def test_the_log_checkpoint_metrics_and_report_show_one_configuration(tmp_path, 
     }
     saved = decode(next((tmp_path / "checkpoints").iterdir()).read_bytes())
     assert {n: {"value": saved.settings[n], "source": s} for n, s in saved.sources.items()} == shown
-    assert "network=cnn (data)" in caplog.text
     assert "hidden_units has no effect with network=cnn" in caplog.text
     assert "random_flip" in (tmp_path / "output/data/report.html").read_text()

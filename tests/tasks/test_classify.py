@@ -16,11 +16,16 @@ from tests.support.data import make_blobs
 from tests.support.jobs import assert_close, assert_identical, metrics_of, weights_of
 
 TRAIN, VALIDATION = make_blobs(50, classes=5), make_blobs(23, classes=5, seed=1)
+NO_EXTRAS = {"report": False, "validation_folds": 0}
 
 
 def fit(output, network="mlp", validation=VALIDATION, **given):
     return mxtrain.fit(
-        network, TRAIN, validation, output=output, **{"epochs": 2, "batch_size": 16, **given}
+        network,
+        TRAIN,
+        validation,
+        output=output,
+        **{"epochs": 2, "batch_size": 16, **NO_EXTRAS, **given},
     )
 
 
@@ -129,6 +134,7 @@ def test_an_uninitialised_block_gets_the_trained_weights(tmp_path):
 def test_mixup_takes_the_step_that_numpy_takes(tmp_path, batch_size):
     x, y = make_blobs(6, shape=(4,))
     given = {"epochs": 1, "batch_size": batch_size, "mixup_alpha": 5, "normalization": "none"}
+    given |= NO_EXTRAS
     start, after = (
         mxtrain.fit(mx.gluon.nn.Dense(3, prefix="net_"), (x / 100, y), **given, **more).weights
         for more in ({"output": tmp_path / str(lr), "lr": lr, "wd": 0} for lr in (0, 1))
@@ -168,10 +174,10 @@ def test_settings_that_cannot_work_are_refused(tmp_path, given, message):
 def test_a_block_works_on_the_input_it_was_given_and_can_train_on(tmp_path, caplog):
     block, small = mx.gluon.nn.Dense(5, prefix="net_"), (TRAIN[0] / 255 - 0.5, TRAIN[1])
     for epochs in (1, 3):
-        result = mxtrain.fit(block, small, small, output=tmp_path, epochs=epochs)
+        result = mxtrain.fit(block, small, small, output=tmp_path, epochs=epochs, report=False)
         right = block(mx.nd.array(small[0])).asnumpy().argmax(axis=1) == small[1]
         assert right.mean() == result.final["validation_accuracy"]
-    assert caplog.text.count("The checkpoint's weights replace the network's own") == 1
+    assert caplog.text.count("whose weights replace the network's") == 1
 
 
 def test_a_block_of_the_wrong_width_is_refused_before_training(tmp_path):
@@ -180,12 +186,13 @@ def test_a_block_of_the_wrong_width_is_refused_before_training(tmp_path):
 
 
 def test_a_metric_that_is_nan_does_not_fail_the_job(tmp_path):
-    fit(tmp_path, metric={"odd": lambda labels, probabilities: float("nan")})
+    fit(tmp_path, report=True, metric={"odd": lambda labels, probabilities: float("nan")})
     assert metrics_of(tmp_path)["final"]["validation_odd"] is None
 
 
 def test_scaling_in_the_graph_as_on_gpus_trains_alike(tmp_path, monkeypatch):
     colour = make_blobs(20, shape=(3, 4, 4))
-    on_host = mxtrain.fit("mlp", colour, output=tmp_path / "host", epochs=3)
+    on_host = mxtrain.fit("mlp", colour, output=tmp_path / "host", epochs=3, **NO_EXTRAS)
     monkeypatch.setattr(trainer, "normalize_on_host", lambda graph, weights: (graph, dict))
-    assert_close(mxtrain.fit("mlp", colour, output=tmp_path, epochs=3).weights, on_host.weights)
+    in_graph = mxtrain.fit("mlp", colour, output=tmp_path, epochs=3, **NO_EXTRAS)
+    assert_close(in_graph.weights, on_host.weights)

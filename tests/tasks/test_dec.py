@@ -127,6 +127,7 @@ def test_gradients_match_the_papers_closed_form(alpha):
     np.testing.assert_allclose(gradients[CENTRES], -terms.sum(axis=0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_labels_decide_nothing(tmp_path):
     x, y = BLOBS
     runs = {"true": y, "wrong": y[::-1] % 2, "unusable": y + 0.5, "none": None}
@@ -186,6 +187,7 @@ def test_each_stage_trains_its_own_weights(tmp_path, caplog):
     assert "Monitor[56] embedding_output=" in caplog.text
 
 
+@pytest.mark.slow
 def test_devices_share_a_batch(tmp_path):
     one, three = (cluster(tmp_path / str(n), cpu_contexts=n, optimizer="sgd") for n in (1, 3))
     assert_close(three.weights, one.weights)

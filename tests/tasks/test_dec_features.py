@@ -63,6 +63,7 @@ def test_a_histogram_holds_an_edge_at_its_position_and_direction():
     assert cells[DIRECTIONS // 4].argmax(axis=0).tolist() == [1] * CELLS
 
 
+@pytest.mark.slow
 def test_small_grey_images_are_clustered_by_their_edges_and_resume_exactly(tmp_path):
     x, y = strokes()
     whole = mxtrain.fit(train=(x, y), output=tmp_path / "whole", **SPECTRAL)
@@ -139,6 +140,7 @@ def test_mistakes_are_named(tmp_path, data, given, message):
         mxtrain.fit(train=data, output=tmp_path, **SPECTRAL | given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gradients", "dinov2_small"])
 def test_the_whole_model_exports_to_onnx(tmp_path, monkeypatch, name):
     onnxruntime = pytest.importorskip("onnxruntime")
@@ -151,6 +153,7 @@ def test_the_whole_model_exports_to_onnx(tmp_path, monkeypatch, name):
     assert soft == pytest.approx(mxtrain.load(result.model_dir).predict(x), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_released_checkpoint_goes_on_with_pixels(tmp_path):
     """It is one with no `recipe`, and none of the settings that came with it."""
     data, given = strokes(), SHORT | {"autoencoder_steps": 2, "refine_steps": 4}

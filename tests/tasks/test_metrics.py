@@ -63,7 +63,9 @@ def scored(make_scorer, labels, outputs, hosts):
 
 
 @pytest.mark.parametrize("hosts", [1, 3])
-@pytest.mark.parametrize("decimals", [1, 6])  # with one, most scores tie
+@pytest.mark.parametrize(
+    "decimals", [1, pytest.param(6, marks=pytest.mark.slow)]
+)  # with one, most scores tie
 @pytest.mark.parametrize(
     ("classes", "present", "multi_label"),
     [(2, 2, False), (5, 5, False), (70, 66, False), (2, 2, True), (6, 5, True)],
@@ -92,7 +94,7 @@ def test_regression_metrics_equal_scikit_learns(hosts):
     assert scored(QuantityScorer, truth, predictions, hosts) == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("hosts", [1, 3])
+@pytest.mark.parametrize("hosts", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_jobs_metrics_equal_scikit_learns_with_sorted_classes(tmp_path, capfd, caplog, hosts):
     sets = {"train": make_blobs(90, 4)}
     for seed, name in enumerate(("validation", "test"), 1):
@@ -136,6 +138,7 @@ def test_many_classes_are_ranked_only_for_the_exported_model_unless_selected(tmp
     assert again.history[0]["validation_auc"] == result.final["validation_auc"]
 
 
+@pytest.mark.slow
 def test_scikit_learn_is_not_imported_before_the_first_step(tmp_path):
     program = """
 import sys, mxtrain, numpy

@@ -90,6 +90,7 @@ def test_the_exported_head_is_logistic_regression_on_the_backbone(published, tmp
     assert caplog.text.count("Computing the features") == 2
 
 
+@pytest.mark.slow
 def test_the_head_of_a_regression_is_ridge_regression(published, tmp_path):
     x, y = TRAIN[0], TRAIN[0][:, 0].mean(axis=(1, 2))
     given = {"algorithm": "regress", "validation_split": 0}
@@ -100,6 +101,7 @@ def test_the_head_of_a_regression_is_ridge_regression(published, tmp_path):
     assert np.abs(found - expected).mean() < 0.05 * y.std()
 
 
+@pytest.mark.slow
 def test_grey_photos_with_several_rare_labels(published, tmp_path):
     x, y = make_blobs(100, classes=10, shape=(1, 14, 14))
     result = fit(None, (x, np.eye(10)[y]), tmp_path / "job", multi_label=True)
@@ -139,6 +141,7 @@ def test_fine_tuning_that_does_harm_leaves_the_head_alone(published, tmp_path):
     ).mean() == head
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_only_a_head_that_leaves_enough_to_learn(
     published, tmp_path, monkeypatch, caplog
 ):
@@ -155,6 +158,7 @@ def test_fine_tuning_follows_only_a_head_that_leaves_enough_to_learn(
     assert stages("hard", (VALIDATION[0], np.roll(VALIDATION[1], 1))) == [0] * 3 + [1] * 5
 
 
+@pytest.mark.slow
 def test_a_gluon_dataset_is_fine_tuned_on_its_own_pixels(published, tmp_path, monkeypatch):
     monkeypatch.setattr(photos, "_LEAST_TO_FINE_TUNE", 50)
     dataset = mx.gluon.data.ArrayDataset(*TRAIN).transform_first(lambda image: image)
@@ -163,6 +167,7 @@ def test_a_gluon_dataset_is_fine_tuned_on_its_own_pixels(published, tmp_path, mo
     assert not settings.keys() & {"random_resized_crop", "head_epochs", "freeze_backbone"}
 
 
+@pytest.mark.slow
 def test_another_jobs_choices_are_not_taken(published, tmp_path):
     other = fit(None, TRAIN, tmp_path / "other", epochs=1).model_dir
     for epochs in (1, 2):
@@ -176,11 +181,13 @@ def test_another_jobs_choices_are_not_taken(published, tmp_path):
         (make_blobs(60), {}, "network was"),
         (make_blobs(60, shape=(5,)), {}, "network was"),
     ]:
-        with pytest.raises(mxtrain.JobError, match=f"another job's.*({difference})"):
+        with pytest.raises(mxtrain.JobError, match=f"belong to another job.*({difference})"):
             fit(None, data, tmp_path / "job", **given)
 
 
-@pytest.mark.parametrize("given", [{}, {"model": "dinov2_small"}])
+@pytest.mark.parametrize(
+    "given", [{}, pytest.param({"model": "dinov2_small"}, marks=pytest.mark.slow)]
+)
 def test_without_weights_a_job_stops_and_names_the_ways_out(
     published, tmp_path, monkeypatch, given
 ):
@@ -188,9 +195,11 @@ def test_without_weights_a_job_stops_and_names_the_ways_out(
     ways = rf"dinov2-small.*`model`.*{FOLDER_VARIABLE}.*use_pretrained_model=false"
     with pytest.raises(mxtrain.JobError, match=ways):
         fit(None, TRAIN, tmp_path / "job", **given)
-    assert fit(None, TRAIN, tmp_path / "job", epochs=1, use_pretrained_model=False, **given).step
+    given = given | {"use_pretrained_model": False, "validation_folds": 0}
+    assert fit(None, TRAIN, tmp_path / "job", epochs=1, **given).step
 
 
+@pytest.mark.slow
 def test_the_settings_that_the_recipe_chose_give_the_same_model(published, tmp_path):
     first = fit(None, TRAIN, tmp_path / "auto")
     settings = metrics_of(tmp_path / "auto")["settings"]
@@ -200,6 +209,7 @@ def test_the_settings_that_the_recipe_chose_give_the_same_model(published, tmp_p
         assert_identical(again.weights, first.weights)
 
 
+@pytest.mark.slow
 def test_a_fold_takes_no_saved_features_of_another(published, tmp_path):
     few = TRAIN[0][:40], TRAIN[1][:40]
     usual = fit(None, few, tmp_path / "usual", epochs=3)

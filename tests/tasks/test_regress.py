@@ -26,6 +26,7 @@ from tests.support.timm import write_timm_weights
 X = np.random.default_rng(0).normal(size=(260, 3)).astype(np.float32)
 Y = np.stack([X @ [3e4, -2e4, 1e4] + 5e5, X[:, 0] * 1e-3], axis=1)
 SMALL = {"algorithm": "regress", "network": "mlp", "hidden_units": 16, "epochs": 1, "report": False}
+SMALL |= {"validation_folds": 0}
 NAMES = ("<b>price", "=depth")
 
 
@@ -125,7 +126,7 @@ def test_serving_and_batch_transform(job):
     plain, refused = handler.handle([Request(headers, body), Request(ranked, body)])
     found = np.loadtxt(io.BytesIO(plain.body), delimiter=",")
     np.testing.assert_allclose(found, model.predict(X[:3]), rtol=1e-5)
-    assert (refused.status, b"no top_k" in refused.body) == (400, True)
+    assert (refused.status, b"Leave out top_k" in refused.body) == (400, True)
 
 
 def test_onnx_answers_in_the_users_units(job, tmp_path):
@@ -231,7 +232,14 @@ def test_shards_agree_on_the_targets_though_one_is_empty(tmp_path):
     np.testing.assert_allclose([moments.mean, moments.std], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("form", ["list", "manifest", "attributes", "table", "records"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "manifest",
+        "table",
+        *(pytest.param(form, marks=pytest.mark.slow) for form in ("list", "attributes", "records")),
+    ],
+)
 def test_images_with_two_targets(tmp_path, command, form):
     labels, data = [[n * 1.5 - 4, 1000 - n / 4] for n in range(8)], tmp_path / "data"
     contents, given = [encoded(pixels(n)) for n in range(8)], {}
@@ -283,6 +291,7 @@ def test_a_classifier_and_a_regression_fine_tune_each_other(job, tmp_path):
     np.testing.assert_array_equal(again.weights["fc1_weight"], job[1].weights["fc1_weight"])
 
 
+@pytest.mark.slow
 def test_pretrained_weights_get_a_new_head(tmp_path):
     write_timm_weights(tmp_path / "start/model.safetensors", 1000)
     photos = np.stack([pixels(n, 32, 32) for n in range(4)]), Y[:4, 0]
@@ -313,7 +322,11 @@ def test_a_stored_model_of_format_2_predicts():
 @pytest.mark.parametrize(
     ("text", "given", "message"),
     [
-        ("a,b\n1,2\n3,4.5\n", {}, "Set label_column to the one or ones to predict, among 'a', 'b'"),
+        (
+            "a,b\n1,2\n3,4.5\n",
+            {},
+            "Set label_column to the column or columns to predict, from 'a', 'b'",
+        ),
         ("label,b\nlow,2\nhigh,4\n", {}, "are text such as .*algorithm=classify"),
         ("label,b\n2.5,2\n2.5,4\n", {}, "Every training sample has the label 2.5"),
         ("label,b\n1,2\n2,3\n,4\n", {}, "line 4: its label is missing"),

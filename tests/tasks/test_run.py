@@ -163,5 +163,6 @@ def test_tiny_batches_on_many_gpus_are_warned_of(tmp_path, monkeypatch, caplog, 
 
     open_engine = prepare.open_engine
     monkeypatch.setattr(prepare, "open_engine", with_8_gpus)
-    mxtrain.fit("mlp", BLOBS, output=tmp_path, epochs=1, batch_size=batch_size, report=False)
+    given = {"epochs": 1, "batch_size": batch_size, "report": False, "validation_folds": 0}
+    mxtrain.fit("mlp", BLOBS, output=tmp_path, **given)
     assert ("Each of the 8 GPUs gets only 8 samples" in caplog.text) == warned
