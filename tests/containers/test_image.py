@@ -26,7 +26,7 @@ def test_photos_get_the_pretrained_backbone_with_no_network_and_as_any_user(tmp_
     np.savez(data / "photos.npz", x=x, y=y)
     options = ["--volume", f"{data}:/data:ro", "--user=65534"]
     log = run("mxtrain", "local", "/data", "--output=/tmp/out", options=options)
-    assert "Taking facebook/dinov2-small from /opt/mxtrain/weights" in log
+    assert "Loading facebook/dinov2-small from /opt/mxtrain/weights" in log
     assert "Starting from facebook/dinov2-small" in log
     licence = run("cat", "/opt/mxtrain/weights/facebook/dinov2-small/LICENSE")
     assert licence.split()[:4] == ["Apache", "License", "Version", "2.0,"]

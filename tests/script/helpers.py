@@ -1,7 +1,7 @@
 import textwrap
 from pathlib import Path
 
-from tests.support.jobs import Cluster
+from tests.support.jobs import Cluster, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "local_test/examples"
 PREAMBLE = "import json, os, sys, time\nhost = os.environ['SM_CURRENT_HOST']\n"
@@ -32,7 +32,12 @@ def mpi_job(folder, script, hosts=2, ranks=2, files=(), channels=(), **hyperpara
 
 
 def assert_succeeds(job):
-    assert job.wait() == [0] * len(job.trees), "".join(map(job.log, job.trees))
+    def codes():
+        return [process.poll() for process in job.processes.values()]
+
+    # If one host fails before it connects, the others wait for it until their startup timeout.
+    wait_for(lambda: any(codes()) or None not in codes(), "the job to end")
+    assert codes() == [0] * len(job.trees), "".join(map(job.log, job.trees))
 
 
 def assert_fails(job, *words):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.script.helpers import assert_fails, assert_succeeds, script_job
 
+pytestmark = pytest.mark.slow
 GLUON = """
 import mxnet as mx
 hosts = len(json.loads(os.environ["SM_HOSTS"]))
@@ -40,7 +41,6 @@ def test_a_new_learning_rate_and_lr_mult_count(tmp_path):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "variables"),
     [
@@ -54,7 +54,6 @@ def test_the_servers_update_where_the_script_chooses_that(tmp_path, options, var
     assert all("[true, " in log for log in logs)
 
 
-@pytest.mark.slow
 def test_sparse_weights_still_train_on_the_servers(tmp_path):
     script = """
         import mxnet as mx
@@ -108,7 +107,7 @@ def test_equal_files_and_files_of_other_names_are_no_clash(tmp_path):
     assert not any("different files" in log for log in logs_of(tmp_path, script))
 
 
-@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("hosts", [1, 2])
 def test_a_sweep_goes_on_after_a_fit_that_fails(tmp_path, hosts):
     script = """
         import numpy as np, mxtrain

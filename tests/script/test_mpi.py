@@ -11,6 +11,7 @@ from mxtrain.script.mpi import OPTIONS_KEY
 from tests.script.helpers import assert_fails, assert_succeeds, mpi_job
 from tests.support.jobs import assert_close, listening, local, weights_of
 
+pytestmark = pytest.mark.slow
 WORLD = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nrank = world.rank\n"
 LOOP = """
 world.barrier()
@@ -84,14 +85,9 @@ def test_ranks_span_the_hosts_and_get_what_they_got_on_aws(tmp_path):
         ("1 / 0", ["algo-2 (rank 2): train.py raised ZeroDivisionError", "train.py:"]),
         ("sys.exit('no cats')", ["algo-2 (rank 2): train.py exited with code 1", "no cats"]),
         ("break", ["algo-2 (rank 2): the script ended while", "collective call number 5"]),
-        *(
-            pytest.param(*each, marks=pytest.mark.slow)
-            for each in [
-                ("os.kill(os.getpid(), 9)", ["algo-2 (rank 2): train.py was killed"]),
-                ("os._exit(0)", ["algo-2 (rank 2): train.py exited without shutting MPI down"]),
-                ("world.Abort(7)", ["algo-2 (rank 2): train.py exited with code 7"]),
-            ]
-        ),
+        ("os.kill(os.getpid(), 9)", ["algo-2 (rank 2): train.py was killed"]),
+        ("os._exit(0)", ["algo-2 (rank 2): train.py exited without shutting MPI down"]),
+        ("world.Abort(7)", ["algo-2 (rank 2): train.py exited with code 7"]),
     ],
 )
 def test_a_rank_ends_the_job_with_its_own_cause(tmp_path, act, words):
@@ -99,7 +95,6 @@ def test_a_rank_ends_the_job_with_its_own_cause(tmp_path, act, words):
         assert_fails(job, *words)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "where"),
     [
@@ -136,7 +131,6 @@ def test_sigterm_reaches_every_rank_and_only_the_jobs_address_listens(tmp_path):
     assert sorted(file.name for file in job.job.paths.model.iterdir()) == list("0123")
 
 
-@pytest.mark.slow
 def test_after_sigterm_a_rank_may_save_while_its_peers_die_or_wait_for_it(tmp_path):
     script = """
         import signal
@@ -155,7 +149,6 @@ def test_after_sigterm_a_rank_may_save_while_its_peers_die_or_wait_for_it(tmp_pa
     assert (job.job.paths.model / "saved").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("host", "program"), [("algo-1", "mpirun"), ("algo-2", "orted")])
 def test_a_daemon_is_killed(tmp_path, host, program):
     with mpi_job(tmp_path, ranked(LOOP.format("pass"))).start() as job:
@@ -163,7 +156,6 @@ def test_a_daemon_is_killed(tmp_path, host, program):
         assert_fails(job, f"{host}: {program} was killed")
 
 
-@pytest.mark.slow
 def test_a_killed_supervisor_takes_its_ranks_with_it(tmp_path):
     with mpi_job(tmp_path, ranked(LOOP.format("pass"))).start() as job:
         wait_for_training(job).processes["algo-2"].kill()
@@ -172,7 +164,6 @@ def test_a_killed_supervisor_takes_its_ranks_with_it(tmp_path):
         job.wait_for_no_processes()
 
 
-@pytest.mark.slow
 def test_a_crashed_rank_restarts_all(tmp_path):
     script = """
         if rank == 3 and not os.path.exists("crashed"):
@@ -208,7 +199,6 @@ def test_a_job_that_cannot_start_says_why(tmp_path, given, words):
         assert_fails(job, *words)
 
 
-@pytest.mark.slow
 def test_the_function_interface_saves_once_and_a_kvstore_spans_the_ranks(tmp_path):
     script = """
         import mxnet as mx
@@ -228,7 +218,6 @@ def test_the_function_interface_saves_once_and_a_kvstore_spans_the_ranks(tmp_pat
     assert [len(list(tree.model.iterdir())) for tree in job.trees.values()] == [3, 0]
 
 
-@pytest.mark.slow
 def test_fit_takes_the_ranks_for_its_hosts(tmp_path, blobs):
     recipe = {"network": "mlp", "epochs": 1, "global_batch_size": 32}
     local(tmp_path / "alone", {"train": blobs}, **recipe)

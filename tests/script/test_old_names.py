@@ -17,6 +17,7 @@ def run(program, folder=None):
     return subprocess.check_output([sys.executable, "-c", INSTALL + program], cwd=folder, text=True)
 
 
+@pytest.mark.slow
 def test_every_old_name_works_as_it_did():
     assert sorted(NAMES) == sorted(old_calls.CALLS)
     program = (

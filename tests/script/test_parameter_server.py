@@ -8,6 +8,7 @@ import pytest
 from mxtrain.supervisor.addresses import reserve_port
 from tests.script.helpers import assert_fails, assert_succeeds, script_job
 
+pytestmark = pytest.mark.slow
 STORE = """
 import mxnet as mx
 store = mx.kv.create({kind!r})
@@ -31,14 +32,12 @@ def on_a_store(rest, kind="dist_sync"):
     return STORE.format(kind=kind) + rest
 
 
-@pytest.mark.slow
 def test_uneven_batch_counts_end_the_job(tmp_path):
     script = on_a_store("step(3 if host == 'algo-1' else 4)")
     with script_job(tmp_path, {"train.py": script}, 2).start() as job:
         assert_fails(job, "algo-1: uneven batch counts", "after 3 steps", "algo-2 was waiting")
 
 
-@pytest.mark.slow
 def test_an_exception_under_a_shell_that_ignores_it_ends_the_job(tmp_path):
     script = on_a_store("step(2); host == 'algo-2' and 1 / 0; step(2)")
     files = {"run.sh": "python train.py\ntrue", "train.py": script}
@@ -46,7 +45,6 @@ def test_an_exception_under_a_shell_that_ignores_it_ends_the_job(tmp_path):
         assert_fails(job, "algo-2: train.py raised ZeroDivisionError", "train.py:")
 
 
-@pytest.mark.slow
 def test_servers_run_the_scripts_own_scheduler_on_the_given_port(tmp_path):
     script = on_a_store(
         "import numpy, schedule\n"
@@ -69,7 +67,7 @@ def test_servers_run_the_scripts_own_scheduler_on_the_given_port(tmp_path):
     ("definition", "cause"),
     [
         (SCHEDULE, "cannot load Halving, which is defined in the main script"),
-        pytest.param("from schedule import *\n", "raised AttributeError", marks=pytest.mark.slow),
+        ("from schedule import *\n", "raised AttributeError"),
     ],
     ids=["does not load", "raises"],
 )
@@ -81,7 +79,6 @@ def test_an_optimizer_that_fails_on_the_servers_ends_the_job(tmp_path, definitio
     assert "went on" not in job.log()
 
 
-@pytest.mark.slow
 def test_an_asynchronous_store_allows_uneven_batch_counts(tmp_path):
     rest = (
         "store._send_command_to_servers(0, 'accumulate'); store._barrier()\n"

@@ -20,7 +20,7 @@ from mxtrain.script.mpi import OPTIONS_KEY
 from mxtrain.script.source import fetch_code
 from mxtrain.script.spec import ScriptSpec
 from tests.runtime.pretend import pretend_gpu
-from tests.script.helpers import assert_fails, script_job
+from tests.script.helpers import assert_fails, script_job, write_code
 
 
 def launcher_for(root, **hyperparameters):
@@ -44,7 +44,8 @@ def launcher_for(root, **hyperparameters):
         ({"sagemaker_program": "../train.py"}, "relative to the source folder and inside it"),
     ],
 )
-def test_bad_hyperparameters(tmp_path, given, message):
+def test_bad_hyperparameters(tmp_path, monkeypatch, given, message):
+    monkeypatch.setattr(mpi, "check_installed", lambda: None)
     with pytest.raises(UserError, match=message):
         launcher_for(tmp_path, **given)
 
@@ -60,12 +61,15 @@ def test_false_in_any_encoding_and_a_scripts_own_names_mean_nothing(tmp_path):
     ("files", "words"),
     [
         ({"src/train.py": ""}, ["There is no 'train.py'", "contains src/"]),
-        ({"sourcedir.tar.gz": "<html>"}, ["sourcedir.tar.gz is not a whole .tar.gz"]),
+        ({"sourcedir.tar.gz": "<html>"}, ["sourcedir.tar.gz is not a complete .tar.gz"]),
     ],
 )
 def test_code_that_is_not_there(tmp_path, files, words):
-    with script_job(tmp_path, files, sagemaker_program="train.py").start() as job:
-        assert_fails(job, *words)
+    source = write_code(tmp_path / "source", files)
+    (tmp_path / "code").mkdir()
+    with pytest.raises(UserError) as raised:
+        fetch_code(ScriptSpec("train.py", str(tmp_path / "code"), str(source), [], "", None, False))
+    assert all(word in str(raised.value) for word in words), raised.value
 
 
 def test_code_is_not_copied_into_itself(tmp_path):
@@ -113,6 +117,7 @@ def test_where_mxnets_own_kernels_will_not_do():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(has_torch(), reason="needs an environment without PyTorch")
 def test_a_script_that_uses_a_gpu_without_kernels_is_told_the_way_out(tmp_path):
     script = """

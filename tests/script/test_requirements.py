@@ -46,6 +46,7 @@ def write_source_package(folder, name, setup):
     shutil.make_archive(folder / f"{name}-1.0", "gztar", folder, f"{name}-1.0")
 
 
+@pytest.mark.slow
 def test_requirements_reach_the_script_and_nothing_else(tmp_path):
     wheels = tmp_path / "source/wheels"
     write_wheel(wheels, "kitten", requires=["mxnet>=1.6", "numpy"])
@@ -105,7 +106,7 @@ def test_pins_that_predate_this_python_are_relaxed_with_a_warning(tmp_path):
     ("asked", "words"),
     [
         ("new", [f"numpy {np.__version__}, which", "new 1.0 depends on numpy>=9"]),
-        ("broken", ["broken-1.0.tar.gz failed to build", "OSError: no libfoo here"]),
+        slow("broken", ["broken-1.0.tar.gz failed to build", "OSError: no libfoo here"]),
         slow("mxnet-cu112==2.0", ["requested mxnet==2.0"]),
         slow("wrapper", ["would replace the job's"]),
         slow("absent", ["name and version exist", "found for absent"]),

@@ -91,9 +91,10 @@ def test_a_shard_on_a_host_that_does_not_train_is_not_left_out_silently(tmp_path
         sharded = {"train": {"S3DistributionType": "ShardedByS3Key"}}
         (job.trees["algo-1"].config / "inputdataconfig.json").write_text(json.dumps(sharded))
         assert job.start("algo-1").wait() == [1]
-    assert "share of the channel train would be left out" in job.failure("algo-1")
+    assert "shard of the channel train would go unused" in job.failure("algo-1")
 
 
+@pytest.mark.slow
 def test_outside_the_mpi_group_a_script_runs_once_and_stops_short_of_training(tmp_path):
     script = """
         print("group", os.environ["SM_CURRENT_INSTANCE_GROUP"], os.environ["SM_HOSTS"])
@@ -116,7 +117,11 @@ def test_outside_the_mpi_group_a_script_runs_once_and_stops_short_of_training(tm
 
 @pytest.mark.parametrize(
     ("given", "has_code", "code"),
-    [({"epochs": 1}, False, 0), ({"my_own_flag": 1}, False, 1), ({"epochs": 1}, True, 1)],
+    [
+        pytest.param({"epochs": 1}, False, 0, marks=pytest.mark.slow),
+        ({"my_own_flag": 1}, False, 1),
+        pytest.param({"epochs": 1}, True, 1, marks=pytest.mark.slow),
+    ],
 )
 def test_a_trial_whose_script_the_tuner_dropped_says_so(tmp_path, blobs, given, has_code, code):
     channels = {"train": blobs} | ({"code": blobs} if has_code else {})
@@ -133,6 +138,7 @@ BY_NAME = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     subprocess.run(["unshare", "--map-root-user", "--mount", "true"], check=False).returncode != 0,
     reason="this machine allows no mount namespaces",
@@ -152,10 +158,11 @@ def test_a_local_script_that_cannot_have_opt_ml_is_warned(tmp_path):
     command = [sys.executable, "-m", "mxtrain.local.opt_ml", "/bin/echo", "it ran"]
     variables = os.environ | {"SAGEMAKER_BASE_DIR": str(tmp_path)}
     log = subprocess.check_output(command, env=variables, text=True)
-    assert "WARNING: /opt/ml does not lead to this job (that would hide /opt/ml/photos)" in log
+    assert "WARNING: Cannot link /opt/ml to this job (that would hide /opt/ml/photos)" in log
     assert log.endswith("it ran\n")
 
 
+@pytest.mark.slow
 def test_a_softmax_output_is_exported_to_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     script = """

@@ -63,6 +63,7 @@ def test_a_script_gets_its_arguments_and_variables(tmp_path, blobs):
     assert "WARNING: The script saved no model" in log
 
 
+@pytest.mark.slow
 def test_a_shell_script_in_a_tarball_needs_no_config_files(tmp_path):
     files = {"run.sh": '#!/bin/bash -e\n[[ $# ]] && python train.py "$@"', "train.py": DUMP}
     with tarfile.open(tmp_path / "sourcedir.tar.gz", "w:gz") as archive:
@@ -85,6 +86,7 @@ def s3():
     server.shutdown()
 
 
+@pytest.mark.slow
 def test_code_arrives_from_s3(tmp_path, s3):
     client, variables = s3
     files = {"train.py": "    import tools.helper\n" + DUMP, "tools/helper.py": "print('helped')"}
@@ -101,6 +103,7 @@ def test_code_arrives_from_s3(tmp_path, s3):
     assert seen_by(job)["SM_MODULE_DIR"] == "s3://scripts/job/sourcedir.tar.gz"
 
 
+@pytest.mark.slow
 def test_the_launcher_runs_a_script_where_it_lies(tmp_path):
     with script_job(tmp_path, {"train.py": DUMP}, sagemaker_program="None", epochs=2) as job:
         launcher = [sys.executable, "-m", "mxtrain", "launch", "train.py", "--fast", "a b"]
@@ -110,13 +113,17 @@ def test_the_launcher_runs_a_script_where_it_lies(tmp_path):
     assert seen_by(job)["cwd"] == str(tmp_path / "source")
 
 
-def test_an_exception_on_one_host_ends_the_job_on_all(tmp_path):
-    script = """
+@pytest.mark.parametrize(
+    "daemon", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["exits", "hangs at exit"]
+)
+def test_an_exception_on_one_host_ends_the_job_on_all(tmp_path, daemon):
+    script = f"""
         import subprocess, threading
         subprocess.run([sys.executable, "-c", "raise KeyError('tolerated')"])
-        threading.Thread(target=time.sleep, args=[600]).start()
+        threading.Thread(target=time.sleep, args=[600], daemon={daemon}).start()
         if host == "algo-2":
-            json.loads("{")
+            json.loads("{{")
+        time.sleep(600)
     """
     with script_job(tmp_path, {"train.py": script}, 2).start() as job:
         cause = "algo-2: train.py raised JSONDecodeError: Expecting property name"
@@ -133,7 +140,9 @@ def test_an_exit_code_and_the_scripts_own_reason_are_kept(tmp_path):
         assert_fails(job, "algo-1: No cats in the data", "exited with code 3", "giving up")
 
 
-@pytest.mark.parametrize(("program", "hosts"), [("train.py", 2), ("run.sh", 1)])
+@pytest.mark.parametrize(
+    ("program", "hosts"), [("train.py", 2), pytest.param("run.sh", 1, marks=pytest.mark.slow)]
+)
 def test_sigterm_reaches_the_script_which_has_time_to_save(tmp_path, program, hosts):
     script = """
         import signal
@@ -155,6 +164,7 @@ def test_sigterm_reaches_the_script_which_has_time_to_save(tmp_path, program, ho
     assert f"{program} was stopped by SIGTERM" in job.failure("algo-1")
 
 
+@pytest.mark.slow
 def test_a_crash_is_restarted_if_asked(tmp_path):
     script = """
         if not os.path.exists("crashed"):

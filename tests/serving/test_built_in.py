@@ -108,6 +108,7 @@ def test_routes_and_the_limit_on_bodies(dense):
     assert "top_k='0'" in server.invoke(rows(1), accept=f"{JSON}; top_k=0").refusal(400)
 
 
+@pytest.mark.slow
 def test_every_way_to_predict_gives_the_jobs_validation_accuracy(photos, capfd):
     root, entries, accuracy = photos
     assert 0.4 < accuracy < 1
@@ -147,7 +148,7 @@ def test_class_names_and_the_top_k(photos):
 def test_bad_images(photos):
     root, entries, _ = photos
     handler = handler_of(root / "out/model", max_pixels=10_000)
-    assert "cut short" in ask(handler, entries[0][2][:-99], IMAGE).refusal(400)
+    assert "truncated" in ask(handler, entries[0][2][:-99], IMAGE).refusal(400)
     assert "empty" in ask(handler, b"", IMAGE).refusal(400)
     assert "set the Content-Type" in ask(handler, "[[1]]", "").refusal(400)
     for kind in ("PNG", "JPEG"):
@@ -236,6 +237,7 @@ def test_an_archive_of_awss_built_in_algorithm(tmp_path):
     assert_near(ask(handler_of(tmp_path), content.getvalue(), "image/png").json, expected)
 
 
+@pytest.mark.slow
 def test_a_dec_model_gives_each_clusters_share(tmp_path, blobs):
     short = {"autoencoder_steps": 5, "refine_steps": 0, "num_clusters": 3}
     local(tmp_path, {"train": blobs}, algorithm="dec", **short)

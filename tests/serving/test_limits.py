@@ -85,6 +85,7 @@ def assert_answers(server):
     assert server.invoke("[1]").json == [1]
 
 
+@pytest.mark.slow
 def test_stalled_uploads_idle_connections_and_huge_headers_starve_nobody(model, send):
     with Server(model, open_files=(1024, 8192)) as server:
         assert_answers(server)
@@ -103,6 +104,7 @@ def test_stalled_uploads_idle_connections_and_huge_headers_starve_nobody(model, 
         send.close_all()  # or the server waits for the uploads before it stops
 
 
+@pytest.mark.slow
 def test_uploads_that_stall_half_way_share_a_fixed_amount_of_memory(server, send):
     before, most_of_it = peak_memory(server), request(bytes(3 * MIB), length=3 * MIB + 1)
     stalled = [send(server, most_of_it) for _ in range(300)]
@@ -113,6 +115,7 @@ def test_uploads_that_stall_half_way_share_a_fixed_amount_of_memory(server, send
     assert reply_to(stalled[0])[0] == 503
 
 
+@pytest.mark.slow
 def test_with_few_files_allowed_the_longest_silent_connection_makes_room(model, send):
     with Server(model, open_files=(256, 256)) as server:
         working = send(server, request(b"slow"))
@@ -139,6 +142,7 @@ def test_headers_are_limited_in_size_and_number_however_they_arrive(server, send
     assert status(POST + b"not a header\r\n\r\n") == 400
 
 
+@pytest.mark.slow
 def test_a_request_has_a_deadline_even_if_it_trickles_in(model, send):
     with Server(model, SAGEMAKER_MODEL_SERVER_TIMEOUT=1) as server:
         usual = open_files(server)
@@ -157,6 +161,7 @@ def test_a_request_has_a_deadline_even_if_it_trickles_in(model, send):
         assert reply_to(head)[0] == reply_to(body)[0] == 408
 
 
+@pytest.mark.slow
 def test_a_reply_may_be_read_slowly_but_not_left_unread(model, send):
     with Server(model, SAGEMAKER_MODEL_SERVER_TIMEOUT=1) as server:
         usual, slow = open_files(server), send(server, request(b"much"))
@@ -170,6 +175,7 @@ def test_a_reply_may_be_read_slowly_but_not_left_unread(model, send):
         assert length + len(response.read()) == 30 * MIB
 
 
+@pytest.mark.slow
 def test_many_large_uploads_at_once_take_turns(server, send):
     def upload(client):
         client.sendall(request(b"", length=6 * MIB))
@@ -187,7 +193,7 @@ def test_a_body_that_is_refused_before_it_is_sent_ends_the_connection(server, se
     assert client.makefile("rb").read().startswith(b"HTTP/1.1 413")
 
 
-@pytest.mark.parametrize("body", [b"quick", b"slow"])
+@pytest.mark.parametrize("body", [b"quick", pytest.param(b"slow", marks=pytest.mark.slow)])
 def test_a_client_that_has_finished_sending_gets_its_reply(server, send, body):
     client = send(server, request(body))
     client.shutdown(socket.SHUT_WR)

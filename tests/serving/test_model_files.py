@@ -87,6 +87,7 @@ def test_handlers_are_never_left_out_silently(find, caplog):
         find("a/inference.py", "b/inference.py")
 
 
+@pytest.mark.slow
 def test_a_handler_opens_files_by_name_in_a_folder_that_was_packed_twice(tmp_path):
     model = write_script(tmp_path / "packed" / "mine", BY_NAME)
     write_code(model, {"kind.txt": "elm", "beside_the_weights.py": "NAME = 'oak'"})
@@ -107,6 +108,7 @@ def test_the_parts_of_a_model_need_not_share_a_folder(tmp_path):
         mxtrain.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_new_worker_serves_the_model_of_the_start(tmp_path):
     first = write_dense_model(tmp_path / "model")
     with Server(tmp_path / "model") as server:

@@ -85,13 +85,13 @@ def test_batch_transform_gives_each_line_what_it_would_get_alone(recommender):
         ('{"data0": [1, 2], "data1": [1, 20]}', JSON, "", 400, "Sample 2: The input data1 has"),
         ('{"data0": [1], "data1": [null]}', JSON, "", 400, "must be numbers"),
         (f'{{"data0": {"[" * 32}1{"]" * 32}, "data1": 1}}', JSON, "", 400, "axes"),
-        (LINES + "{\n", JSON_LINES, "", 400, "Line 4: It is not JSON"),
+        (LINES + "{\n", JSON_LINES, "", 400, "Line 4: The input is not JSON"),
         ("user,item\n1,2\n", CSV, "", 400, "Send no header"),
         (as_npz(**PAIRS)[:-30], NPZ, "", 400, "not a whole NPZ"),
         (as_npz(data0=[{}], data1=[1]), NPZ, "", 400, "Pickles are not accepted"),
         ("1", "text/html", "", 415, NPZ),
         (LINES, JSON_LINES, CSV, 406, "several outputs"),
-        (LINES, JSON_LINES, f"{JSON}; top_k=1", 400, "not give one row of class scores"),
+        (LINES, JSON_LINES, f"{JSON}; top_k=1", 400, "not output a row of class scores"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -137,6 +137,7 @@ def test_top_k_of_a_model_that_ends_in_a_dense_layer_has_probabilities(tmp_path)
     assert_near(best["probabilities"], np.sort(np.exp(logits[0]) / np.exp(logits[0]).sum())[::-1])
 
 
+@pytest.mark.slow
 def test_image_options_are_flags_and_variables(tmp_path):
     stock = exported(own_models.Detector(), tmp_path, np.ones((1, 3, 8, 8)))
     with Server(

@@ -62,6 +62,7 @@ def test_a_crash_fails_only_its_own_request(model, clients):
         assert not is_running(child)
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced(model):
     with Server(model, SAGEMAKER_MODEL_SERVER_TIMEOUT=1) as server:
         assert "over 1 s (SAGEMAKER_MODEL_SERVER_TIMEOUT)" in server.invoke("wait").refusal(504)
@@ -78,6 +79,7 @@ def test_a_hung_worker_is_replaced(model):
         assert "No worker was free for 1 s" in server.invoke("1").refusal(503)
 
 
+@pytest.mark.slow
 def test_ping_answers_while_the_queue_is_full(model, clients):
     with Server(model, MXTRAIN_MAX_QUEUE=3) as server:
         busy = clients.submit(server.invoke, "wait")
@@ -89,6 +91,7 @@ def test_ping_answers_while_the_queue_is_full(model, clients):
         assert sorted(each.result().status for each in [busy, *queued]) == [200] * 4 + [503]
 
 
+@pytest.mark.slow
 def test_a_request_whose_client_has_gone_is_not_run(model, clients):
     with Server(model, SAGEMAKER_CONTAINER_LOG_LEVEL=10) as server:
         clients.submit(server.invoke, "wait")
@@ -102,6 +105,7 @@ def test_a_request_whose_client_has_gone_is_not_run(model, clients):
         assert not (model / "marked").exists()
 
 
+@pytest.mark.slow
 def test_ping_is_unhealthy_while_no_worker_can_predict(model):
     (model / ".slow").touch()
     server = Server(model).wait_until_listening()
@@ -122,6 +126,7 @@ def test_ping_is_unhealthy_while_no_worker_can_predict(model):
         assert server.invoke("1").json == 1
 
 
+@pytest.mark.slow
 def test_the_fork_server_is_replaced_and_nothing_outlives_the_front(model):
     def parent(pid):
         return int(re.search(r"PPid:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
@@ -163,6 +168,7 @@ def test_a_drain_ends_before_sagemakers_sigkill(model, clients):
         stuck.result().refusal(503)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_slow_start(model):
     (model / ".slow").touch()
     server = Server(model).wait_until_listening()
@@ -171,6 +177,7 @@ def test_sigterm_ends_a_slow_start(model):
     assert server.process.returncode == 0, server.log
 
 
+@pytest.mark.slow
 def test_a_start_that_cannot_succeed_ends_with_the_cause(model, tmp_path):
     assert "does not exist" in Server(tmp_path / "nowhere").failure()
     assert "MXTRAIN_MAX_QUEUE='many' must be" in Server(model, MXTRAIN_MAX_QUEUE="many").failure()

@@ -202,6 +202,7 @@ def test_a_script_that_cannot_work_is_refused_at_the_start(handler_of, script, w
         handler_of(script)
 
 
+@pytest.mark.slow
 def test_an_archive_with_requirements_and_a_module_beside_the_script(tmp_path):
     script = """
         import kitten, neighbour
@@ -232,6 +233,7 @@ def replace_our_packages(code):
     write_code(code, {"requirements.txt": f"--no-index\n--find-links wheels\n{pins}"})
 
 
+@pytest.mark.slow
 def test_requirements_may_replace_what_the_server_uses(tmp_path, reference):
     script = "import pydantic\ndef output_fn(scores, _): return [pydantic.VERSION, scores.shape]"
     replace_our_packages(write_script(tmp_path, script) / "code")
@@ -239,6 +241,7 @@ def test_requirements_may_replace_what_the_server_uses(tmp_path, reference):
         assert server.invoke(rows(2)).json == ["1.0", [2, 3]]
 
 
+@pytest.mark.slow
 def test_a_handlers_own_pip_runs_once_at_a_time_and_leaves_our_packages_alone(tmp_path):
     script = """
         import subprocess, sys
@@ -254,6 +257,7 @@ def test_a_handlers_own_pip_runs_once_at_a_time_and_leaves_our_packages_alone(tm
     assert not importlib.util.find_spec("kitten")
 
 
+@pytest.mark.slow
 def test_handlers_see_the_pandas_that_training_saw(tmp_path, reference):
     old = write_code(tmp_path / ".old", {"pandas.py": "__version__ = 'old'"})
     write_script(tmp_path, "import pandas\ndef output_fn(*_): return [pandas.__version__]")
@@ -264,6 +268,7 @@ def test_handlers_see_the_pandas_that_training_saw(tmp_path, reference):
         assert_near(server.invoke(rows(2)).json, reference(rows(2)))
 
 
+@pytest.mark.slow
 def test_a_training_script_without_handlers_leaves_the_model_to_us(tmp_path, reference):
     write_script(tmp_path, "import mxnet\ndef train(): pass", "job.py")
     for prepare in (lambda _: None, replace_our_packages):
@@ -274,6 +279,7 @@ def test_a_training_script_without_handlers_leaves_the_model_to_us(tmp_path, ref
     assert "contains job.py" in Server(tmp_path, SAGEMAKER_PROGRAM="other.py").failure()
 
 
+@pytest.mark.slow
 def test_code_from_s3(tmp_path):
     write_code(tmp_path / "source", {"serve.py": ECHO})
     archive = shutil.make_archive(tmp_path / "source", "gztar", tmp_path / "source")

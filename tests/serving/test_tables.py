@@ -94,11 +94,11 @@ def test_batch_transform_answers_line_by_line(job):
     ("body", "content_type", "message"),
     [
         ("1,30,Oslo\n", CSV, "Line 1 has 3 values, but the model takes 6: 'customer_id', 'age'"),
-        ("\n1,3O,Oslo,true,2024-01-01,x\n", CSV, "Line 2: column 'age' holds '3O'"),
+        ("\n1,3O,Oslo,true,2024-01-01,x\n", CSV, "Line 2: column 'age' contains '3O'"),
         ("1,30,Oslo,true,01/02/2024,x\n", CSV, "day and month are not clear"),
-        ("city,member,joined\nOslo,1,\n", CSV, "one column each named 'age'"),
-        ('{"agee": 30, "city": "Oslo"}', JSON, "has the unknown 'agee'"),
-        ('[1, [30], "Oslo", true, null, ""]', JSON, "holds a list"),
+        ("city,member,joined\nOslo,1,\n", CSV, "exactly one column for each of 'age'"),
+        ('{"agee": 30, "city": "Oslo"}', JSON, "has the unknown columns 'agee'"),
+        ('[1, [30], "Oslo", true, null, ""]', JSON, "contains a list"),
         ('[1, 1e99, "\\ud800", true, null, ""]', JSON, "too large a number"),
         ("7", JSON, "must be a row"),
     ],
@@ -122,6 +122,7 @@ def test_a_table_of_numbers_takes_missing_values(tmp_path):
     assert mxtrain.load(tmp_path / "tuned").input_shape == (2,)
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_and_fine_tuning_keeps_the_schema(job, tmp_path):
     root, _, model, _ = job
     whole = fit(None, root / "new.csv", tmp_path / "a", epochs=3)
@@ -138,6 +139,7 @@ def test_a_stored_model_of_format_2_gives_its_recorded_answers():
     np.testing.assert_allclose(mxtrain.load(FIXTURE).predict(NEW[:5]), recorded, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_six_megabytes_of_rows_with_600_categories_go_in_slices(tmp_path, monkeypatch):
     shops = [f"shop in a town of the region number {n}" for n in range(600)]
     table = pd.DataFrame({"shop": shops * 12, "size": np.arange(7200) % 7, "label": [0, 1] * 3600})

@@ -1,8 +1,10 @@
 """Images as clients really send them, and images that would fill a worker's memory."""
 
 import io
+import struct
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -76,8 +78,10 @@ def test_a_refusal_says_what_to_send(handler):
 
 
 def test_too_many_pixels_are_refused_from_the_header_alone(handler):
+    small = png(Image.new("1", (1, 1)))
     for size in ((1, 30_000_000), (9000, 9000)):
-        header = png(Image.new("1", size))[:100]
+        chunk = b"IHDR" + struct.pack("!II", *size) + small[24:29]
+        header = small[:12] + chunk + struct.pack("!I", zlib.crc32(chunk)) + small[33:]
         assert f"is {size[0]} by {size[1]}" in ask(handler, header, "image/png").refusal(413)
 
 
@@ -102,6 +106,7 @@ def test_decoding_in_bands_gives_the_whole_image(mode):
     np.testing.assert_allclose(decode(png(image), 3), on_white, atol=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["RGBA", "I;16"])
 def test_a_blank_image_takes_memory_in_proportion_to_its_pixels(mode):
     program = """if True:

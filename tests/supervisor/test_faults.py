@@ -27,8 +27,15 @@ def assert_all_fail(cluster, *words, hosts=("algo-1", "algo-2")):
     ("host", "act", "cause"),
     [
         ("algo-2", "raise", "algo-2: the worker raised ZeroDivisionError: the saboteur struck"),
-        ("algo-1", "segfault", "algo-1: the worker crashed with a segfault"),
-        ("algo-2", "exhaust", "algo-2: the worker ran out of memory"),
+        pytest.param(
+            "algo-1",
+            "segfault",
+            "algo-1: the worker crashed with a segfault",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "algo-2", "exhaust", "algo-2: the worker ran out of memory", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_worker_fails(tmp_path, blobs, host, act, cause):
@@ -36,6 +43,7 @@ def test_a_worker_fails(tmp_path, blobs, host, act, cause):
         assert_all_fail(cluster.start(command=[*SABOTEUR, host, "step:5", act]), cause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("host", "role"), [("algo-2", "worker"), ("algo-2", "server"), ("algo-1", "scheduler")]
 )
@@ -45,6 +53,7 @@ def test_a_process_is_killed(tmp_path, blobs, host, role):
         assert_all_fail(cluster, f"{host}: the {role} was killed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("victim", "survivor"), [("algo-1", "algo-2"), ("algo-2", "algo-1")])
 def test_a_supervisor_is_killed(tmp_path, blobs, victim, survivor):
     with Cluster(tmp_path, {"train": blobs}, **ENDLESS).start() as cluster:
@@ -62,6 +71,7 @@ def test_a_host_freezes(tmp_path, blobs):
         assert_all_fail(cluster, "algo-2: ", "frozen", hosts=["algo-1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("present", "absent"), [("algo-1", "algo-2"), ("algo-2", "algo-1")])
 def test_a_host_never_starts(tmp_path, blobs, present, absent):
     with Cluster(tmp_path, {"train": blobs}, startup_timeout=2.5).start(present) as cluster:
@@ -97,6 +107,7 @@ def test_all_ports_are_taken(tmp_path, blobs):
         assert_all_fail(cluster.start(env=env), "algo-1", "all taken", "MXTRAIN_PORT")
 
 
+@pytest.mark.slow
 def test_the_model_folder_cannot_be_written(tmp_path, blobs):
     with Cluster(tmp_path, {"train": blobs}, **ENDLESS) as cluster:
         cluster.trees["algo-1"].model.unlink()
@@ -128,7 +139,7 @@ def test_a_slow_first_step_or_a_long_validation_is_no_stall(tmp_path, blobs, mom
 
 @pytest.mark.slow
 def test_restarts_end_in_the_weights_of_an_undisturbed_run(tmp_path, blobs):
-    recipe = {"network": "cnn", "epochs": 40, "dropout": 0.2, "batch_size": 26}
+    recipe = {"network": "cnn", "epochs": 40, "dropout": 0.2, "batch_size": 26, "log_interval": 50}
     local(tmp_path / "whole", {"train": blobs}, hosts=2, **recipe)
     with Cluster(tmp_path / "job", {"train": blobs}, max_restarts=2, **recipe).start() as cluster:
         for epoch, host, role in ((2, "algo-2", "server"), (20, "algo-1", "worker")):
@@ -139,6 +150,7 @@ def test_restarts_end_in_the_weights_of_an_undisturbed_run(tmp_path, blobs):
     assert_identical(weights_of(tmp_path / "job"), weights_of(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_a_users_error_is_not_retried(tmp_path, blobs):
     log = local(tmp_path, {"train": blobs}, hosts=2, expect=1, max_restarts=3, learning_rate=1e30)
     assert "NaN" in (tmp_path / "output/failure").read_text()
@@ -161,6 +173,7 @@ def test_a_program_that_trains_on_one_host_only_does_not_hang(tmp_path, blobs, j
         assert_all_fail(cluster.start(command=[sys.executable, "-c", program]), f"{joins}: ")
 
 
+@pytest.mark.slow
 def test_sigterm_ends_the_wait_for_a_third_host(tmp_path, blobs):
     with Cluster(tmp_path, {"train": blobs}, hosts=3).start("algo-1", "algo-2") as cluster:
         cluster.wait_for_log("Waiting for algo-3,").processes["algo-2"].terminate()

@@ -26,6 +26,7 @@ DAEMONS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [0, 1])
 def test_a_scripts_daemons_end_with_the_job(tmp_path, code):
     with script_job(tmp_path, {"train.py": f"{DAEMONS}    os._exit({code})"}).start() as job:
@@ -33,14 +34,17 @@ def test_a_scripts_daemons_end_with_the_job(tmp_path, code):
         assert not job.remaining()
 
 
+@pytest.mark.slow
 def test_a_rank_that_open_mpi_is_still_starting_ends_with_the_job(tmp_path):
     agent, started = tmp_path / "agent", tmp_path / "started"
     agent.write_text(f"#!/bin/sh\ntouch {started}\nexec sleep 600\n")
     agent.chmod(0o755)
     given = {OPTIONS_KEY: f"--mca orte_fork_agent {agent}"}
     with mpi_job(tmp_path, "pass", hosts=1, ranks=1, **given).start() as job:
-        wait_for(started.exists, "the rank to start")
-        job.processes["algo-1"].terminate()
+        supervisor = job.processes["algo-1"]
+        wait_for(lambda: started.exists() or supervisor.poll() is not None, "the rank to start")
+        assert started.exists(), job.log()
+        supervisor.terminate()
         assert job.wait() == [143]
         assert not job.remaining()
 

@@ -56,6 +56,7 @@ def test_an_oversized_message_is_refused_unread():
         Connection(ours).receive()
 
 
+@pytest.mark.slow
 def test_strangers_change_nothing_and_only_loopback_listens(tmp_path, blobs):
     impostor = frame(b'{"job": "another", "host": "algo-2", "config": {}}')
 
@@ -63,7 +64,8 @@ def test_strangers_change_nothing_and_only_loopback_listens(tmp_path, blobs):
         for content in (b"", b"GET / HTTP/1.1\r\n\r\n", os.urandom(999), impostor):
             strangers.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(content)
 
-    cluster = Cluster(tmp_path, {"train": blobs}, network="mlp", epochs=10**6, checkpoint_epochs=0)
+    endless = {"network": "mlp", "epochs": 10**6, "checkpoint_epochs": 0, "log_interval": 50}
+    cluster = Cluster(tmp_path, {"train": blobs}, **endless)
     with cluster.start("algo-1"), contextlib.ExitStack() as strangers:
         wait_for(lambda: listening([cluster.processes["algo-1"].pid]))
         pester(cluster.port)
