@@ -1,11 +1,15 @@
 """Reads the command line, on which any hyperparameter is a flag."""
 
 import argparse
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from mxtrain.cli.parser import make_parser, own_flags
+from mxtrain.job.access import check_reachable
 from mxtrain.job.errors import UserError, excerpt
 
+_SCRIPT_FLAGS = ("--entry-point", "--source-dir")
 _TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
 
@@ -15,7 +19,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     head, tail = words[:end], words[end:]
     unknown: list[str] = []
     if own := own_flags(parser, words[0] if words else ""):
-        head = list(_flags_as_set(head, own, unknown))
+        has_script = any(word.partition("=")[0] == "--entry-point" for word in head)
+        head = list(_script_flags(head, own) if has_script else _flags_as_set(head, own, unknown))
     is_local = words[:1] == ["local"]
     options = parser.parse_args(head if is_local else head + tail)
     if options.version:
@@ -29,8 +34,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         if options.command:
             data, *others = options.command
             if others:
-                remedy = "give one DATA, more with --channel NAME=PATH, and a program after --"
-                parser.error(f"{remedy}: {others[0]}")
+                parser.error(
+                    f"unexpected argument {others[0]}. Pass one DATA, further data with "
+                    "--channel NAME=PATH, a script with --entry-point, and a program after --"
+                )
             options.channel = [f"train={data}", *options.channel]
         options.command = tail[1:]
     options.unknown_flags = unknown
@@ -38,7 +45,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 
 
 def hyperparameters_of(options: argparse.Namespace) -> dict[str, str]:
-    """Those of --config, and over them those of the command line."""
+    """The hyperparameters of --config, overridden by those on the command line."""
     from mxtrain.tasks.registry import SCHEMA
 
     given = pairs("--set", "KEY=VALUE", options.set)
@@ -47,13 +54,51 @@ def hyperparameters_of(options: argparse.Namespace) -> dict[str, str]:
         from mxtrain.cli.config_file import read_config_file
 
         stored = read_config_file(options.config)
-    if "sagemaker_program" in stored | given:  # a script's names are its own
+    if getattr(options, "entry_point", None):
+        given["sagemaker_program"] = script_of(options)[1]
+    if "sagemaker_program" in stored | given:  # a script has its own hyperparameters
         return stored | given
     if mistakes := SCHEMA.parse(dict.fromkeys(options.unknown_flags))[1]:
         raise UserError(" ".join(mistakes))
     given = {key.replace("-", "_"): value for key, value in given.items()}  # the last one counts
     replaced = SCHEMA.names_of(given)
     return {k: v for k, v in stored.items() if SCHEMA.name_of(k) not in replaced} | given
+
+
+def script_of(options: argparse.Namespace) -> tuple[Path, str]:
+    """The code to copy and the script's name in it, as the SDK's estimators take them."""
+    script, folder = options.entry_point, options.source_dir
+    if not script:
+        raise UserError("--source-dir needs --entry-point, to name the script in that folder.")
+    if not folder:
+        check_reachable(script, "--entry-point: ")
+        if script.is_dir():
+            raise UserError(f"{script} is a folder. Use --source-dir {script} --entry-point FILE.")
+        return script.absolute(), script.name
+    check_reachable(folder, "--source-dir: ")
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100, since links must stay as they are
+    for file in (Path(os.path.abspath(each)) for each in (folder / script, script)):  # noqa: PTH100
+        if file.is_relative_to(folder) and file.is_file():
+            return folder, str(file.relative_to(folder))
+    raise UserError(f"There is no {script} in {folder}. Check --entry-point and --source-dir.")
+
+
+def _script_flags(words: list[str], own: list[str]) -> Iterator[str]:
+    """Rewrite a script's `--name value` as --set's pair, whatever the name means to mxtrain."""
+    rest = words[::-1]
+    while rest:
+        flag, equals, value = (word := rest.pop()).partition("=")
+        if not flag.startswith("--") or flag in own:
+            yield word
+            continue
+        if not equals and (not rest or rest[-1].startswith("--")):
+            raise UserError(
+                f"{flag} needs a value, because SageMaker passes every hyperparameter to a script "
+                f"as --NAME VALUE. If your script takes one, write {flag} true."
+            )
+        value = value if equals else rest.pop()
+        key = flag[2:].replace("-", "_") if flag.startswith("--sagemaker") else flag[2:]
+        yield f"--set={key}={value}"
 
 
 def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Iterator[str]:
@@ -71,7 +116,8 @@ def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Itera
             if key.startswith("no-") and SCHEMA.is_switch(key[3:]) and not equals:
                 yield f"--set={key[3:]}=false"
                 continue
-            if any(each.startswith(flag) for each in own):  # argparse takes abbreviations
+            # argparse accepts abbreviations.
+            if any(each.startswith(flag) for each in own if each not in _SCRIPT_FLAGS):
                 yield word
                 continue
             unknown.append(key)

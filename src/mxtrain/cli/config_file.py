@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 20
 
 
 def read_config_file(file: Path) -> dict[str, str]:
-    """Each value as text, as SageMaker would send it."""
+    """Read the hyperparameters as strings, as SageMaker would send them."""
     check_reachable(file, "--config: ")
     if file.stat().st_size > MAX_BYTES:
         raise UserError(f"{file} is over the limit of {MAX_BYTES >> 20} MiB for --config.")

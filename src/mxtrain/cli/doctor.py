@@ -23,8 +23,8 @@ _LIBRARIES = (
     *("mxtrain", "mxnet", "mxnet-cu112", "torch", "numpy", "opencv-python-headless"),
     *("pydantic", "boto3", "sagemaker-training"),
 )
-_COLUMNS = ("Engine", "Device", "Precision", "Gap to the CPU", "Limit", "Accuracy", "Images/s", "")
-# A broken device gives 1 or more. float32 gets float16's room, as GPUs convolve in TensorFloat-32.
+_COLUMNS = ("Engine", "Device", "Precision", "Error vs CPU", "Limit", "Accuracy", "Images/s", "")
+# A broken device gives 1 or more. float32 gets float16's limit, as GPUs convolve in TensorFloat-32.
 _GAP_LIMITS = {"float32": 0.15, "float16": 0.15, "bfloat16": 0.4}
 _LEAST_ACCURACY = 0.9
 _TRIAL_TIMEOUT = 300
@@ -56,15 +56,15 @@ def _train(survey: GpuSurvey) -> int:
     device = f"{len(survey.gpus)} x {survey.gpus[0].name}" if survey.gpus else "CPU"
     print("\nTraining a small convolutional network on generated images.")
     if not survey.gpus:
-        print("There is no GPU, so this proves only the CPU.")
+        print("There is no GPU, so only the CPU is checked.")
     print(f"\n| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|", flush=True)
     problems = []
     with tempfile.TemporaryDirectory(prefix="mxtrain-doctor-") as folder:
         # BatchNorm sees one device's rows, so the CPU must split each batch as the GPUs do.
         on_cpu = {"engine": "mxnet", "num_gpus": 0, "cpu_contexts": len(survey.gpus) or 1}
-        for place, given in [("CPU", on_cpu), *((device, each) for each in _trials(survey))]:
+        for where, given in [("CPU", on_cpu), *((device, each) for each in _trials(survey))]:
             precision = str(given.get("precision_dtype", "float32"))
-            cells = [str(given["engine"]), place, precision]
+            cells = [str(given["engine"]), where, precision]
             try:
                 found = _run_trial(Path(folder), given)
                 gap, accuracy, limit = found["gap"], found["accuracy"], _GAP_LIMITS[precision]
@@ -101,7 +101,7 @@ def _trials(survey: GpuSurvey) -> list[dict[str, Any]]:
 
 
 def _run_trial(folder: Path, given: dict[str, Any]) -> dict[str, float]:
-    """Each has a process of its own, because a GPU that fails may take the process with it."""
+    """Run one trial in a separate process, because a failing GPU may crash it."""
     command = [sys.executable, "-P", "-m", "mxtrain.cli.doctor_trial", folder, json.dumps(given)]
     try:
         done = subprocess.run(

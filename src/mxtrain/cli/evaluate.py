@@ -13,8 +13,8 @@ def run(options: argparse.Namespace) -> int:
     for path in options.inputs:
         with model.input_reader() as reader:
             if not (sets := reader.read_paths([path], held_out="validation")):
-                raise UserError(f"{path} holds no usable samples. Check its files.")
-            # Of a training set and a held-out one, the second is scored.
+                raise UserError(f"{path} has no usable samples. Check its files.")
+            # If the input has a training set and a held-out set, only the second is scored.
             chosen = sets if len(model.input_names) > 1 else sets[-1:]
             results += [evaluate(model, each, reader.skipped) for each in chosen]
     print(json.dumps(results if len(results) > 1 else results[0], indent=2, allow_nan=False))

@@ -9,6 +9,6 @@ from mxtrain.job.errors import UserError
 def run(options: argparse.Namespace) -> int:
     if options.output.suffix.lower() != ".onnx":
         raise UserError(f"{options.output} must end in .onnx, so that no other file is replaced.")
-    gap = model_of(options).export_onnx(options.output)
-    print(f"Wrote {options.output}; onnxruntime matches MXNet to {gap:.1g}")
+    error = model_of(options).export_onnx(options.output)
+    print(f"Wrote {options.output}; ONNX Runtime matches MXNet to within {error:.1g}")
     return 0

@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _channels(sources: Mapping[str, str]) -> Channels:
     if not sources:
-        raise UserError("There is no data. Give a folder or a file, or --channel train=PATH.")
+        raise UserError("There is no data. Pass a folder or a file, or --channel train=PATH.")
     channels = {}
     for name, source in sources.items():
         if not source or source.startswith("s3://"):
@@ -50,9 +50,9 @@ def _channels(sources: Mapping[str, str]) -> Channels:
 def _lines(description: DataDescription, found: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"{title}: {text}" for title, text in description.rows())
     shape, steps = found["input"]["shape"], found["input"]["steps_per_epoch"]
-    yield f"Input: shape {','.join(map(str, shape))}; steps in an epoch: {steps:,}"
+    yield f"Input: shape {','.join(map(str, shape))}; steps per epoch: {steps:,}"
     if found["balance"]:
-        yield from ("", f"Training samples of each of {len(found['balance']):,} classes")
+        yield from ("", f"Training samples per class ({len(found['balance']):,} classes)")
         yield from _balance(found["balance"])
     yield from ("", "Some samples")
     for sample in found["samples"]:
@@ -70,13 +70,13 @@ def _lines(description: DataDescription, found: Mapping[str, Any]) -> Iterator[s
 
 
 def _balance(counts: Mapping[str, int]) -> Iterator[str]:
-    """All classes or, of many, the most and the least frequent."""
+    """A bar for each class or, if there are many, for the most and least frequent."""
     names, half = list(counts), _SHOWN_CLASSES // 2
     if hidden := max(0, len(names) - _SHOWN_CLASSES):
         names.sort(key=counts.__getitem__, reverse=True)
         names = names[:half] + names[-half:]
     width, most = min(40, max(map(len, names))), max(1, *counts.values())
-    for place, name in enumerate(names):
-        if hidden and place == half:
+    for index, name in enumerate(names):
+        if hidden and index == half:
             yield f"  and {hidden:,} classes between these"
         yield f"  {name:<{width}} {counts[name]:>9,} {'#' * round(_BAR * counts[name] / most)}"

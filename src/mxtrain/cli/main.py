@@ -13,8 +13,8 @@ from mxtrain.job.logs import discard_standard_output
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = parse_arguments(list(sys.argv[1:] if arguments is None else arguments))
     try:
+        options = parse_arguments(list(sys.argv[1:] if arguments is None else arguments))
         return importlib.import_module(f"mxtrain.cli.{options.subcommand}").run(options)
     except JobError as error:
         print(f"mxtrain: {error}", file=sys.stderr)
@@ -22,10 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; Python's last flush must not fail again
         discard_standard_output()
         return 141
-    except OSError as error:  # such as a full disk, or a folder that is closed to this user
-        print(
-            f"mxtrain: {error}. Check its permissions, and that its disk has room.", file=sys.stderr
-        )
+    except OSError as error:  # such as a full disk, or a folder that this user may not open
+        print(f"mxtrain: {error}. Check its permissions and the free disk space.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

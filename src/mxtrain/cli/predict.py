@@ -14,6 +14,7 @@ from mxtrain.inference.scoring import Scoring, decoder_for
 from mxtrain.job.errors import UserError
 from mxtrain.job.files import cannot_write, replacing
 from mxtrain.job.metrics import as_text
+from mxtrain.job.progress import hide_progress, is_terminal
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".npz": "npz"}
 
@@ -22,19 +23,21 @@ def run(options: argparse.Namespace) -> int:
     output, id_column = options.output, options.id_column
     if output:
         check_apart(output, [options.model, *options.inputs])
+    elif is_terminal(sys.stdout):  # a bar would overwrite the predictions
+        hide_progress()
     model = model_of(options)
     form = options.format or _FORMATS.get(output.suffix.lower() if output else "", "csv")
     is_raw = options.raw or form == "npz"
     with model.input_reader() as reader:
         sets = reader.read_paths(options.inputs, id_column=id_column)
         for each in (each for each in sets if id_column and not each.samples.ids):
-            raise UserError(f"--id-column needs tables or JSON Lines, which {each.title} is not.")
+            raise UserError(f"--id-column needs a table or JSON Lines, not {each.title}.")
         if not sets:
-            raise UserError("The inputs hold no usable samples. Check their files.")
+            raise UserError("The inputs have no usable samples. Check their files.")
         decoder = None if is_raw else decoder_for(model, sets, asked=options.probabilities)
         if options.probabilities and not (is_raw or (decoder and decoder.gives_probabilities)):
             raise UserError(
-                "This model gives quantities, not probabilities. Remove --probabilities."
+                "This model predicts quantities, not probabilities. Remove --probabilities."
             )
         scorings = [Scoring(model, decoder, each, reader.skipped) for each in sets]
         is_row = row_width(model.signature.passes(sets[0].shapes)) > 1
@@ -52,8 +55,8 @@ def run(options: argparse.Namespace) -> int:
     for scoring in scorings:
         if metrics := scoring.metrics():
             count = metrics.pop("samples")
-            figures = ", ".join(f"{name} {as_text(value, 4)}" for name, value in metrics.items())
-            print(f"{scoring.inputs.title}: {figures} on {count} samples", file=sys.stderr)
+            scores = ", ".join(f"{name} {as_text(value, 4)}" for name, value in metrics.items())
+            print(f"{scoring.inputs.title}: {scores} on {count} samples", file=sys.stderr)
     if output:
         count = sum(len(each.samples) for each in sets)
         print(f"Wrote {count} predictions to {output}", file=sys.stderr)

@@ -6,7 +6,7 @@ from mxtrain.job.errors import UserError
 
 
 def check_reachable(path: Path, prefix: str = "") -> None:
-    """`Path.exists` raises, rather than answers, below a folder that may not be entered."""
+    """Raise a clear error if the path is missing, or is below a folder that we may not enter."""
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -19,7 +19,7 @@ else:  # Debian 12's Python has no extraction filters
 
 MAX_ARCHIVE_BYTES = 64 << 30
 MAX_ARCHIVE_MEMBERS = 2_000_000
-# Real weights and photos hardly compress; small archives are spared the test.
+# Real weights and photos hardly compress; small archives are not checked.
 MAX_EXPANSION = 200
 _ALWAYS_ALLOWED_BYTES = 256 << 20
 _UTF8_FLAG = 0x800
@@ -36,8 +36,8 @@ def unpack_archive(
 ) -> None:
     """Unpack `archive`, which messages call `origin`, into `folder`.
 
-    Data and models may hold only plain files. Code may also hold links within the folder, and
-    what cannot be unpacked safely is left out with a warning, as on AWS's images.
+    Data and models may contain only plain files. Code may also contain links within the folder,
+    and anything unsafe in it is skipped with a warning, as on AWS's images.
     """
     origin = origin or str(archive)
     try:
@@ -56,7 +56,7 @@ def unpack_archive(
             raise UserError(f"Cannot unpack {origin} into {folder}: {error}.") from None
         reason = str(error).partition("\n")[0][:100].rstrip(":")
         raise UserError(
-            f"{origin} is not a whole .tar.gz, .tar or .zip archive ({reason}). Pack it again, "
+            f"{origin} is not a complete .tar.gz, .tar or .zip archive ({reason}). Pack it again, "
             "with no password, and upload it."
         ) from None
 
@@ -81,7 +81,7 @@ def _member_filter(origin: str, size: int, is_code: bool) -> _Filter:
             if member.isfile() or member.isdir():
                 return tarfile.data_filter(member, folder)
         if is_code:
-            log.warning("%s: %r is left out: it is a device or leads outside.", origin, member.name)
+            log.warning("%s: %r is skipped: it is a device or points outside.", origin, member.name)
             return None
         raise UserError(
             f"{origin}: {excerpt(member.name)} is a link or points outside the archive. "

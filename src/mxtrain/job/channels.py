@@ -1,4 +1,4 @@
-"""The job's input channels, and which of them plays which part."""
+"""The job's input channels, and the role of each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _OTHER_NAMES = ("train_lst", "validation_lst", "test_lst", "model", "code", "sm_
 class Channel:
     name: str
     path: Path
-    """A folder or, in a local job, maybe one file. In Pipe mode, the FIFOs' name less `_N`."""
+    """A folder, or one file in a local job. In Pipe mode, the FIFOs' name without `_N`."""
     mode: str = "File"
     sharded: bool = False
     content_type: str = ""
@@ -30,7 +30,7 @@ class Channels:
 
     @classmethod
     def find(cls, folder: Path, config: Mapping[str, Any]) -> "Channels":
-        """The channels that `config` declares or, where it declares none, that `folder` holds."""
+        """The channels that `config` declares or, if it declares none, those in `folder`."""
         if not config and folder.is_dir():
             config = {entry.name: {} for entry in folder.iterdir() if entry.is_dir()}
         found = {
@@ -73,7 +73,7 @@ class Channels:
 
     @property
     def test(self) -> Channel | None:
-        """A job that has nothing else to validate on takes it for that, and has no test."""
+        """The test channel, unless it serves as the validation data because there is no other."""
         channel = self.get("test")
         return None if channel == self.validation else channel
 
@@ -88,5 +88,5 @@ class Channels:
 
 
 def _as_users_know_it(path: Path) -> Path:
-    """A local job's channel is a link, and messages should name what it links to."""
+    """Follow a local job's link to its channel, so that messages name the user's folder."""
     return path.resolve() if path.is_symlink() and path.is_dir() else path

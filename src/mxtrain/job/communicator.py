@@ -19,7 +19,7 @@ class Communicator(Protocol):
 
     @property
     def rank(self) -> int:
-        """This host's place in the sorted host list. Rank 0 leads and writes."""
+        """This host's index in the sorted host list. Rank 0 leads and writes."""
 
     @property
     def hosts(self) -> tuple[str, ...]: ...
@@ -28,7 +28,7 @@ class Communicator(Protocol):
         """Every host's JSON value, by rank, on every host."""
 
     def broadcast(self, content: bytes) -> bytes:
-        """The leader's bytes, on every host."""
+        """Send the leader's bytes to every host."""
 
 
 class SingleHost:
@@ -84,7 +84,7 @@ class _Guarded:
 
 @contextlib.contextmanager
 def failing_together(comm: Communicator) -> Iterator[Communicator]:
-    """One host's `UserError` is raised on all, which are then still in step and can go on."""
+    """Raise one host's `UserError` on all hosts, so that they stay in step and can continue."""
     guarded, error = _Guarded(comm), None
     try:
         yield guarded
@@ -96,12 +96,12 @@ def failing_together(comm: Communicator) -> Iterator[Communicator]:
 
 
 class Heartbeat(Protocol):
-    """A worker's contact with whatever watches over it."""
+    """A worker's link to its supervisor."""
 
     stop_requested: bool
 
     def beat(self, phase: Phase = "stepping") -> None:
-        """Show progress, and say what comes next."""
+        """Report progress, and which phase comes next."""
 
 
 class Interrupted(Exception):
@@ -109,7 +109,7 @@ class Interrupted(Exception):
 
 
 def stop_if_requested(comm: Communicator, heartbeat: Heartbeat) -> None:
-    """All hosts call this together."""
+    """Raise `Interrupted` if any host was asked to stop. All hosts call this together."""
     if any(comm.all_gather(heartbeat.stop_requested)):
         raise Interrupted
 

@@ -18,10 +18,10 @@ _GPU_INSTANCE = re.compile(r"ml\.(p|gr?)\d")
 @dataclass(frozen=True)
 class Hosts:
     names: tuple[str, ...] = ("algo-1",)
-    """Those that train, sorted as text: every host sees one order whatever its own file says."""
+    """The hosts that train, sorted as text so that every host sees the same order."""
     current: str = "algo-1"
     others: tuple[str, ...] = ()
-    """Those in instance groups that do not train."""
+    """The hosts in instance groups that do not train."""
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -67,7 +67,7 @@ def read_hosts(paths: Paths) -> Hosts:
 
 
 def _training_hosts(paths: Paths, file: Path, config: dict[str, Any], names: set[str]) -> set[str]:
-    """Those of the instance groups that the job names; else of those with GPUs; else all."""
+    """The hosts of the groups that the job names, or else of the groups with GPUs, or else all."""
     try:
         groups = {each["instance_group_name"]: each for each in config.get("instance_groups") or ()}
         members = {str(name): names.intersection(each["hosts"]) for name, each in groups.items()}
@@ -95,11 +95,11 @@ def _training_hosts(paths: Paths, file: Path, config: dict[str, Any], names: set
 
 
 def read_config(paths: Paths, name: str) -> dict[str, Any]:
-    """One of the files in input/config, as it is."""
+    """Read one of the files in input/config."""
     file = paths.config / f"{name}.json"
     if not file.exists():
         return {}
     content = read_json(file)
     if not isinstance(content, dict):
-        raise UserError(f"{file} must hold one JSON object, in braces.")
+        raise UserError(f"{file} must contain one JSON object, in braces.")
     return content

@@ -1,7 +1,7 @@
 """Undoes the ways in which SageMaker's clients turn hyperparameters into text.
 
 A value arrives as `str(value)`, as JSON, or as JSON twice. Text alone cannot say which, so the
-declared type decides: `1.10` stays text where text is wanted.
+declared type decides: `1.10` stays text where text is expected.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ def decode(value: Any, annotation: Any) -> Any:
 
 
 def decode_for_script(raw: Mapping[str, Any]) -> dict[str, Any]:
-    """One layer of JSON where there is one, exactly as AWS's images give them to a script."""
+    """Decode one layer of JSON where possible, as AWS's images do for a script."""
     values = dict(raw)
     for key, text in raw.items():
         with contextlib.suppress(ValueError, TypeError, RecursionError):

@@ -16,11 +16,11 @@ class PeerLost(JobError):
 
 
 class PeerFailed(PeerLost):
-    """Another worker's training failed with this message, and every worker now knows."""
+    """Another worker failed with this message, which has reached every worker."""
 
 
 class RestartNeeded(JobError):
-    """This process is spoilt, but a new one with these environment variables can do the job.
+    """This process is unusable, but a new one with these environment variables can do the job.
 
     The message is shown where no restart is possible, so it names what the user can set.
     """

@@ -12,7 +12,7 @@ def without_metrics(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """Return one line, with no control character and nothing that passes for a metric."""
+    """Return one line, with no control character and nothing that looks like a metric."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return without_metrics(text)

@@ -37,7 +37,7 @@ def read_json(path: Path) -> Any:
 
 
 def visible_files(path: Path) -> list[Path]:
-    """The files of a folder, less those that operating systems and editors leave behind."""
+    """The files of a folder, except those that operating systems and editors leave behind."""
     if not path.is_dir():
         return [path] if path.exists() else []
     return sorted(
@@ -58,8 +58,8 @@ def replacing_together(
 ) -> Iterator[Callable[[str], Path]]:
     """Yield a function that gives a temporary file for each name in the folder.
 
-    Once all of them are safely on disk they take their names, in order, and `obsolete` files go.
-    Of several, the last is missing meanwhile, so it tells a whole set from a mixed one.
+    Once all are safely on disk, they are renamed in order and `obsolete` files are deleted. The
+    last of several is missing meanwhile, so its presence shows that the set is complete.
     """
     partials: dict[Path, Path] = {}
 
@@ -108,7 +108,7 @@ def check_writable(folder: Path) -> None:
 
 def cannot_write(path: Path, error: OSError) -> JobError:
     return UserError(
-        f"Cannot write {path}: {error.strerror}. Make that folder writable and give it room "
+        f"Cannot write {path}: {error.strerror}. Make that folder writable and free some space "
         "(volume_size on SageMaker)."
     )
 

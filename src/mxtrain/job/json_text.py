@@ -7,7 +7,7 @@ import jiter
 
 
 class NotJson(ValueError):
-    """Its text is the reason, to follow "is not JSON: "."""
+    """Text is not valid JSON. The message is the reason, to follow "is not JSON: "."""
 
     @property
     def has_several_values(self) -> bool:
@@ -16,8 +16,8 @@ class NotJson(ValueError):
 
 
 def parse_json(text: str) -> Any:
-    # jiter reads floats six times faster. But it refuses half of an escaped emoji, which is how
-    # JavaScript leaves a text that it has cut short. It only checks a text that may hold one.
+    # jiter reads floats six times faster. But it rejects half of an escaped emoji, which JavaScript
+    # leaves when it truncates a string. Text that may contain one is only validated by jiter.
     checked = text.replace("\\ud", "\\u0").replace("\\uD", "\\u0") if "\\" in text else text
     try:
         value = jiter.from_json(checked.encode())

@@ -27,19 +27,19 @@ class _HostFormatter(logging.Formatter):
 
 
 class _StandardOutput(logging.StreamHandler[TextIO]):
-    """Follows `sys.stdout`, which a program may redirect between two calls of `fit`."""
+    """Writes to the current `sys.stdout`, which a program may redirect between calls of `fit`."""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stdout
         super().emit(record)
 
     def format(self, record: logging.LogRecord) -> str:
-        """Escapes what the locale lacks, and leaves the settings of a program's stream alone."""
+        """Escape characters that the locale lacks, without reconfiguring a program's stream."""
         encoding = getattr(self.stream, "encoding", None) or "utf-8"
         return super().format(record).encode(encoding, "backslashreplace").decode(encoding)
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """The job goes on when its reader has left, as under `| head`, or its disk is full."""
+        """Keep the job running if the log's pipe closes, as under `| head`, or its disk fills."""
         if not isinstance(sys.exception(), OSError):
             super().handleError(record)
         elif isinstance(sys.exception(), BrokenPipeError):
@@ -65,5 +65,5 @@ def start_logging(host: str, file: Path | None = None, stream: TextIO | None = N
     for old in log.handlers:
         old.close()
     log.handlers = handlers
-    log.setLevel(logging.INFO)
+    log.setLevel(log.level or logging.INFO)  # a program may have chosen its own
     log.propagate = False

@@ -19,7 +19,7 @@ Metrics = dict[str, float]
 MetricSums = dict[str, float]
 """Each metric added up over samples, and their count under `samples`.
 
-A name that starts with `sum:` is no metric, but a sum that one is computed from.
+A name that starts with `sum:` is an intermediate sum, not a metric.
 """
 
 
@@ -31,7 +31,7 @@ SPEED_REGEXES = {
 
 @dataclass(frozen=True)
 class Metric:
-    """One figure that a task logs after each epoch."""
+    """One value that a task logs after each epoch."""
 
     name: str
     title: str
@@ -63,7 +63,7 @@ def means(sums: MetricSums) -> Metrics:
 def log_epoch(
     epoch: int, split: str, metrics: Mapping[str, float], selected: str | None = None
 ) -> None:
-    """The lines are those of AWS's built-in algorithm.
+    """Log an epoch's metrics in the format of AWS's built-in algorithm.
 
     The `selected` validation metric is repeated under a fixed name, which one regex finds.
     """
@@ -75,7 +75,7 @@ def log_epoch(
 
 
 def as_text(value: float, decimals: int = 6) -> str:
-    """With more decimals if a small value, such as an error in metres, would lose its digits."""
+    """Format a metric, with more decimals if a small value would lose its digits."""
     if 0 < abs(value) < 1:
         decimals = min(max(decimals, 3 - math.floor(math.log10(abs(value)))), _MOST_DECIMALS)
     return f"{value:.{decimals}f}"
@@ -99,5 +99,5 @@ def write_metrics(
 
 
 def _for_json(metrics: Metrics) -> dict[str, float | None]:
-    """A user's own metric may be NaN, which JSON cannot hold."""
+    """Replace NaN, which a user's metric may be and JSON does not allow, with null."""
     return {name: value if math.isfinite(value) else None for name, value in metrics.items()}

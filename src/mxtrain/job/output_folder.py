@@ -1,4 +1,4 @@
-"""Which files in an output folder are ours to replace."""
+"""Protects an output folder: decides which files a job may replace, and locks it."""
 
 import contextlib
 import fcntl
@@ -10,20 +10,23 @@ from mxtrain.job.errors import UserError, some_of
 from mxtrain.job.files import cannot_write, read_json
 from mxtrain.job.paths import Paths
 
+SETTINGS_NAME = "resolved-settings.json"
 FRESH_MARKER = ".start-afresh"
-"""In a checkpoint folder, it has the next worker that is ready to train discard the checkpoints."""
+"""A file that tells the next worker to discard the checkpoints beside it once it can train."""
 
 _MODEL_FILE = re.compile(r"model(-\d{4,}\.params|-symbol\.json|-shapes\.json|\.json|\.onnx)")
-_OUTPUT_FILES = ("metrics.json", "report.html", "skipped-samples.jsonl")
+# A job that fails before its first epoch ends can leave only these.
+_EARLY_FILES = (SETTINGS_NAME, "skipped-samples.jsonl")
+_OUTPUT_FILES = ("metrics.json", "report.html", *_EARLY_FILES)
 
 
 def model_files(folder: Path) -> list[Path]:
-    """Those with a name that an export writes."""
+    """The files in the folder whose names an export writes."""
     return sorted(file for file in folder.glob("*") if _MODEL_FILE.fullmatch(file.name))
 
 
 def output_files(folder: Path, of_tasks: Collection[str]) -> list[Path]:
-    """Those with a name that a job writes to output/data."""
+    """The files in the folder whose names a job writes to output/data."""
     return sorted(file for file in folder.glob("*") if file.name in (*_OUTPUT_FILES, *of_tasks))
 
 
@@ -32,7 +35,7 @@ def check_replaceable(paths: Paths, task_files: Collection[str]) -> None:
     for folder in (paths.root, paths.model, paths.checkpoints, paths.output, paths.output_data):
         if folder.exists() and not folder.is_dir():
             raise UserError(
-                f"{folder} is a file, where the job needs a folder. Choose another output."
+                f"{folder} is a file, but the job needs a folder. Choose another output folder."
             )
     # A job that was killed may have left some of its files without the one that has a version.
     has_checkpoints = any(paths.checkpoints.glob("checkpoint-*.safetensors"))
@@ -44,7 +47,7 @@ def check_replaceable(paths: Paths, task_files: Collection[str]) -> None:
         )
         if not (_has_version(versioned) if versioned.exists() else has_checkpoints)
         for file in files
-        if file.name != "skipped-samples.jsonl"  # a refused job can leave only this
+        if file.name not in _EARLY_FILES
     ]
     if foreign:
         raise not_ours(foreign)

@@ -1,4 +1,4 @@
-"""What the ranks of one host have in common, when it runs one for each GPU."""
+"""Shares work among the ranks of one host, when it runs a rank for each GPU."""
 
 import fcntl
 import hashlib
@@ -22,7 +22,7 @@ def local_size(comm: Communicator) -> int:
 def host_folder(key: str, fill: Callable[[Path], object]) -> Path | None:
     """A folder that one of this host's ranks fills for all of them; None if it has only one.
 
-    It lies in the supervisor's TMPDIR, which is removed when the ranks have ended.
+    It is in the supervisor's TMPDIR, which is removed when the ranks have ended.
     """
     if int(os.environ.get("MXTRAIN_LOCAL_SIZE", 1)) == 1:
         return None
@@ -36,7 +36,7 @@ def host_folder(key: str, fill: Callable[[Path], object]) -> Path | None:
 
 
 class HostCommunicator:
-    """A communicator of hosts, for work that all ranks of a host do alike.
+    """A communicator of hosts, for work that all ranks of a host do identically.
 
     Every rank makes the calls, and the first one of each host speaks for it.
     """

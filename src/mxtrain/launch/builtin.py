@@ -53,8 +53,8 @@ def builtin_launcher(paths: Paths, command: Sequence[str]) -> Launcher:
 def _check_holds_no_shard(channels: Channels) -> None:
     if sharded := [name for name, each in channels.by_name.items() if each.sharded]:
         raise UserError(
-            f"This host does not train, so its share of the channel {sharded[0]} would be left "
-            "out. Give that channel to the training groups only (instance_groups of its "
+            f"This host does not train, so its shard of the channel {sharded[0]} would go "
+            "unused. Give that channel to the training groups only (instance_groups of its "
             f"TrainingInput), or name every group in {GROUPS_KEY}."
         )
 
@@ -79,7 +79,7 @@ class _WorkerAttempt(Attempt):
         self._stop_deadline: float | None = None
         hosts, ranks = context.rendezvous.hosts, context.rendezvous.ranks_on(self._host)
         variables = base_variables(context) | kvstore_variables(context)
-        # Several ranks on a host are the torch engine's, which needs no servers.
+        # Several ranks on a host mean the torch engine, which needs no servers.
         wanted = len(set(hosts)) == len(hosts) and self._settings.needs_parameter_servers(
             len(hosts)
         )
@@ -135,7 +135,7 @@ def base_variables(context: AttemptContext) -> dict[str, str]:
 
 
 def kvstore_variables(context: AttemptContext) -> dict[str, str]:
-    """What leads a worker's distributed kvstore to the job's parameter servers."""
+    """The variables that connect a worker's kvstore to the job's parameter servers."""
     return {
         "DMLC_ROLE": "worker",
         "DMLC_NUM_WORKER": str(len(context.rendezvous.hosts)),

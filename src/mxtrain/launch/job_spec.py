@@ -26,7 +26,7 @@ class JobSpec:
 
     @functools.cached_property
     def config(self) -> Config:
-        """As far as it can be resolved before the data is read."""
+        """The settings, as far as they can be resolved before the data is read."""
         return resolve(self.hyperparameters, Facts(hosts=len(self.hosts.names)))
 
     @property
@@ -64,7 +64,7 @@ def read_job(
 
 
 def check_extras(values: Mapping[str, Any]) -> None:
-    """`values` are hyperparameters by their declared names."""
+    """Fail if these hyperparameters, by their declared names, need a package that is missing."""
     require_extras(
         onnx="export_onnx" if values.get("export_onnx") else None,
         torch="engine=torch" if values.get("engine") == "torch" else None,
@@ -87,5 +87,5 @@ def check_kv_store(settings: ClusterSettings, hosts: Hosts) -> None:
     if len(hosts.names) > 1 and settings.kv_store in ("local", "device"):
         raise UserError(
             f"kv_store={settings.kv_store} cannot join {len(hosts.names)} hosts: each would train "
-            "a model of its own. Remove kv_store, or set it to dist_sync."
+            "a separate model. Remove kv_store, or set it to dist_sync."
         )

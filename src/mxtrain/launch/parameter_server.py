@@ -19,7 +19,7 @@ _Updater = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p, c_void_p)
 
 
 def fail(message: str) -> NoReturn:
-    """An exception in a callback would be swallowed, and the weights quietly go wrong."""
+    """Exit at once. An exception in a callback would be ignored and corrupt the weights."""
     print(message, file=sys.stderr, flush=True)
     os._exit(1)
 
@@ -38,7 +38,7 @@ class Server:
 
     def _on_command(self, head: int, command: bytes, unused: int) -> None:
         if command != ACCUMULATE.encode():
-            fail("A worker sent its optimizer, but this server only adds.")
+            fail("A worker sent its optimizer, but this server only sums gradients.")
         self._call("MXKVStoreSetUpdater", self._store, self._updater, None)
 
     def _accumulate(self, key: int, pushed: int, stored: int, unused: int) -> None:

@@ -34,7 +34,7 @@ def run_job(choose_launcher: Callable[[Paths, Hosts], Launcher]) -> int:
 
 
 def check_job_exists(command: Sequence[str]) -> None:
-    """Turn away `mxtrain train photos` on someone's own machine, before /opt/ml is made there."""
+    """Reject `mxtrain train photos` on someone's own machine, before /opt/ml is made there."""
     root = Paths.from_environment().root
     if not os.path.lexists(root) and not (command and shutil.which(command[0])):
         raise UserError(

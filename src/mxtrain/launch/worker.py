@@ -8,6 +8,7 @@ import sys
 
 from mxtrain.job.logs import log, start_logging
 from mxtrain.job.paths import Paths
+from mxtrain.job.progress import hide_progress
 from mxtrain.job.ranks import local_rank
 from mxtrain.launch.job_spec import JobSpec, read_job
 from mxtrain.runtime.engine_choice import choose_engine
@@ -21,6 +22,8 @@ def main() -> None:
     link = SupervisorLink(job.hosts)
     if local_rank(link.comm):  # it would only repeat the first rank's lines
         log.setLevel(logging.ERROR)
+    if link.comm.rank:
+        hide_progress()
     signal.signal(signal.SIGTERM, lambda *_: setattr(link, "stop_requested", True))
     code = 0
     try:

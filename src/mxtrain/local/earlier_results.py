@@ -13,7 +13,7 @@ _OF_A_LOCAL_JOB = ".mxtrain/hosts"
 
 
 def check_output(paths: Paths, *, is_script: bool, fresh: bool) -> None:
-    """A script may write any name, so it gets only an empty model folder or one of ours."""
+    """Refuse an output folder with files that the job could overwrite and mxtrain did not write."""
     is_ours = (paths.root / _OF_A_LOCAL_JOB).exists()
     at_risk = [] if is_ours else [paths.model]
     if fresh:
@@ -29,7 +29,7 @@ def _folders(paths: Paths) -> list[Path]:
 
 
 def _claim_on(paths: Paths, folder: Path) -> Path:
-    """It shows that the folder was empty when a job first used it."""
+    """The marker file that shows that the folder was empty when a job first used it."""
     return paths.root / ".mxtrain" / f"owns-{folder.name}"
 
 
@@ -44,10 +44,10 @@ class EarlierResults:
 
     @contextlib.contextmanager
     def discarded(self, *, wanted: bool, is_script: bool) -> Iterator[None]:
-        """The built-in worker discards them itself, once nothing can refuse the job any more."""
+        """Clear a script's results now, or have the built-in worker do it after its checks."""
         paths = self._paths
         marker = paths.checkpoints / FRESH_MARKER
-        marker.unlink(missing_ok=True)  # that of a run that was killed
+        marker.unlink(missing_ok=True)  # left by a run that was killed
         for folder in _folders(paths):
             if not any(folder.glob("*")):
                 _claim_on(paths, folder).touch()

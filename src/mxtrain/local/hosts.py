@@ -24,11 +24,11 @@ from mxtrain.supervisor.addresses import LOOPBACK_VARIABLE, PORT_VARIABLE, reser
 from mxtrain.supervisor.signals import StopSignal
 from mxtrain.supervisor.wire import in_background
 
-# Hosts that have met end together. One that failed sooner leaves the others waiting for it.
+# Connected hosts exit together. A host that fails before that leaves the others waiting.
 _FAILURE_GRACE_SECONDS = 8.0
 
 LineHandler = Callable[[str], None] | None
-"""Takes each line that the hosts print. None: they print it themselves."""
+"""A function that gets each line that the hosts print, or None to let them print directly."""
 
 
 def run_processes(job: LocalJob, command: Sequence[str], show: LineHandler = None) -> int:
@@ -50,7 +50,9 @@ def run_containers(
     show: LineHandler = None,
 ) -> int:
     if not shutil.which("docker"):
-        raise UserError("--image needs Docker, which is not installed. Without it, omit --image.")
+        raise UserError(
+            "--image needs Docker, which is not installed. Install it, or omit --image."
+        )
     _docker("image", "inspect", "--", image, remedy="Build or pull the image first.")
     variables = _job_variables(job, show) | {"HOME": "/tmp"}
     network = variables["TRAINING_JOB_NAME"]

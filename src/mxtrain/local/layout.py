@@ -14,7 +14,7 @@ RESULT_FOLDERS = ("model", "checkpoints", "output")
 
 
 class LocalJob:
-    """The leader writes straight into DIR. As on SageMaker, the others cannot see its files."""
+    """A job's output folder. The leader writes straight into it, and other hosts cannot see it."""
 
     def __init__(self, folder: Path, hosts: int) -> None:
         self.paths = Paths(folder)
@@ -43,13 +43,13 @@ class LocalJob:
             try:
                 yield
             finally:
-                for tree in self.trees.values():  # a script's may hold a secret
+                for tree in self.trees.values():  # a script's hyperparameters may be secret
                     (tree.config / "hyperparameters.json").unlink(missing_ok=True)
 
     def lay_out(
         self, channels: Mapping[str, Path], hyperparameters: Mapping[str, str], *, linked: bool
     ) -> None:
-        """With `linked`, channels and results are symlinks; containers mount them instead."""
+        """Create each host's tree. Channels and results are symlinks if `linked`, else mounts."""
         shutil.rmtree(self._private / "hosts", ignore_errors=True)
         for folder in RESULT_FOLDERS:
             (self.paths.root / folder).mkdir(exist_ok=True)
@@ -69,22 +69,22 @@ class LocalJob:
                 file.write_bytes(json_bytes(content))
             mounts = self.channel_mounts(channels) | self.result_mounts(host)
             for inside, outside in mounts.items():
-                place = tree.root / inside
-                place.parent.mkdir(exist_ok=True)
+                target = tree.root / inside
+                target.parent.mkdir(exist_ok=True)
                 if linked:
-                    place.symlink_to(outside)
+                    target.symlink_to(outside)
                 elif outside.is_dir():
-                    place.mkdir()  # or Docker would make it, as root
+                    target.mkdir()  # or Docker would make it, as root
                 else:
-                    place.touch()
+                    target.touch()
             if self.has_script and host != self.leader:
-                # A script reads them on every host, to which SageMaker restores them.
+                # SageMaker restores a script's checkpoints to every host.
                 shutil.copytree(self.paths.checkpoints, tree.checkpoints)
                 self._restored |= set(map(_version, tree.checkpoints.rglob("*")))
 
     @staticmethod
     def channel_mounts(channels: Mapping[str, Path]) -> dict[Path, Path]:
-        """Each place within a tree, with what belongs there."""
+        """Each channel's path within a tree, and the file or folder that belongs there."""
         return {
             Path("input/data", name, "" if path.is_dir() else path.name): path
             for name, path in channels.items()
@@ -111,7 +111,7 @@ class LocalJob:
                 shutil.copy(tree.failure, self.paths.failure)
 
     def _keep_checkpoint(self, file: Path, name: Path) -> None:
-        """A mere copy must not bring back what the leader has since replaced or deleted."""
+        """Keep another host's checkpoint, unless it is only the copy that was restored to it."""
         if file.is_file() and _version(file) not in self._restored:
             (self.paths.checkpoints / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, self.paths.checkpoints / name)

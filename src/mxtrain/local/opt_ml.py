@@ -1,6 +1,6 @@
-"""Runs a command with /opt/ml leading to its host's tree: `opt_ml COMMAND...`.
+"""Runs a command with /opt/ml linked to its host's tree: `opt_ml COMMAND...`.
 
-Scripts name that path outright. The link is made in a mount namespace of the host's own, so
+Scripts hard-code that path. The link is made in the host's own mount namespace, so
 nothing changes for the rest of the machine, and no privilege is needed.
 """
 
@@ -65,9 +65,9 @@ def main() -> None:
     except OSError as error:
         start_logging("local")
         log.warning(
-            "/opt/ml does not lead to this job (%s). What the program reads or writes there by "
-            "name, such as /opt/ml/model or /opt/ml/checkpoints, is not the job's. Use --image, "
-            "or the folders in the SM_ variables.",
+            "Cannot link /opt/ml to this job (%s). That matters only if your script hard-codes "
+            "a path such as /opt/ml/model. If it does, use --image, or take the folders from the "
+            "SM_ variables.",
             error,
         )
     os.execv(sys.argv[1], sys.argv[1:])

@@ -12,7 +12,7 @@ from mxtrain.launch.job_spec import check_extras
 from mxtrain.local.earlier_results import EarlierResults, check_output
 from mxtrain.local.hosts import run_containers, run_processes
 from mxtrain.local.layout import LocalJob
-from mxtrain.local.terminal import progress_bar, summarize
+from mxtrain.local.terminal import progress_bar, suggest_serving, summarize
 from mxtrain.runtime.extras import require_extras
 from mxtrain.tasks.registry import SCHEMA, task_of
 
@@ -32,7 +32,7 @@ def run_local(
     fresh: bool,
     command: Sequence[str],
 ) -> int:
-    """`sources` has each channel's path or S3 address. Returns the job's exit code."""
+    """Run the job and return its exit code. `sources` has each channel's path or S3 address."""
     start_logging("local")
     is_script = "sagemaker_program" in hyperparameters  # its hyperparameters are its own
     if demo:
@@ -40,7 +40,7 @@ def run_local(
     if demo and not is_script:
         hyperparameters = _with_demo_defaults(hyperparameters, in_image=bool(image))
     if not sources and not command:
-        raise UserError("There is no data. Give a folder or a file, or try --demo.")
+        raise UserError("There is no data. Pass a folder or a file, or try --demo.")
     if is_script and not image:
         require_extras(sagemaker="A script")
     elif not image:
@@ -48,7 +48,7 @@ def run_local(
     if not 1 <= hosts <= MAX_HOSTS:
         raise UserError(f"--hosts must be from 1 to {MAX_HOSTS}.")
     if not is_script and "checkpoint_dir" in SCHEMA.names_of(hyperparameters):
-        raise UserError("A local job keeps its checkpoints in --output. Leave checkpoint_dir out.")
+        raise UserError("A local job keeps its checkpoints in --output. Remove checkpoint_dir.")
     if not output:
         output = Path(tempfile.mkdtemp(prefix="mxtrain-demo-")) if demo else _output_for(sources)
 
@@ -69,14 +69,14 @@ def run_local(
                     code = run_processes(job, command, show)
         job.collect()
         if code and earlier.restore_success():
-            print(f"This run failed; the reason is above. The job in {output} is as it was.")
-        else:
-            summarize(
-                job.paths,
-                code,
-                None if is_script else task_of(hyperparameters),
-                has_trained=earlier.has_trained,
+            print(
+                f"This run failed; the reason is above. The earlier results in {output} are intact."
             )
+        else:
+            task = None if is_script else task_of(hyperparameters)
+            summarize(job.paths, code, task, has_trained=earlier.has_trained)
+            if is_script and not code and "code" in channels:
+                suggest_serving(job.paths, channels["code"], hyperparameters["sagemaker_program"])
         if upload and code == 0:
             from mxtrain.local import s3
 
@@ -96,11 +96,13 @@ def _with_demo_defaults(given: dict[str, str], *, in_image: bool) -> dict[str, s
 
 
 def _output_for(sources: dict[str, str]) -> Path:
-    """The same data gives the same folder, so that the same command resumes."""
+    """The default output folder. It is named after the data, so the same command resumes."""
     source = sources.get("train") or next(iter(sources.values()), "job")
     data = Path(source.removeprefix("s3:/")).expanduser().resolve()
-    # From within the data, the results go beside it, or they would be read as samples.
-    parent = data.parent if Path.cwd().is_relative_to(data) else Path()
+    # From within a channel, the results go beside it, or the job would read them as input.
+    folders = (Path(each).expanduser().resolve() for each in sources.values())
+    around = [folder for folder in folders if Path.cwd().is_relative_to(folder)]
+    parent = min(around).parent if around else Path()
     return parent / "runs" / (data.name if data.is_dir() else data.name.split(".")[0] or "job")
 
 

@@ -39,7 +39,7 @@ def download(uri: str, folder: Path) -> None:
         client = _client()
         objects = _list(client, bucket, key)
         if not objects:
-            raise UserError(f"There is nothing at {uri}. Check the address; letter case counts.")
+            raise UserError(f"There is nothing at {uri}. Check the address; it is case-sensitive.")
         folder.mkdir(parents=True, exist_ok=True)
         current = _keep_current(folder, objects)
         wanted = [name for name in objects if name not in current]
@@ -120,7 +120,7 @@ def _client() -> Any:
 
 
 def _list(client: Any, bucket: str, key: str) -> dict[str, Any]:
-    """By relative name: the folder `key`, else the object, else whatever starts with `key`."""
+    """The objects in the folder `key`, or else that object, or else all with that prefix."""
 
     def below(prefix: str) -> dict[str, Any]:
         pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
@@ -147,7 +147,7 @@ def _list(client: Any, bucket: str, key: str) -> dict[str, Any]:
 
 
 def _exact_object(client: Any, bucket: str, key: str, denied: Exception) -> dict[str, Any]:
-    """Reading one object takes no permission to list its bucket."""
+    """Look up one object, which needs no permission to list its bucket."""
     try:
         head = client.head_object(Bucket=bucket, Key=key)
     except client.exceptions.ClientError:
@@ -157,7 +157,7 @@ def _exact_object(client: Any, bucket: str, key: str, denied: Exception) -> dict
 
 
 def _manifest_of(folder: Path) -> Path:
-    """The manifest lies beside the channel, where no script sees it."""
+    """The manifest's path. It is beside the channel, so that no script sees it."""
     return folder.with_name(f".{folder.name}{MANIFEST}")
 
 
@@ -170,7 +170,7 @@ def _target(folder: Path, name: str) -> Path:
 
 
 def _keep_current(folder: Path, objects: dict[str, Any]) -> set[str]:
-    """Remove fetched files whose objects changed or went away, and name the others."""
+    """Remove fetched files whose objects changed or went away, and return the others' names."""
     manifest, current = _manifest_of(folder), set()
     for line in manifest.read_text().splitlines() if manifest.exists() else ():
         try:
@@ -231,4 +231,6 @@ def _as_user_error(what: str) -> Iterator[None]:
         remedy = next((advice for code, advice in _REMEDIES.items() if code in text), _ANY_REMEDY)
         raise UserError(f"{what}: {str(error)[:400].rstrip('.')}. {remedy}") from None
     except OSError as error:
-        raise UserError(f"{what}: {error}. Check that folder's permissions and room.") from None
+        raise UserError(
+            f"{what}: {error}. Check that folder's permissions and free space."
+        ) from None

@@ -1,62 +1,49 @@
-"""What `mxtrain local` shows a person: a progress bar, and at the end what to do next."""
+"""The progress bars of `mxtrain local`, and its closing summary."""
 
 import contextlib
 import json
-import os
 import re
 import shlex
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mxtrain.job.metrics import as_text
 from mxtrain.job.paths import Paths
-from mxtrain.job.progress import TICK
+from mxtrain.job.progress import TICK, Bars, is_terminal
 from mxtrain.local.hosts import LineHandler
 from mxtrain.supervisor.outcome import EXIT_INTERRUPTED
 from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.task import Task
 
-_SPEED = re.compile(r"Speed: ([\d.]+) samples/sec")
-_ROUTINE = re.compile(r"\] (Epoch\[\d+\] Time cost=|Saved checkpoint-)")
+_ROUTINE = re.compile(r"\] (Epoch\[\d+\] (Batch |Time cost=)|Saved checkpoint-)")
 
 
 @contextlib.contextmanager
 def progress_bar(*, wanted: bool) -> Iterator[LineHandler]:
-    if not wanted or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+    if not wanted or not is_terminal(sys.stdout):
         yield None
         return
-    from rich import progress
+    bars, lock = Bars(sys.stdout), threading.Lock()  # each host's lines come on their own thread
 
-    columns = (
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[steps]}"),
-        progress.TextColumn("{task.fields[speed]}"),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
-    )
-    with progress.Progress(*columns, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=None, steps="starting", speed="")
-
-        def show(line: str) -> None:
+    def show(line: str) -> None:
+        with lock:
             if tick := TICK.search(line):
-                step, steps = map(int, tick.groups())
-                # Neither the steps of an earlier run nor a pass for features is a sign of speed.
-                if bar.tasks[0].total != steps:
-                    bar.reset(task, total=steps, completed=step)
-                bar.update(task, completed=step, steps=f"step {step:,} of {steps:,}")
+                bars.update(tick[3], int(tick[1]), int(tick[2]))
                 line = line[: tick.start()]
-            if speed := _SPEED.search(line):
-                bar.update(task, speed=f"{float(speed[1]):,.0f} samples/s")
-            elif line and not _ROUTINE.search(line):
-                bar.console.out(line.rstrip("\n"), highlight=False)
+            if line and not _ROUTINE.search(line):
+                bars.display.console.out(line.rstrip("\n"), highlight=False)
 
+    try:
         yield show
+    finally:
+        bars.display.stop()
 
 
 def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) -> None:
-    """`task` is None for a script."""
+    """Print the result and where the files are. `task` is None for a script."""
     metrics, report = paths.output_data / "metrics.json", paths.output_data / "report.html"
     if code == EXIT_INTERRUPTED:
         print(f"Interrupted. To resume, run the same command with --output {_quoted(paths.root)}")
@@ -74,8 +61,10 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
             if count := (unused := training["ignored_columns"])["count"]:
                 print(f"Columns not used ({count:,}): {', '.join(unused['first'])}")
         if not has_trained:
-            print("Nothing was trained: this job had finished. To start it again, add --fresh.")
-        for line in _figures(task, final, settings):
+            print(
+                "Nothing was trained: this job had already finished. To start over, add --fresh."
+            )
+        for line in _scores(task, final, settings):
             print(line)
         for estimate in content.get("held_out", ()):
             print(estimate["text"])
@@ -88,7 +77,17 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
         print(f"Next:    {_program()} predict {_quoted(paths.model)} FILE_OR_FOLDER")
 
 
-def _figures(task: Task, final: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
+def suggest_serving(paths: Paths, code: Path, script: str) -> None:
+    """Print the command that serves a script's model, with any handlers in that script."""
+    if any(paths.model.iterdir()) and script.endswith(".py") and code.exists():
+        if code.is_dir():
+            flags = f"--source-dir {_quoted(code)} --entry-point {_quoted(script)}"
+        else:
+            flags = f"--entry-point {_quoted(code)}" if code.name == script else ""
+        print(f"Next:    {_program()} serve {_quoted(paths.model)} {flags}".rstrip())
+
+
+def _scores(task: Task, final: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
     """The task's headline metrics and the selected one, on held-out data if there is any."""
     selected = settings.get("selection_metric", {}).get("value")
     names = dict.fromkeys([*task.headline, selected])
@@ -102,7 +101,7 @@ def _figures(task: Task, final: dict[str, Any], settings: dict[str, Any]) -> Ite
 
 
 def _program() -> str:
-    """As it was called, since it may not be on the PATH."""
+    """The mxtrain command as it was called, since it may not be on the PATH."""
     return _quoted(sys.argv[0]) if Path(sys.argv[0]).name == "mxtrain" else "mxtrain"
 
 

@@ -35,7 +35,7 @@ def run_task(given: UserSettings, job: JobContext) -> Result:
             if "larger than 2^31" not in str(error):
                 raise
             raise UserError(
-                "A weight or a batch of this network would hold over 2,147,483,646 values, MXNet's "
+                "A weight or a batch of this network would have over 2,147,483,646 values, MXNet's "
                 "limit. Use a narrower network, or a smaller image_shape or batch_size."
             ) from None
 
@@ -47,11 +47,11 @@ def _log_config(prepared: PreparedJob) -> None:
     for warning in data.description.warnings:
         log.warning("%s", warning)
     for choice in config.choices():
-        log.info("Recipe: %s", choice)
-    filled = (each for each in config.with_sources() if each[2] not in ("user", "recipe"))
-    chosen = [f"{name}={value} ({source})" for name, value, source in filled]
-    if chosen:
-        log.info("Settings that were filled in: %s", ", ".join(chosen))
+        log.info("Chose %s", choice)
+    for source in ("initial model", "data"):
+        found = [f"{name}={value}" for name, value, by in config.with_sources() if by == source]
+        if found:
+            log.info("From the %s: %s", source, ", ".join(found))
     for reason in prepared.without_effect:
         log.warning("%s", reason)
     gpus, rows = config.facts.gpus, data.feed.order.local_batch

@@ -1,4 +1,4 @@
-"""How training samples reach the engine: batch by batch, or as a whole that stays on the device."""
+"""How training samples reach the engine: batch by batch, or kept whole on the device."""
 
 import contextlib
 import itertools
@@ -31,6 +31,6 @@ class BatchSource:
     def batches(
         self, prepare: Callable[[Batch, int], StepInput], start: int, stop: int
     ) -> Generator[StepInput, None, None]:
-        """`prepare` gets each batch with the number of its step."""
+        """Yield `prepare(batch, step)` for the steps from `start` to `stop`."""
         with contextlib.closing(self._feed.batches(start, stop, self._is_resident)) as batches:
             yield from map(prepare, batches, itertools.count(start))

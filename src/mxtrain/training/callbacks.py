@@ -9,29 +9,29 @@ from mxtrain.job.metrics import Metrics
 
 @dataclass(frozen=True)
 class Progress:
-    """Where the run is. Callbacks run on every host."""
+    """The state of training, as a callback sees it. Callbacks run on every host."""
 
     epoch: int
-    """From 0."""
+    """The epoch, counted from 0."""
     step: int
     """The steps done so far."""
     steps: int
     """The steps planned."""
     learning_rate: float
-    """The rate of the step that starts or has just ended."""
+    """The learning rate of the step that starts or has just ended."""
     metrics: Metrics
-    """At an epoch's end, its entry in the history; before, training means a few steps old."""
+    """The epoch's metrics at its end. Before that, training means that lag by a few steps."""
     is_leader: bool
     weights: Callable[[], Arrays]
     """Waits for the device and copies the weights."""
     stop: Callable[[], None]
     """Ends the run on all hosts before the next step. The model is exported as usual."""
     stage: str = ""
-    """Its name, in a job of several stages. Epochs and steps count on through them."""
+    """The stage's name, if the job has several. Epochs and steps keep counting across them."""
 
 
 class Callback:
-    """Override any of these."""
+    """Hooks into the training loop. Override any of these methods."""
 
     def on_step_start(self, progress: Progress) -> None:
         pass

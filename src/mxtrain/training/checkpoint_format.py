@@ -25,11 +25,11 @@ class Damaged(Exception):
 class Checkpoint:
     state: State
     identity: dict[str, Any]
-    """What a job must have alike to resume from here."""
+    """The facts that must match for a job to resume from this checkpoint."""
     settings: dict[str, Any]
-    """What it may change."""
+    """The settings, which a resumed job may change."""
     sources: dict[str, str] | None = None
-    """Where those came from. The oldest checkpoints have none, and unresolved settings."""
+    """The source of each setting. The oldest checkpoints lack these, and are unresolved."""
     changes: Sequence[str] = ()
     """Each setting that changed when the job was resumed, with the step."""
     reasons: Mapping[str, str] = field(default_factory=dict)
@@ -66,7 +66,7 @@ def decode(content: bytes, state_type: type[State] = State) -> Checkpoint:
         arrays = safetensors.numpy.load(content)
         stated = arrays.pop("sha256").tobytes()
     except (SafetensorError, KeyError, TypeError, ValueError):
-        raise Damaged("it is cut short or its header is damaged") from None
+        raise Damaged("it is truncated or its header is damaged") from None
     # The checksum comes first in every format version, or a flipped bit could pose as a new one.
     if stated != digest(arrays):
         raise Damaged("its checksum does not match")
@@ -94,7 +94,7 @@ def decode(content: bytes, state_type: type[State] = State) -> Checkpoint:
 
 
 def _stored_fields(state_type: type[State]) -> dict[str, Field[Any]]:
-    """By their names in the file, which are part of the format."""
+    """The state's fields by their names in the file, which are part of the format."""
     own = (each for each in fields(state_type) if each.name != "position")
     return {each.metadata.get("stored_as", each.name): each for each in own}
 

@@ -1,4 +1,4 @@
-"""The checkpoint folder. Only the leader reads and writes it, but for each rank's features."""
+"""The checkpoint folder. Only the leader reads and writes it, except for each rank's features."""
 
 import contextlib
 import itertools
@@ -38,7 +38,7 @@ class CheckpointFolder:
         return file
 
     def newest(self) -> bytes | None:
-        """The content of the newest whole checkpoint."""
+        """The content of the newest intact checkpoint."""
         for file in self.path.glob(f"*.safetensors{PARTIAL_SUFFIX}"):
             file.unlink()  # a save that was killed
         for file in reversed(self._files(_CHECKPOINT)):
@@ -46,12 +46,12 @@ class CheckpointFolder:
                 content = _read(file)
                 decode(content)
             except Damaged as reason:
-                log.warning("Passing over the damaged checkpoint %s: %s", file, reason)
+                log.warning("Skipping the damaged checkpoint %s: %s", file, reason)
                 self._damaged.add(file)
             else:
                 return content
         if self._damaged:
-            log.warning("No checkpoint in %s is whole, so training starts again", self.path)
+            log.warning("No checkpoint in %s is intact, so training starts again", self.path)
         return None
 
     def peek(self) -> Checkpoint | None:
@@ -72,7 +72,7 @@ class CheckpointFolder:
             _delete(file)
 
     def save_features(self, rank: int, first: int, key: str, batches: Sequence[Arrays]) -> None:
-        """Keep a rank's batches of features from number `first` on. `key` tells whose they are."""
+        """Save a rank's batches of features from `first` on. `key` identifies their source."""
         arrays = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
         identity = {"key": key, "sizes": [len(each["rows"]) for each in batches]}
         self._write(
@@ -80,7 +80,7 @@ class CheckpointFolder:
         )
 
     def features(self, rank: int, first: int, key: Callable[[], str]) -> list[Arrays]:
-        """What `save_features` was given, or nothing."""
+        """The batches that `save_features` saved under this key, if any."""
         if (file := self._features_file(rank, first)).exists():
             with contextlib.suppress(Damaged):
                 saved = decode(_read(file))
@@ -113,7 +113,7 @@ class CheckpointFolder:
 
     def _write(self, file: Path, content: bytes) -> None:
         write_whole(file, content)
-        _marker(file, _UPLOADED).unlink(missing_ok=True)  # it spoke of an earlier content
+        _marker(file, _UPLOADED).unlink(missing_ok=True)  # it was about the earlier content
 
     def _files(self, pattern: re.Pattern[str]) -> list[Path]:
         found = (file for file in self.path.glob("*.safetensors") if pattern.fullmatch(file.name))
@@ -125,7 +125,7 @@ class CheckpointFolder:
         # SageMaker mirrors deletions, and uploads may lag: S3 must never be left with none.
         in_s3 = [f for f in files if f not in self._damaged and _marker(f, _UPLOADED).exists()][-1:]
         for file in files[: files.index(oldest_kept)]:
-            # Deleting one that is under way would fail its upload; a later save will.
+            # Deleting a file would break its upload, so a later save deletes it.
             is_uploading = (
                 _marker(file, _UPLOADING).exists() and not _marker(file, _UPLOADED).exists()
             )

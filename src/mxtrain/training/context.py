@@ -1,4 +1,4 @@
-"""Where and with whom a task runs, and what it returns."""
+"""The context in which a task runs, and its result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ MetricFunction = Callable[[Any, Any], float]
 
 @dataclass(frozen=True)
 class FitOptions:
-    """What `mxtrain.fit` can bring that hyperparameters cannot."""
+    """The arguments of `mxtrain.fit` that are not hyperparameters."""
 
     network: Any = None
     weights: Arrays = field(default_factory=dict)
@@ -33,7 +33,7 @@ class FitOptions:
     fresh_request: str = ""
     """Names this call within its job, so that after a restart `fresh` discards nothing twice."""
     test: Channel | tuple[Any, Any] | None = None
-    """In place of the job's test channel."""
+    """Test data, in place of the job's test channel."""
     loss: Any = None
     """A Gluon loss or a function of symbols, or one for each output."""
     loss_weights: Arrays = field(default_factory=dict)
@@ -54,14 +54,14 @@ class JobContext:
 @dataclass(frozen=True)
 class Result:
     interrupted: bool
-    """The run was stopped from outside; running it again continues it."""
+    """Whether the run was stopped from outside. Running it again resumes it."""
     step: int
     steps: int
     history: list[Metrics]
     final: Metrics
-    """The exported model's figures, as in metrics.json."""
+    """The exported model's metrics, as in metrics.json."""
     weights: Arrays
     """The exported model's weights, by name."""
     model_dir: Path
     held_out: Sequence[Mapping[str, Any]] = ()
-    """What it can be expected to score on new data, as in metrics.json."""
+    """The model's expected score on new data, as in metrics.json."""

@@ -19,7 +19,7 @@ def cross_validate(
     context: LoopContext,
     measurement: Measurement,
 ) -> tuple[Metrics, Estimate] | None:
-    """None if there are too few samples. The folds' models are neither saved nor shown."""
+    """Train and score a throwaway model for each fold. Returns None with too few samples."""
     options = dataclasses.replace(context.job.options, callbacks=())
     job, count = dataclasses.replace(context.job, options=options), 0
     context = dataclasses.replace(context, job=job, save_checkpoint=_skip, record_epoch=_skip)
@@ -27,10 +27,10 @@ def cross_validate(
     for count, fold in enumerate(data.folds(), 1):
         assert fold.test
         log.info(
-            "Cross-validation, fold %d: training on %d samples, to measure on %d others",
+            "Cross-validation, fold %d: training on %d samples, then scoring %d others",
             *(count, fold.train.size, fold.test.size),
         )
-        with _silenced():  # a tuner would take its lines for the job's
+        with _silenced():  # a tuner would mistake its metrics for the job's
             plan = plan_for(fold)
             train(plan, state := State(plan.initial_weights()), context)
         assert plan.test

@@ -9,6 +9,7 @@ from mxtrain.data.loading.feed import Batch, EvalSet, rows_of
 from mxtrain.engines.protocol import Arrays, Engine, OutputFuture
 from mxtrain.job.communicator import Communicator, Heartbeat, stop_if_requested
 from mxtrain.job.metrics import Metrics, MetricSums, add_sums, means
+from mxtrain.job.progress import progress
 from mxtrain.training.pending import LAG
 from mxtrain.training.plan import Outputs, Scorer, Validation
 
@@ -21,10 +22,12 @@ def predict_batches(
 ) -> Iterator[tuple[Batch, Outputs]]:
     """This host's batches with their outputs. It ends early if the job is asked to stop."""
     started: collections.deque[tuple[Batch, OutputFuture]] = collections.deque()
-    with contextlib.closing(samples.batches()) as batches:
-        for batch in batches:
+    bar = progress("Evaluation batches", samples.feed.order.steps)
+    with contextlib.closing(samples.batches()) as batches, bar as advance:
+        for done, batch in enumerate(batches):
             if heartbeat.stop_requested:
                 break
+            advance(done)
             started.append((batch, predict(inputs(batch) if inputs else batch.inputs)))
             if len(started) > LAG:
                 oldest, pending = started.popleft()
@@ -60,7 +63,7 @@ class Scores:
         stop_if_requested(self._comm, self._heartbeat)
 
     def metrics(self) -> Metrics:
-        """Those over all hosts' samples, and their count as `samples`."""
+        """The metrics over all hosts' samples, and their count as `samples`."""
         comm, total = self._comm, MetricSums()
         whole = {
             name: value for each in self._scorers for name, value in each.metrics(comm).items()
@@ -77,14 +80,14 @@ def validate(
     comm: Communicator,
     heartbeat: Heartbeat,
 ) -> Metrics:
-    """The metrics of an epoch."""
+    """Compute an epoch's validation metrics."""
     scores = Scores(validation.scorers(False), comm, heartbeat)
     scores.add(validation, weights, engine)
     return scores.metrics()
 
 
 def try_one_batch(validation: Validation, weights: Arrays, engine: Engine) -> None:
-    """Validation runs in float32 beside the training's memory, and may not fit there."""
+    """Check that a validation batch, in float32, fits in memory beside training."""
     with contextlib.closing(validation.samples.batches()) as batches:
         for batch in itertools.islice(batches, 1):
             engine.predictor(validation.graph, weights)(batch.inputs)()

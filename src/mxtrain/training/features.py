@@ -21,7 +21,7 @@ from mxtrain.engines.protocol import Arrays, Engine, Graph, Shortcut
 from mxtrain.job.communicator import Interrupted
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
-from mxtrain.job.progress import ProgressReporter
+from mxtrain.job.progress import progress
 from mxtrain.job.ranks import local_size
 from mxtrain.model.card import ModelCard
 from mxtrain.model.input import Normalization
@@ -36,7 +36,7 @@ _MOST_BYTES_IN_MEMORY = 256 << 20
 _CPU_ROWS = 8
 """A few images at a time keep a layer's output in a CPU's cache."""
 _PIXELS, _NUMBERS = Normalization((127.5,), (64.0,)), Normalization((0.0,), (1.0,))
-_LOG_SECONDS = 15
+_LOG_SECONDS = 30
 _MOMENT_ROWS = 4096
 
 
@@ -57,7 +57,7 @@ class _FeatureSet(EvalSet):
 
 
 class FeatureCache:
-    """`data` is the data set with a row of features for each training and validation sample.
+    """Stores a frozen backbone's features. `data` is the data set with features as its samples.
 
     All hosts call `compute` together before they train on it. `data.train` and `data.validation`
     compute their own when they are first read. Either may raise `Interrupted`.
@@ -74,9 +74,9 @@ class FeatureCache:
         *,
         exact: bool,
     ) -> None:
-        """`symbol` gives a row of `width` features for each sample in `data`, without chance.
+        """`symbol` gives a row of `width` features for each sample, with no randomness.
 
-        The training samples' features need be `exact` only if the job's figures come from them.
+        The training features must be `exact` only if the job's final metrics come from them.
         """
         self._exact = exact
         self._names = [name for name in symbol.list_inputs() if name not in data.inputs]
@@ -111,7 +111,7 @@ class FeatureCache:
         )
 
     def use(self, weights: Arrays) -> None:
-        """Take the graph's weights. It comes before all else, and computes nothing yet."""
+        """Set the graph's weights. Call this first; it computes nothing yet."""
         if not self.holds_for(weights):
             self._weights = {name: weights[name] for name in self._names}
             self._computed.clear()
@@ -155,19 +155,20 @@ class FeatureCache:
         is_shared = name == "training" and not (sharded and len(set(comm.hosts)) == len(comm.hosts))
         parts = self._saving(samples) if name == "training" else self._parts(samples, 0)
         report = _Reporter(name, samples, is_silent=comm.rank > 0)
-        with contextlib.closing(parts):
+        bar = progress(f"Features of {name} samples", samples.size)
+        with contextlib.closing(parts), bar as advance:
             for step, part in enumerate(parts, 1):
                 ranks = all_gather_arrays(comm, part) if is_shared else []
                 own = [it for it, at in zip(ranks, comm.hosts, strict=False) if at == host]
                 for each in (own if sharded else ranks) or [part]:
                     self._rows[name][each["indices"]] = each["rows"]
-                report(step)
+                advance(report(step))
         self._computed.add(name)
         if all(each in self._computed or not it.size for each, it in self._originals.items()):
             self._fast_path = None  # and its copy of the weights
 
     def _path(self) -> FastPath:
-        """It goes by all hosts' samples, so that their count does not change the features."""
+        """Choose the fast path by all hosts' samples, so the host count does not affect it."""
         if not self._fast_path:
             in_bulk = self.data.local_batch >= available_threads()
             self._fast_path = FastPath(
@@ -200,7 +201,7 @@ class FeatureCache:
                 yield {"indices": batch.indices[:count], "rows": rows[:count]}
 
     def _saving(self, samples: EvalSet) -> Generator[Arrays, None, None]:
-        """`_parts` from the start, which a long pass keeps beside the checkpoints as it goes."""
+        """Yield all of `_parts`. A long pass saves them with the checkpoints, and resumes."""
         comm, key = self._job.comm, functools.cache(lambda: self._key(samples))
         done = 0
         while all(comm.all_gather(bool(saved := self._folder.features(comm.rank, done, key)))):
@@ -208,7 +209,7 @@ class FeatureCache:
             done += len(saved)
             yield from saved
         if done and comm.rank == 0:
-            log.info("Resuming with the features of %d batches from before", done)
+            log.info("Resuming with the saved features of %d batches", done)
         unsaved: list[Arrays] = []
         saved_at, is_long = time.monotonic(), done > 0
         most = max(1, _MOST_BYTES_IN_MEMORY // 4 // self._rows["training"].shape[1])
@@ -229,12 +230,12 @@ class FeatureCache:
                 self._folder.save_features(comm.rank, done, key(), unsaved)
 
     def _key(self, samples: EvalSet) -> str:
-        """All that decides this rank's parts."""
+        """A digest of everything that determines this rank's features."""
         comm = self._job.comm
         facts = [self._fingerprint, samples.sizes, samples.feed.order.local_batch, local_size(comm)]
         facts += [len(comm.hosts), samples.feed.loader.input, self._engine.choice.engine]
         facts += [shortcut.name] if (shortcut := self._path().shortcut) else []
-        # Not the nodes' names, which count on from one graph to the next.
+        # Not the nodes' names, whose numbers differ from one graph to the next.
         facts += [
             (node["op"], node.get("attrs")) for node in json.loads(self._graph.symbol)["nodes"]
         ]
@@ -245,23 +246,24 @@ class FeatureCache:
 
 
 class _Reporter:
+    """Logs the progress of a pass."""
+
     def __init__(self, name: str, samples: EvalSet, *, is_silent: bool) -> None:
         self._name, self._size, self._steps = name, samples.size, samples.feed.order.steps
         self._is_silent, self._logged_step = is_silent, 0
-        self._progress = ProgressReporter()
         self._started = self._logged_at = time.monotonic()
         self._log("Computing the features of the %d %s samples, once", samples.size, name)
 
-    def __call__(self, step: int) -> None:
+    def __call__(self, step: int) -> int:
+        """Return the number of samples done after this step."""
         now, done = time.monotonic(), self._size * step // self._steps
-        if not self._is_silent:
-            self._progress.tick(step, self._steps)
         if step == self._steps:
-            self._log("Features: all %d in %.1f s", self._size, now - self._started)
+            self._log("Computed the features in %.1f s", now - self._started)
         elif now - self._logged_at >= _LOG_SECONDS:
             left = (now - self._logged_at) / (step - self._logged_step) * (self._steps - step)
-            self._log("Features: %d of %d, about %.0f s left", done, self._size, left)
+            self._log("Computed %d of %d, about %.0f s left", done, self._size, left)
             self._logged_at, self._logged_step = now, step
+        return done
 
     def _log(self, *message: Any) -> None:
         if not self._is_silent:
@@ -269,13 +271,13 @@ class _Reporter:
 
 
 def _empty_rows(count: int, width: int) -> NDArray[Any]:
-    """Many lie in a file with no name, of which the system keeps in memory what it can spare."""
+    """An array for the features. A large one is mapped from a temporary file."""
     size = count * width * 4
     if size <= _MOST_BYTES_IN_MEMORY:
         return np.zeros((count, width), np.float32)
     with tempfile.TemporaryFile() as file:
         try:
-            os.posix_fallocate(file.fileno(), 0, size)  # a full disk would else be a SIGBUS later
+            os.posix_fallocate(file.fileno(), 0, size)  # a full disk would otherwise be a SIGBUS
         except OSError as error:
             raise UserError(
                 f"The features of {count:,} samples take {size / 1e9:.1f} GB in "

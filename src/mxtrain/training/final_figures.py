@@ -1,4 +1,4 @@
-"""The figures of exactly the weights that a job exports."""
+"""The metrics of exactly the weights that a job exports."""
 
 import dataclasses
 from collections.abc import Callable
@@ -21,7 +21,7 @@ FOLD_SETTINGS = ("validation_folds", "split_by")
 
 @dataclass
 class FinalFigures:
-    """All hosts make the same calls."""
+    """Scores the final model on validation and test data. All hosts make the same calls."""
 
     plan: TrainingPlan
     plan_for: Callable[[Dataset], TrainingPlan]
@@ -38,7 +38,7 @@ class FinalFigures:
             return False
         try:
             found = cross_validate(self.data, self.plan_for, self.context, self._measurement(comm))
-        except UserError as error:  # the model is worth more than its figure
+        except UserError as error:  # the model is worth more than its score
             if len(comm.hosts) > 1:  # the others may be in the middle of a step
                 raise
             self.data.description.warn(f"Cross-validation failed. {error}")

@@ -1,4 +1,4 @@
-"""Brings the hosts' arrays together, for metrics that need all of them."""
+"""Gathers the hosts' arrays, for metrics that need all of them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

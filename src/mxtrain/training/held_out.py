@@ -1,4 +1,4 @@
-"""Measures a model on held-out samples, and says how far the figure can be trusted."""
+"""Measures a model on held-out samples, and says how far the score can be trusted."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,8 +19,8 @@ from mxtrain.training.intervals import Interval, figure_and_interval
 from mxtrain.training.plan import Figure, Outputs, Validation
 
 NO_FIGURE = (
-    "There is no held-out figure, so nothing tells how the model does on new data. Give it "
-    "validation data, or set validation_split or validation_folds."
+    "No data was held out, so there is no estimate of the score on new data. Add validation "
+    "data, or set validation_split or validation_folds."
 )
 
 
@@ -31,7 +31,7 @@ class Estimate:
     set: str
     metric: str
     value: float | None
-    """None if every sample is a copy of a training sample."""
+    """The score, or None if every sample duplicates a training sample."""
     interval: Interval | None
     samples: int
     method: str
@@ -41,7 +41,7 @@ class Estimate:
 
 
 class Measurement:
-    """All hosts make the same calls."""
+    """Accumulates scores on held-out samples. All hosts make the same calls."""
 
     def __init__(self, figure: Figure, engine: Engine, comm: Communicator, beat: Heartbeat) -> None:
         self._figure, self._engine, self._comm, self._heartbeat = figure, engine, comm, beat
@@ -65,7 +65,7 @@ class Measurement:
         self._scores.add(validation, weights, self._engine, add_batch)
 
     def result(self, name: str, *, chose_model: bool) -> tuple[Metrics, Estimate]:
-        """The metrics of all samples, and the estimate from those that are no copies."""
+        """The metrics of all samples, and the estimate from those that are not duplicates."""
         assert self._scores
         hosts = all_gather_arrays(self._comm, {"totals": self._totals})
         totals, held_out = np.sum([host["totals"] for host in hosts], axis=0), self._held_out
@@ -90,8 +90,8 @@ class Measurement:
 def _in_words(estimate: Estimate, held_out: HeldOut) -> str:
     copies = estimate.copies_left_out
     if estimate.value is None:
-        why = "are all copies of training samples" if not estimate.samples else "give no number"
-        return f"There is no figure for new data: the samples {estimate.method} {why}."
+        why = "all duplicate training samples" if not estimate.samples else "give no finite score"
+        return f"There is no estimate for new data: the samples {estimate.method} {why}."
     interval = "too few for an interval"
     if estimate.interval:
         low, high = (as_text(each, 4) for each in estimate.interval)
@@ -99,16 +99,16 @@ def _in_words(estimate: Estimate, held_out: HeldOut) -> str:
     sentences = [
         f"Expected {estimate.metric} on new data: {as_text(estimate.value, 4)} ({interval}), from "
         f"{estimate.samples:,} samples {estimate.method}.",
-        "They also chose the model, so it may be a little too good."
+        "They were also used to select the model, so this may be slightly optimistic."
         if estimate.chose_model
-        else "They did not choose the model.",
+        else "They were not used to select the model.",
     ]
     if copies:
         sentences.append(
-            f"Another {copies:,} are left out, as copies or near copies of training samples."
+            f"Another {copies:,} are left out as duplicates or near duplicates of training samples."
         )
     if held_out.may_hold_copies:
         sentences.append(
-            "Most samples of a class are copies of each other, so it holds only for more like them."
+            "Most samples of a class are duplicates, so this applies only to similar samples."
         )
     return escaped(" ".join(sentences))

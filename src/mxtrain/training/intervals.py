@@ -1,4 +1,4 @@
-"""The 95% interval of a figure, from its scores on independent blocks of samples."""
+"""The 95% interval of a metric, from its scores on independent blocks of samples."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ _OVERLAP_OF_A_FOLD = 0.125
 def figure_and_interval(
     kind: str, counts: NDArray[Any], sums: NDArray[Any], *, are_periods: bool, folds: int = 1
 ) -> tuple[float, Interval | None]:
-    """`kind` is a `Figure`'s, and `sums` has a row for each block.
+    """Return a metric and its interval. `kind` is a `Figure`'s, and `sums` has a row per block.
 
     The standard error is the jackknife's. If the blocks `are_periods`, the interval is for one more
     period and not for the mean of all, since a model's score drifts with time.
@@ -29,7 +29,7 @@ def figure_and_interval(
         return value, None
     without_one = figure((sums.sum(axis=0) - sums) / (samples - counts)[:, None])
     variance = float(without_one.var()) * (blocks - 1) * (blocks + 1 if are_periods else 1)
-    # Folds train on each other's samples, so their errors go together.
+    # Folds train on each other's samples, so their errors are correlated.
     overlap = 1 if are_periods else 1 + _OVERLAP_OF_A_FOLD * (folds - 1)
     t = float(stdtrit(blocks - 1, 0.975))
     if kind == "share":
@@ -39,7 +39,7 @@ def figure_and_interval(
             value, min(effective, samples) / overlap, t if effective < samples else 1.96
         )
     if kind == "root" and are_periods and (each := figure(sums / counts[:, None])).all():
-        # One bad period would rule the jackknife.
+        # One bad period would dominate the jackknife.
         logs = np.log(each)
         margin = t * float(logs.std(ddof=1)) * math.sqrt(1 + 1 / blocks)
         low, high = np.exp(logs.mean() + np.array([-margin, margin])).tolist()

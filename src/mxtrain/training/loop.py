@@ -16,7 +16,7 @@ from mxtrain.job.communicator import Interrupted
 from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import Metrics, MetricSums, add_sums, log_epoch, means
-from mxtrain.job.progress import ProgressReporter
+from mxtrain.job.progress import progress
 from mxtrain.settings.run import RunSettings
 from mxtrain.training.callbacks import Progress
 from mxtrain.training.context import JobContext
@@ -27,20 +27,22 @@ from mxtrain.training.plan import StepInput, TrainingPlan
 from mxtrain.training.selection import remember_if_best, should_stop_early
 from mxtrain.training.speedometer import Speedometer
 from mxtrain.training.state import Position, State
-from mxtrain.training.throttle import HistoryThrottle
+from mxtrain.training.throttle import HistoryThrottle, LogThrottle
 
 Ending = Literal["finished", "converged", "stopped early", "stopped by callback"]
+_FULLY_LOGGED_EPOCHS = 10
 
 
 @dataclass(frozen=True)
 class LoopContext:
-    """What the loop works with."""
+    """The settings, engine and hooks that the loop works with."""
 
     settings: RunSettings
     seed: int
     job: JobContext
     engine: Engine
-    save_checkpoint: Callable[[State], None]
+    save_checkpoint: Callable[[State], str | None]
+    """Saves a checkpoint, and returns its name on the host that wrote it."""
     record_epoch: Callable[[State], None]
 
 
@@ -73,7 +75,7 @@ class _StageLoop:
         self._comm, self._heartbeat = context.job.comm, context.job.heartbeat
         self._selection_metric = None if stage.is_preliminary else plan.selection_metric
         self._is_leader = self._comm.rank == 0
-        # What users see counts on through the stages.
+        # The steps and epochs that users see keep counting from one stage to the next.
         self._earlier_steps = plan.steps_done(state) - position.step
         self._earlier_epochs = len(position.history) - position.epoch
         self._heartbeat.beat("starting")
@@ -83,7 +85,12 @@ class _StageLoop:
         self._pending = PendingBatches(self._heartbeat)
         self._sums_by_host = [collections.deque[MetricSums]() for _ in self._comm.hosts]
         self._monitor = Monitor(self._settings, context.job.options.monitor_statistic)
-        self._speedometer, self._progress = Speedometer(), ProgressReporter()
+        self._speedometer = Speedometer()
+        is_short = stage.steps <= _FULLY_LOGGED_EPOCHS * stage.steps_per_epoch
+        first = math.inf if is_short or self._settings.is_set("log_interval") else 2
+        self._speed_lines, self._epoch_lines = LogThrottle(first), LogThrottle(first)
+        self._unlogged: Callable[[], None] | None = None
+        """Logs the latest epoch, if the throttle held it back."""
         self._saved_at = self._timed_at = time.monotonic()
         self._saved = (position.step, position.epoch)
         self._first_step = self._fetched_step = position.step
@@ -91,7 +98,8 @@ class _StageLoop:
 
     def run(self) -> Ending:
         batches = self._stage.batches(self._position.step, self._stage.steps)
-        with contextlib.closing(batches), self._saving_at_the_end():
+        bar = progress("Training steps", self._plan.steps)
+        with contextlib.closing(batches), self._saving_at_the_end(), bar as advance:
             self._maybe_end_epoch()  # an interruption may have cut its validation short
             while not (ending := self._ending()):
                 requests = self._agree_on_requests()
@@ -102,6 +110,7 @@ class _StageLoop:
                 if "save" in requests:
                     self._save()
                 self._step(batches)
+                advance(self._global_step)
                 self._maybe_end_epoch()
             goes_on = ending == "finished" and self._stage is not self._plan.stages[-1]
             if goes_on and self._gather_requests(stop=self._callback_stop):
@@ -131,7 +140,7 @@ class _StageLoop:
         return None
 
     def _agree_on_requests(self) -> set[str]:
-        """What any host wants before this step."""
+        """Return the requests to stop or save that any host makes before this step."""
         if not self._callback_stop:
             self._notify("on_step_start", self._position.step)
         if self._position.step % self._trainer.sync_interval:
@@ -158,16 +167,15 @@ class _StageLoop:
             self._monitor.report(self._global_step, self._trainer, batch.inputs)
         interval = self._settings.log_interval
         if interval and (position.step + 1) % interval == 0:
-            self._pending.measure(leave=LAG)  # fresh figures for the next step's line
-        if self._is_leader:
-            if interval and position.step % interval == 0:
-                in_epoch = number % stage.steps_per_epoch + 1
-                self._speedometer.report(self._global_epoch, in_epoch, step.lr)
-            self._progress.tick(self._global_step, self._plan.steps)
+            self._pending.measure(leave=LAG)  # fresh metrics for the next step's line
+        is_due = self._is_leader and interval and position.step % interval == 0
+        if is_due and self._speed_lines.allows():
+            in_epoch = number % stage.steps_per_epoch + 1
+            self._speedometer.report(self._global_epoch, in_epoch, step.lr)
         self._notify("on_step_end", number)
 
     def _maybe_end_epoch(self) -> None:
-        """Validate, record, and maybe save."""
+        """At the end of an epoch, validate, record the metrics, and save if a checkpoint is due."""
         position, length = self._position, self._stage.steps_per_epoch
         start = position.epoch * length
         if not start < position.step == min(start + length, self._stage.steps):
@@ -191,7 +199,7 @@ class _StageLoop:
         self._timed_at = time.monotonic()
 
     def _measure_epoch(self) -> Metrics:
-        """Log the epoch's metrics, and give its entry in the history."""
+        """Log the epoch's metrics, and return its entry in the history."""
         stage, state, position = self._stage, self._state, self._position
         validation: Metrics = {}
         if stage.validation:
@@ -218,11 +226,22 @@ class _StageLoop:
             **{f"train_{name}": value for name, value in train.items()},
             **{f"validation_{name}": value for name, value in validation.items()},
         }
-        if self._is_leader:
-            log_epoch(self._global_epoch, "Train", train)
-            log.info("Epoch[%d] Time cost=%.3f", self._global_epoch, position.seconds)
-            log_epoch(self._global_epoch, "Validation", validation, selected)
+        epoch, seconds = self._global_epoch, position.seconds
+
+        def log_metrics() -> None:
+            log_epoch(epoch, "Train", train)
+            log.info("Epoch[%d] Time cost=%.3f", epoch, seconds)
+            log_epoch(epoch, "Validation", validation, selected)
+
+        self._unlogged = log_metrics if self._is_leader else None
+        if self._epoch_lines.allows():
+            self._log_latest_epoch()
         return entry
+
+    def _log_latest_epoch(self) -> None:
+        if self._unlogged:
+            self._unlogged()
+        self._unlogged = None
 
     def _gather_requests(self, **requests: bool) -> set[str]:
         """Exchange requests and new metric sums. Hosts wait for each other, not for a device."""
@@ -230,7 +249,7 @@ class _StageLoop:
         messages = self._comm.all_gather([ours, self._pending.take()])
         for queue, (_, sums) in zip(self._sums_by_host, messages, strict=True):
             queue.extend(sums)
-        # Step by step, so that the totals round alike whenever each host's scores arrived.
+        # Step by step, so that rounding does not depend on when each host's sums arrived.
         while all(self._sums_by_host):
             for sums in [queue.popleft() for queue in self._sums_by_host]:
                 self._check_finite(math.isfinite(sums["loss"]), "The loss")
@@ -257,16 +276,20 @@ class _StageLoop:
 
     def _save(self) -> None:
         self._fetch_state()
-        if self._saved != (place := (self._position.step, self._position.epoch)):
-            self._context.save_checkpoint(self._state)
+        if self._saved != (current := (self._position.step, self._position.epoch)):
+            if (name := self._context.save_checkpoint(self._state)) and not self._unlogged:
+                log.info("Saved %s", name)
             self._heartbeat.beat()
-        self._saved, self._saved_at = place, time.monotonic()
+        self._saved, self._saved_at = current, time.monotonic()
 
     @contextlib.contextmanager
     def _saving_at_the_end(self) -> Iterator[None]:
-        """After any other error, the state cannot be trusted."""
+        """Save at the end and on an interruption. After an error, the state cannot be trusted."""
         try:
-            yield
+            try:
+                yield
+            finally:
+                self._log_latest_epoch()
         except Interrupted:
             self._save()
             raise
@@ -275,7 +298,7 @@ class _StageLoop:
     def _check_finite(self, finite: bool, what: str) -> None:
         if not finite:
             raise UserError(
-                f"{what} turned NaN or infinite by step {self._global_step}. Lower "
+                f"{what} became NaN or infinite by step {self._global_step}. Lower "
                 "learning_rate, add warmup_epochs or clip_gradient, and check the data for "
                 "extreme values. Earlier checkpoints are untouched; a new run resumes from them."
             )
@@ -284,7 +307,7 @@ class _StageLoop:
         if not (callbacks := self._context.job.options.callbacks):
             return
         so_far = {f"train_{name}": value for name, value in means(self._position.sums).items()}
-        progress = Progress(
+        current = Progress(
             epoch=self._global_epoch,
             step=self._global_step,
             steps=self._plan.steps,
@@ -296,4 +319,4 @@ class _StageLoop:
             stage=self._stage.name,
         )
         for callback in callbacks:
-            getattr(callback, event)(progress)
+            getattr(callback, event)(current)

@@ -1,6 +1,6 @@
-"""Reads a checkpoint of release 0.1.0 as one of today.
+"""Converts a checkpoint of release 0.1.0 to the current form.
 
-The job then goes on under the settings that it began with, and its data is read as it was then:
+The job then continues with the settings that it began with, and its data is read as it was then:
 see `ReadOptions.is_old`, and `old_tables` for a table's columns.
 """
 
@@ -9,7 +9,7 @@ import dataclasses
 from mxtrain.training.checkpoint_format import Checkpoint
 
 BEGAN_OLD = "began under release 0.1.0"
-"""A key of a job's identity, which passes on to the job's later checkpoints."""
+"""A key of a job's identity, which its later checkpoints inherit."""
 
 
 def upgraded(checkpoint: Checkpoint) -> Checkpoint:

@@ -20,7 +20,7 @@ _STATISTICS: dict[str, Statistic] = {
     "mean": np.mean,
     "std": np.std,
 }
-# Every layer's output is held at once, which a whole batch may not have room for.
+# Every layer's output is in memory together, which may not fit for a whole batch.
 ACTIVATION_ROWS = 16
 
 

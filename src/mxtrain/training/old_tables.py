@@ -42,7 +42,7 @@ _DATE = re.compile(
 
 
 class OldTable:
-    """Give `columns` to the reader of the data, and pass the data set through `adjusted`."""
+    """The old rules for a table. Give `columns` to the reader, then call `adjusted` on the data."""
 
     def __init__(self) -> None:
         self._ids: dict[int, Any] = {}

@@ -10,14 +10,14 @@ from mxtrain.job.metrics import MetricSums
 from mxtrain.training.plan import StepInput
 
 LAG = 2
-"""So many stay unread, and the device never runs out of work."""
+"""The number of batches whose outputs stay unread, so the device never runs out of work."""
 # Very quick steps are queued in bursts: each time Python wakes, it stalls the computing threads.
 _BURST_SECONDS = 0.05
 _LONGEST_BURST = 8
 
 
 class PendingBatches:
-    """Outputs are read a few steps late, so that no step waits for the device."""
+    """A queue of batches whose outputs are read a few steps late, so that no step waits."""
 
     def __init__(self, heartbeat: Heartbeat, clock: Callable[[], float] = time.monotonic) -> None:
         self._heartbeat, self._clock = heartbeat, clock

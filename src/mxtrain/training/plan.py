@@ -26,13 +26,13 @@ class StepInput:
 
 
 class Scorer(Protocol):
-    """Computes metrics that are no mean over samples."""
+    """Computes metrics that are not a mean over samples."""
 
     def add(self, targets: Targets, output: NDArray[Any], /, *others: NDArray[Any]) -> None:
         """Take the samples of one batch, which may be none, and the model's outputs for them."""
 
     def metrics(self, comm: Communicator) -> Metrics:
-        """All hosts call it together; the leader's result counts."""
+        """Compute the metrics. All hosts call this together, and the leader's result is used."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Validation:
     samples: EvalSet
     measure: Callable[[Batch, Outputs], MetricSums]
     scorers: Callable[[bool], Sequence[Scorer]] = lambda is_final: ()
-    """New ones for each pass. Those of the exported model, the final pass, may cost more."""
+    """Makes new scorers for each pass. The final pass, on the exported model, may cost more."""
     scoring_graph: Graph | None = None
-    """If `measure` needs outputs beyond those of `graph`, the one that gives them all..."""
+    """The graph to run if `measure` needs more outputs than `graph` has."""
     inputs: Callable[[Batch], Arrays] | None = None
-    """...and its inputs."""
+    """Makes the inputs of `scoring_graph`."""
     outputs: int = 1
     """How many of the graph's outputs, from the first, are the model's."""
 
@@ -71,22 +71,22 @@ class Stage:
     steps_per_epoch: int
     lr: Callable[[int], float]
     batches: Callable[[int, int], Generator[StepInput, None, None]]
-    """Those of the steps from the first argument up to the second."""
+    """Yields the batches of the steps from the first argument up to the second."""
     validation: Validation | None = None
     name: str = ""
-    """For a job of several stages."""
+    """The stage's name, if the job has several."""
     on_start: Callable[[Any], None] = lambda state: None
     """Runs before the first step of a start or a resume."""
     on_epoch_end: Callable[[Any], Metrics] = lambda state: {}
-    """Gives more training metrics."""
+    """Returns more training metrics."""
     has_converged: Callable[[Metrics], bool] = lambda entry: False
     """Judges an epoch's entry in the history. Only the last stage may end this way."""
     is_preliminary: bool = False
-    """Only its end counts: for the best epoch, for stopping early and for a checkpoint."""
+    """Whether only the stage's end counts for the best epoch, early stopping and checkpoints."""
     skip_reason: Callable[[Metrics], str | None] = lambda entry: None
     """Why the job should end before this stage, judged by the last entry in the history."""
     trainer: Callable[[Graph, UpdateRule, Arrays, Arrays], Trainer] | None = None
-    """In place of the engine's own."""
+    """Makes a trainer in place of the engine's."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class TrainingPlan:
     stages: Sequence[Stage]
     initial_weights: Callable[[], Arrays]
     identity: dict[str, Any]
-    """What a checkpoint must have alike to be this job's, beside the data and shared settings."""
+    """The facts that a checkpoint must match, in addition to the data and shared settings."""
     exported_symbol: str
     card: ModelCard
     report_sections: Callable[[Arrays], list[str]]
@@ -104,14 +104,14 @@ class TrainingPlan:
     """The validation metric by which the best epoch is kept, and training stops early."""
     figure: Figure | None = None
     test: Validation | None = None
-    """For the exported model alone."""
+    """The test set, on which only the exported model is scored."""
     fixed_weights: Arrays = field(default_factory=dict)
-    """Those of the exported model that no stage uses. Checkpoints leave them out."""
+    """The exported weights that no stage uses. Checkpoints leave them out."""
     state_type: type[State] = State
     finalize: Callable[[Any], Metrics] | None = None
-    """Finishes the state and gives its figures, in place of an epoch's."""
+    """Finishes the state and returns the final metrics, in place of an epoch's."""
     length_setting: str = "epochs"
-    """The hyperparameter that makes a finished job train on."""
+    """The hyperparameter that makes a finished job train further."""
 
     @property
     def steps(self) -> int:

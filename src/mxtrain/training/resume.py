@@ -35,7 +35,7 @@ def record_fresh_start(job: JobContext) -> None:
 
 
 def resumed_recipe(job: JobContext) -> ResumedRecipe | None:
-    """The recipe of the leader's newest checkpoint, on every host. The oldest name none."""
+    """The recipe of the leader's newest checkpoint, on every host. The oldest have none."""
     found = None
     resumes = job.comm.rank == 0 and not starts_afresh(job)
     if resumes and (saved := CheckpointFolder(job.checkpoint_dir, keep=0).peek()):
@@ -94,19 +94,19 @@ def _check_same_job(folder: CheckpointFolder, before: Checkpoint, now: Checkpoin
         return
     if all(each.startswith("shape of") and "None" in each for each in differences):
         differences = [
-            f"the weights have other names ({differences[0]}). Gluon numbers each new block, so "
+            f"the weights have different names ({differences[0]}). Gluon numbers each new block, so "
             "give yours a prefix"
         ]
     # A setting says more than the shapes and digests that follow from it.
     differences = list(dict.fromkeys([*changed_by_user(before, now), *differences]))
     raise UserError(
-        f"The checkpoints in {folder.path.resolve()} are another job's. To start again, "
+        f"The checkpoints in {folder.path.resolve()} belong to another job. To start again, "
         f"{START_AFRESH}. To resume, restore what changed: {some_of(differences, 6)}."
     )
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
-    """Keys that only one side has are another release's, and say nothing about the job."""
+    """Describe each changed value. Keys on one side only are another release's, and skipped."""
     now = json.loads(json.dumps(now))
     found = []
     for name in (name for name in before if name in now and before[name] != now[name]):

@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 def schedule(
     settings: ScheduleSettings, base: float, steps_per_epoch: int, steps: int
 ) -> Callable[[int], float]:
-    """The rate of step 0, 1, ... `steps` - 1."""
+    """The learning rate of step 0, 1, ... `steps` - 1."""
     warmup = round(settings.warmup_epochs * steps_per_epoch)
     shape = settings.schedule_shape
 

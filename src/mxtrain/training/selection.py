@@ -9,7 +9,7 @@ from mxtrain.training.state import State
 
 
 def remember_if_best(state: State, metric: Metric) -> None:
-    """Both scores come from the history, since a resumed job may have another metric."""
+    """Keep the latest weights if they score best. A resumed job may have changed the metric."""
     history, best = state.position.history, state.position.best_epoch
     to_beat = -math.inf if best is None else _score(history[best], metric)
     if _score(history[-1], metric) > to_beat:
@@ -17,7 +17,7 @@ def remember_if_best(state: State, metric: Metric) -> None:
 
 
 def should_stop_early(history: Sequence[Metrics], metric: Metric, settings: RunSettings) -> bool:
-    """A pure function of the history, so a resumed job decides as the first run did."""
+    """Decide from the history alone, so that a resumed job decides as the first run did."""
     if not settings.early_stopping or len(history) < settings.early_stopping_min_epochs:
         return False
     best, stale, tolerance = -math.inf, 0, settings.early_stopping_tolerance
@@ -28,6 +28,6 @@ def should_stop_early(history: Sequence[Metrics], metric: Metric, settings: RunS
 
 
 def _score(entry: Metrics, metric: Metric) -> float:
-    """Higher is better, and one that is missing or NaN is the worst."""
+    """The metric as a score to maximize. A missing or NaN value is the worst."""
     value = entry.get(f"validation_{metric.name}", math.nan)
     return -math.inf if math.isnan(value) else value if metric.higher_is_better else -value

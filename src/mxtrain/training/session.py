@@ -9,9 +9,10 @@ from typing import Any
 from mxtrain.data.dataset import Dataset
 from mxtrain.engines.protocol import Arrays, Engine
 from mxtrain.job.communicator import Interrupted
+from mxtrain.job.files import json_bytes, write_whole
 from mxtrain.job.logs import log
 from mxtrain.job.metrics import SPLITS, Metric, Metrics, log_epoch, write_metrics
-from mxtrain.job.output_folder import output_files
+from mxtrain.job.output_folder import SETTINGS_NAME, output_files
 from mxtrain.model.card import CARD_NAME
 from mxtrain.model.export import export_model
 from mxtrain.model.onnx_export import export_onnx
@@ -97,13 +98,13 @@ class Session:
         weights, final = self._exported_weights(state), {"step": step, **final}
         has_model = job.comm.all_gather((job.model_dir / CARD_NAME).exists())[0]
         if interrupted and step == resumed_step and has_model:
-            log.info("Nothing was trained, so the model from before stays.")
+            log.info("Nothing was trained, so the earlier model is kept.")
         else:
             status = "interrupted" if interrupted else "completed"
             self._write_results(status, state, final, resumed_epochs)
         if not interrupted:
             self._checkpoints.clear_features()
-        job.comm.all_gather(None)  # nobody goes on before the files are whole
+        job.comm.all_gather(None)  # no host returns before the files are complete
         job.heartbeat.beat("idle")
         held_out = list(map(dataclasses.asdict, self._figures.estimates))
         return Result(
@@ -124,7 +125,7 @@ class Session:
             if status == "completed":
                 _log_final_metrics(final, history, resumed_epochs, self._config.run)
             self._events.update(history)
-            log.info("Model written: %s", ", ".join(f"{k} {v:.8g}" for k, v in final.items()))
+            log.info("Model written to %s", self._job.model_dir.resolve())
         try:
             self._report(status, history, final, weights)
         except Exception as error:  # the model is worth more than its report
@@ -148,8 +149,8 @@ class Session:
         state = checkpoint.state
         if state.position.step and job.options.weights:
             log.warning(
-                "The checkpoint's weights replace the network's own. To start from its own, "
-                "give fresh=True or another output folder."
+                "Resuming from a checkpoint, whose weights replace the network's. To start from "
+                "the network's weights, pass fresh=True or another output folder."
             )
         if not settings.keeps_best:
             state.best, state.position.best_epoch = {}, None
@@ -162,7 +163,7 @@ class Session:
                     self._exported_weights(state),
                     plan.card,
                 )
-        if self._is_leader and not state.position.step:  # nothing can refuse the job any more
+        if self._is_leader and not state.position.step:  # the job has passed all its checks
             self._discard_earlier_job(checkpoints=fresh)
             if fresh:
                 record_fresh_start(job)
@@ -171,7 +172,7 @@ class Session:
         return checkpoint
 
     def _discard_earlier_job(self, *, checkpoints: bool) -> None:
-        """Its model stays until this job has one."""
+        """Delete an earlier job's output. Its model stays until this job has one."""
         if checkpoints:
             self._checkpoints.clear()
         self._checkpoints.clear_snapshots()
@@ -190,22 +191,26 @@ class Session:
             *checkpoint.changes,
             *(f"After step {resumed_step}: {each}" for each in changes),
         ]
+        self._write_settings(config.values())
+        if self._is_leader:
+            log.info("All settings are in %s", (self._job.output_dir / SETTINGS_NAME).resolve())
         ending = train(plan, state, self._context)
         if had_finished := plan.steps_done(state) == resumed_step > 0:
             self._shown_settings, self._changes = (
                 _settings_of(checkpoint, config),
                 list(checkpoint.changes),
             )
+            self._write_settings(checkpoint.settings)
             if self._is_leader:
                 log.info(
-                    "The checkpoint already has all its training; raise %s to train on. Nothing "
-                    "was trained, and no changed setting applies. To start again, %s.",
+                    "This job had already finished, so nothing was trained and changed settings "
+                    "do not apply. To train further, raise %s. To start again, %s.",
                     *(plan.length_setting, START_AFRESH),
                 )
         elif self._is_leader and ending != "finished":
             log.info("Training ended at step %d: %s", plan.steps_done(state), ending)
         now = self._checkpoint_of(state)
-        # The folds would train otherwise than the model did.
+        # With changed settings, the folds would not train as the model did.
         differs = had_finished and changed_by_user(checkpoint, now, FOLD_SETTINGS)
         if (
             ending != "stopped by callback"
@@ -228,6 +233,15 @@ class Session:
         with_onnx = complete and settings.export_onnx
         export_model(folder, plan.exported_symbol, weights, card, snapshots, with_onnx=with_onnx)
 
+    def _write_settings(self, values: dict[str, Any]) -> None:
+        if self._is_leader:
+            sources = {name: source for name, _, source in self._shown_settings}
+            content = {
+                name: {"value": values[name], "source": sources.get(name, "default")}
+                for name in sorted(values)
+            }
+            write_whole(self._job.output_dir / SETTINGS_NAME, json_bytes(content))
+
     def _write_metrics(self, status: str, history: list[Metrics], final: Metrics) -> None:
         settings = {
             name: {"value": value, "source": by} for name, value, by in self._shown_settings
@@ -248,7 +262,7 @@ class Session:
         if not self._config.run.report:
             return
         sections = plan.report_sections(weights) if status == "completed" else []
-        self._job.heartbeat.beat("starting")  # and so may drawing
+        self._job.heartbeat.beat("starting")  # drawing may also take longer than a step
         if self._is_leader:
             write_report(
                 folder,
@@ -278,9 +292,8 @@ class Session:
             kind_of_job(config),
         )
 
-    def _save_checkpoint(self, state: State) -> None:
-        if self._is_leader:
-            log.info("Saved %s", self._checkpoints.save(self._checkpoint_of(state)).name)
+    def _save_checkpoint(self, state: State) -> str | None:
+        return self._checkpoints.save(self._checkpoint_of(state)).name if self._is_leader else None
 
     def _record_epoch(self, state: State) -> None:
         if not self._is_leader:
@@ -320,7 +333,7 @@ def _log_final_metrics(
 
 
 def _epoch_figures(state: State, resumed_epochs: int) -> Metrics:
-    """Those of the epoch that gave the exported weights, if one did."""
+    """The metrics of the epoch that produced the exported weights, if there is one."""
     position = state.position
     index = len(position.history) - 1 if position.best_epoch is None else position.best_epoch
     if not state.best and (index < 0 or position.history[index]["step"] != position.step):

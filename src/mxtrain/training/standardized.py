@@ -11,7 +11,7 @@ from mxtrain.training.features import FeatureCache
 
 _MEAN, _SCALE, _SLOT = "features_mean", "features_scale", "standardized/"
 _VARIANCE_FLOOR = 0.01
-"""As a share of the mean variance, so that a feature that hardly varies is not blown up."""
+"""The least variance, as a share of the mean, so a near-constant feature is not blown up."""
 
 
 def standardized(features: Any, width: int) -> Any:

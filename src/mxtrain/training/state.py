@@ -9,7 +9,7 @@ from mxtrain.job.metrics import Metrics, MetricSums
 
 @dataclass
 class Position:
-    """Where the job is. Data order, learning rate and seeds follow from `stage` and `step`."""
+    """The job's position. Data order, learning rate and seeds follow from `stage` and `step`."""
 
     stage: int = 0
     step: int = 0
@@ -21,17 +21,17 @@ class Position:
     seconds: float = 0.0
     """Time spent on the open epoch."""
     data_seconds: float = 0.0
-    """The part of it spent on getting the next batch."""
+    """The part of `seconds` spent waiting for batches."""
     history: list[Metrics] = field(default_factory=list)
     best_epoch: int | None = None
     """The epoch whose weights are in `State.best`."""
     cross_validation: dict[str, Any] | None = None
-    """Its `metrics` and `estimate`, and the step and settings that they are `of`."""
+    """The cross-validation's `metrics` and `estimate`, and the step and settings they are `of`."""
 
 
 @dataclass
 class State:
-    """A task may extend this with fields of `Arrays` or of JSON, and checkpoints keep them too."""
+    """What a checkpoint stores. A task may add fields of `Arrays` or JSON, which are stored too."""
 
     weights: Arrays
     optimizer: Arrays = field(default_factory=dict)

@@ -19,7 +19,7 @@ def update_rule(
     lr_mults: Mapping[str, float],
     wd_mults: Mapping[str, float],
 ) -> UpdateRule:
-    """`lr_mults` names every weight; `wd_mults` only those whose symbol states one."""
+    """Build the rule. `lr_mults` names every weight; `wd_mults` only those that state one."""
     for pattern in settings.lr_mult:
         if not any(fnmatchcase(name, pattern) for name in lr_mults):
             raise UserError(
@@ -53,7 +53,7 @@ def _options(settings: OptimizerSettings) -> dict[str, float]:
 
 
 def _decay_mult(settings: OptimizerSettings, name: str, from_symbol: float | None) -> float:
-    """A given hyperparameter, else the symbol's word, else the rule of MXNet's Module."""
+    """A weight's decay multiplier: the hyperparameter's, else the symbol's, else Module's."""
     kind = name.rpartition("_")[2]
     setting = f"{kind}_wd_mult" if kind in ("gamma", "beta", "bias") else None
     if from_symbol is not None and not (setting and settings.is_set(setting)):
