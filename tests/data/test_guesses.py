@@ -95,7 +95,11 @@ def test_a_plain_table_gets_no_warning(tmp_path, header, row):
         ("a,target", lambda n: f"{noise()},{200_000 + n % 50 * 1000}", "regression target"),
         ("", lambda n: f"{noise()},{n % 2}", "regression target"),
         ("a,label", lambda n: f"{noise()},1", "2 or more classes"),
-        ("a,outcome,set", lambda n: f"{noise()},1,{('train', 'test')[n % 2]}", "dataset splits, not classes"),
+        (
+            "a,outcome,set",
+            lambda n: f"{noise()},1,{('train', 'test')[n % 2]}",
+            "dataset splits, not classes",
+        ),
         ("id,label", lambda n: f"{n * 7},{n % 2}", "features ('id') are all ids"),
         ("", lambda n: f"{n + 1},{'ab'[n % 2]}", "features (0) are all ids"),
     ],
@@ -144,6 +148,13 @@ def test_no_first_row_of_data_is_treated_as_a_title_or_header(tmp_path):
     assert "line 1 ('0,1,2,3') was treated as a sample" in warnings_of(path)[0]
     assert read_for_prediction(path, opened(path).schema) == read(path)[0]
     assert read(path, header=True, label_column=0)[0][0] == [4, 0, 6]
+
+
+@pytest.mark.parametrize(("row", "rest"), [("NA,,,0", "1,2,3,1"), ("NA,,", "1,2,3")])
+def test_a_first_row_of_missing_values_is_not_a_title(tmp_path, row, rest):
+    schema = opened(write(tmp_path / "t.csv", "a,b,c,label\n4,5,6,0\n7,8,9,1\n")).schema
+    new = write(tmp_path / "p.csv", f"{row}\n{rest}\n{rest}\n")
+    assert read_for_prediction(new, schema) == [[4, 5, 6], [1, 2, 3], [1, 2, 3]]
 
 
 def test_class_names_that_are_numbers_are_matched_as_names(tmp_path):

@@ -91,9 +91,12 @@ class HeaderFinder:
         columns = by_column(rows[start:], width)
         for index, row in enumerate(rows[:start]):
             pairs = [pair for pair in zip(row, columns, strict=False) if pair[0].strip()]
-            are_values = [self._is_value(cell) for cell, _ in pairs]
-            fits = any(are_values) and are_values == [mostly(self._is_value, c) for _, c in pairs]
-            if self._has_class_name(pairs) or (fits and len(row) >= width):
+            # NA fits any column. Release 0.1.0 read it as a word of a title.
+            filled = [pair for pair in pairs if self._options.is_old or not is_missing(pair[0])]
+            are_values = [self._is_value(cell) for cell, _ in filled]
+            fits = any(are_values) and are_values == [mostly(self._is_value, c) for _, c in filled]
+            is_all_missing = bool(pairs) and not filled
+            if self._has_class_name(pairs) or ((fits or is_all_missing) and len(row) >= width):
                 return Header(None, index, width)
             doubtful = index if fits else doubtful
         may_be_header = start and self._options.settings.header is not False
