@@ -204,7 +204,7 @@ class TableSchema:
 
     def as_json(self) -> dict[str, Any]:
         """The value of `table` in model.json."""
-        content = TypeAdapter(TableSchema).dump_python(self, mode="json", exclude_defaults=True)
+        content = _adapter().dump_python(self, mode="json", exclude_defaults=True)
         pairs = zip(self.columns, content["columns"], strict=True)
         return content | {"columns": [{"kind": column.kind, **own} for column, own in pairs]}
 
@@ -214,8 +214,13 @@ class TableSchema:
         if not (table := card.table):
             return None
         try:
-            return TypeAdapter(cls).validate_python(table)
+            return _adapter().validate_python(table)
         except ValidationError:
             raise UserError(
                 f"The table schema in {CARD_NAME} is corrupt. Restore the file."
             ) from None
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[TableSchema]:
+    return TypeAdapter(TableSchema)
