@@ -40,6 +40,7 @@ def test_an_earlier_list_of_skipped_samples_is_removed(tmp_path):
     assert not stale.exists()
 
 
+@pytest.mark.slow
 def test_any_replaced_image_changes_the_fingerprint(tmp_path):
     content = encoded(pixels(0, 2, 2))
     write_folders(tmp_path, [(f"{n % 2}/{n}.png", 0, content) for n in range(200)])

@@ -76,12 +76,14 @@ def test_a_bad_idx_file_is_named(tmp_path, content, message):
     assert message in refusal(tmp_path)
 
 
+@pytest.mark.slow
 @quick
 @given(arrays(st.sampled_from(sorted(IDX_CODES)), array_shapes(max_dims=4, min_side=0)))
 def test_any_array_survives_idx(tmp_path, array):
     np.testing.assert_array_equal(read_idx(write(tmp_path / "file", idx(array))), array)
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 15), st.binary(max_size=3), st.integers(0, 600), st.booleans())
 def test_no_damage_to_idx_crashes(tmp_path, at, junk, length, in_labels):
@@ -186,6 +188,7 @@ def test_bad_arrays_are_named(tmp_path, content, given, message):
     assert message in refusal(npz(tmp_path, **content), **given)
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 1200), st.binary(min_size=1, max_size=3))
 def test_no_damage_to_npz_crashes(tmp_path, at, junk):

@@ -219,6 +219,7 @@ def test_no_row_vanishes_without_a_count_or_an_error(tmp_path, odd, at, has_head
 NUMBERS = st.integers(0, 4).map(str) | st.sampled_from(["1.250", "0.5", "-3.75", "1e3"])
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.integers(1, 4).flatmap(

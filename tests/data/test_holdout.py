@@ -10,7 +10,16 @@ from PIL import Image, ImageEnhance
 from mxtrain.data.holdout.neighbours import similar_pairs
 from mxtrain.data.holdout.splitters import GroupSplitter, TimeSplitter
 from mxtrain.job.channels import Channel
-from tests.data.helpers import encoded, on_hosts, opened, quick, refusal, warnings_of, write
+from tests.data.helpers import (
+    encoded,
+    on_hosts,
+    opened,
+    quick,
+    refusal,
+    slow_except,
+    warnings_of,
+    write,
+)
 
 RANDOM = np.random.default_rng(0)
 SHOTS = {
@@ -45,7 +54,7 @@ def rows(samples):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-@pytest.mark.parametrize("kind", SHOTS)
+@pytest.mark.parametrize("kind", slow_except(SHOTS, "shifted", "mirrored"))
 def test_the_shots_of_an_item_stay_on_one_side(tmp_path, kind, mode):
     write_shots(tmp_path, SHOTS[kind], mode)
     data = opened(tmp_path / "0", validation_split=0.3)
@@ -53,6 +62,7 @@ def test_the_shots_of_an_item_stay_on_one_side(tmp_path, kind, mode):
     assert len(items(data.train) & items(data.validation)) <= (mode == "L")
 
 
+@pytest.mark.slow
 def test_shots_on_several_hosts_stay_on_one_side_whichever_host_has_them(tmp_path):
     write_shots(tmp_path, SHOTS["shifted"], hosts=3)
     (tmp_path / "3").mkdir()
@@ -122,26 +132,34 @@ def dated(path, columns, order=slice(None)):
     ("columns", "order", "split_by"),
     [
         (lambda d: {"Date": d}, slice(None), "date"),
-        (lambda d: {"sold": d.dt.strftime("%d.%m.%Y")}, slice(None, None, -1), "sold"),
+        pytest.param(
+            lambda d: {"sold": d.dt.strftime("%d.%m.%Y")},
+            slice(None, None, -1),
+            "sold",
+            marks=pytest.mark.slow,
+        ),
         (lambda d: {"born": d[::-1].to_numpy(), "day": d}, RANDOM.permutation(600), "day"),
-        (
+        pytest.param(
             lambda d: {"timestamp": (d - pd.Timestamp(0)).dt.total_seconds()},
             slice(None),
             "timestamp",
+            marks=pytest.mark.slow,
         ),
         (lambda d: {"month": d.dt.month, "year": d.dt.year}, RANDOM.permutation(600), "year,month"),
-        (
+        pytest.param(
             lambda d: {"YrSold": d.dt.year, "MoSold": d.dt.month},
             RANDOM.permutation(600),
             "yrsold,mosold",
+            marks=pytest.mark.slow,
         ),
-        (lambda d: {"": d}, slice(None), "0"),
+        pytest.param(lambda d: {"": d}, slice(None), "0", marks=pytest.mark.slow),
         (lambda d: {"when": d.dt.to_period("Q")}, RANDOM.permutation(600), "when"),
         (lambda d: {"when": d.dt.strftime("%b-%y")}, RANDOM.permutation(600), "when"),
-        (
+        pytest.param(
             lambda d: {"created_utc": (d - pd.Timestamp(0)).dt.total_seconds()},
             RANDOM.permutation(600),
             "created_utc",
+            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -197,7 +215,7 @@ def test_equal_rows_with_different_labels_are_no_copies(tmp_path):
     assert opened(tmp_path / "t.csv", tmp_path / "v.csv").held_out["validation"]().blocks.min() >= 0
 
 
-@pytest.mark.parametrize("kind", ["mirrored", "smaller", "darker"])
+@pytest.mark.parametrize("kind", slow_except(["mirrored", "smaller", "darker"], "smaller"))
 def test_near_copies_in_the_users_own_validation_data_are_found(tmp_path, kind):
     write_shots(tmp_path, SHOTS[kind], hosts=3)
     blocks = opened(tmp_path / "0", tmp_path / "1").held_out["validation"]().blocks
@@ -244,6 +262,7 @@ def test_a_column_that_leaks_the_label_is_named(tmp_path, leak, given):
     assert warnings_of(tmp_path / "t.csv", ignore_columns="status", **given) == []
 
 
+@pytest.mark.slow
 def test_the_search_finds_what_comparing_all_pairs_finds():
     from scipy.sparse import coo_matrix
     from scipy.sparse.csgraph import connected_components

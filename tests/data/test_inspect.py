@@ -32,7 +32,7 @@ def data(tmp_path):
     return write(tmp_path / "data/t.csv", "Label,Age,Code\n" + "".join(rows)).parent
 
 
-def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
+def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path, command):
     before = sorted(tmp_path.rglob("*"))
     done = inspect(data, "--set", "epochs=3")
     for text in (
@@ -47,10 +47,11 @@ def test_it_prints_what_a_job_would_do_and_writes_nothing(data, tmp_path):
     ):
         assert text in done.stdout, done.stderr
     assert sorted(tmp_path.rglob("*")) == before
-    refused = inspect(data, "--set", "label_column=age", "--set", "ignore_columns=label")
-    assert (refused.returncode, "regression target" in refused.stderr) == (1, True)
+    wrong = "--set", "label_column=age", "--set", "ignore_columns=label"
+    assert "regression target" in command("inspect", data, *wrong, code=1).err
 
 
+@pytest.mark.slow
 def test_it_describes_a_job_that_starts_from_published_weights(tmp_path, monkeypatch):
     cached = tmp_path / "hub/models--timm--resnet18.a1_in1k/snapshots"
     write_timm_weights(cached / REVISIONS["timm/resnet18.a1_in1k"] / "model.safetensors", 1000)
@@ -62,6 +63,7 @@ def test_it_describes_a_job_that_starts_from_published_weights(tmp_path, monkeyp
     assert "use_pretrained_model=True (user)" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_a_local_jobs_summary_names_the_columns_that_it_dropped(tmp_path):
     mixed_table(30).to_csv(tmp_path / "t.csv", index=False)
     job = [*MXTRAIN, "local", tmp_path / "t.csv", "--output", tmp_path / "out", "--epochs=1"]
@@ -69,10 +71,10 @@ def test_a_local_jobs_summary_names_the_columns_that_it_dropped(tmp_path):
     assert "\nColumns not used (2): 'customer_id', 'note'\n" in done.stdout
 
 
-def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path):
-    found = json.loads(inspect(data, "--json", "--set", "epochs=1").stdout)
+def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path, command):
     with logged() as lines:
         mxtrain.fit(None, data, output=tmp_path / "out", epochs=1)
+    found = json.loads(command("inspect", data, "--json", "--set", "epochs=1").out)
     log, results = "\n".join(lines), tmp_path / "out/output/data"
     metrics = json.loads((results / "metrics.json").read_text())
     assert (metrics["data"], metrics["warnings"]) == (found["data"], found["warnings"])
@@ -86,6 +88,7 @@ def test_a_job_says_the_same_in_its_last_lines_report_and_metrics(data, tmp_path
     assert "notes.txt" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["inspect", "local"])
 def test_a_name_that_the_locale_lacks_is_escaped(tmp_path, monkeypatch, command):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():

@@ -16,6 +16,7 @@ from tests.data.helpers import (
     read,
     real_rows,
     refusal,
+    slow_except,
     smooth,
     warnings_of,
     write,
@@ -107,7 +108,8 @@ def test_letters_that_differ_by_case_need_num_classes(tmp_path):
 @pytest.mark.parametrize("codes", [(2021, 2022, 2023), (5, 20, 100), (110011, 560001, 700001)])
 def test_numbers_that_are_codes_name_their_classes(tmp_path, command, codes):
     path = table(tmp_path, codes * 8)
-    model = mxtrain.load(mxtrain.fit(None, path, output=tmp_path / "job", epochs=1).model_dir)
+    given = {"epochs": 1, "validation_folds": 0, "report": False}
+    model = mxtrain.load(mxtrain.fit(None, path, output=tmp_path / "job", **given).model_dir)
     assert model.card.classes == tuple(map(str, codes))
     assert labels_of(path)[:3] == list(map(str, codes))
     scored = command("evaluate", tmp_path / "job", table(tmp_path, codes[1:], "new.csv"))
@@ -245,7 +247,7 @@ def test_a_wide_photo_is_seen_whole(tmp_path):
     assert np.any(read(tmp_path, image_shape=112)[0])
 
 
-@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("bits", slow_except([8, 12, 16], 12))
 @pytest.mark.parametrize(
     ("kind", "channels"), [(".png", 1), (".tiff", 1), (".png", 3), (".tiff", 3)]
 )
@@ -271,6 +273,7 @@ def test_16_bit_images_are_scaled_by_their_range_in_training_and_after(
     )
 
 
+@pytest.mark.slow
 def test_a_truncated_jpeg_is_found_before_training(tmp_path):
     entries = images(900, "JPEG")
     for n in (1, 451):

@@ -82,6 +82,7 @@ def test_a_competitions_download(root, clean):
     assert passed["test.csv"] == "it has no labels"
 
 
+@pytest.mark.slow
 def test_a_test_table_is_scored_on_the_test_images(root, tmp_path):
     for n, content in enumerate(CONTENTS):
         write(root / f"train/{n}.png", content)
@@ -310,6 +311,7 @@ def test_exactly_as_many_features_as_the_limit(root):
     assert "over the limit of 200,000 features" in refusal(table(200_001))
 
 
+@pytest.mark.slow
 def test_thousands_of_class_folders_are_all_used(tmp_path):
     (_, _, content), *_ = images(3)
     for name in itertools.product(("train", "val"), range(1050)):

@@ -14,6 +14,7 @@ from tests.data.helpers import (
     read,
     read_or_refused,
     refusal,
+    slow_except,
     write,
     write_folders,
 )
@@ -48,7 +49,12 @@ def root(tmp_path):
     return write_folders(tmp_path / "train/wrapping", ENTRIES).parent
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        VARIANTS, "plain", "title and header", "spaces", "another machine's paths", "reversed"
+    ),
+)
 def test_a_list_as_people_save_it_equals_the_folders(root, name):
     clean = read(root)[:2]
     lists = write(root.parent / "lists/TRAIN.LST", VARIANTS[name]).parent
@@ -147,6 +153,7 @@ def test_a_bad_manifest_line_is_named(root, line, message):
     assert message in refusal(root)
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.lists(
@@ -162,6 +169,7 @@ def test_any_list_gives_its_own_images_and_labels(root, picks, gap):
     assert list(zip(samples, labels, strict=True)) == [(pictures[n], y) for n, y in picks]
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, len(TEXT)), st.binary(max_size=6) | st.text('\t\n"-.,;e9 ').map(str.encode))
 def test_no_damage_to_a_list_crashes(root, at, junk):

@@ -14,6 +14,7 @@ from mxtrain.data.samples import Labels, Samples
 from mxtrain.model.input import ModelInput
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.data import DataSettings
+from tests.data.helpers import slow_except
 from tests.support import own_losses as own
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_close, assert_identical
@@ -44,6 +45,7 @@ def batch_of(image, mask, spec, training=True, **chosen):
         return next(Feed(order, samples, {"label": masks}, loader, workers).batches(0, 1))
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     chosen=TRANSFORMS,
@@ -104,6 +106,7 @@ def test_fit_flips_and_crops_a_mask_with_its_image(tmp_path, **given):
     assert_identical(segment((IMAGES, MASKS), tmp_path / "b", **given).weights, whole.weights)
 
 
+@pytest.mark.slow
 def test_masks_follow_in_a_dataset_and_in_files(tmp_path):
     expected = segment((IMAGES, MASKS), tmp_path / "a").weights
     dataset = mx.gluon.data.SimpleDataset(list(zip(IMAGES, MASKS, strict=True)))
@@ -120,7 +123,7 @@ def test_a_mask_is_resized_and_cropped_for_validation_too(tmp_path):
     assert final["validation_pixel_accuracy"] > 0.97
 
 
-@pytest.mark.parametrize("normalization", ["null", "batch", "valid"])
+@pytest.mark.parametrize("normalization", slow_except(["null", "batch", "valid"], "valid"))
 @pytest.mark.parametrize("use_ignore", [False, True])
 def test_a_symbol_with_a_class_for_each_pixel_trains_as_in_module(
     tmp_path, normalization, use_ignore
@@ -149,6 +152,7 @@ def test_a_label_image_is_turned_to_channels_first_with_its_image(tmp_path):
     assert final["validation_loss"] < 0.1  # predicting 0 would give 2
 
 
+@pytest.mark.slow
 def test_a_label_image_is_turned_back_for_an_output_with_its_channels_last(tmp_path):
     network, images = nn.HybridSequential(), IMAGES.transpose(0, 2, 3, 1)
     network.add(nn.Conv2D(3, 1), nn.HybridLambda(lambda F, x: x.transpose((0, 2, 3, 1))))

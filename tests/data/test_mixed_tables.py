@@ -17,7 +17,7 @@ from mxtrain.data.tables import column_types
 from mxtrain.data.tables.dates import days_since_1970
 from mxtrain.job.channels import Channel
 from mxtrain.job.errors import UserError
-from tests.data.helpers import on_hosts, opened, quick, read, real_rows, refusal, write
+from tests.data.helpers import epoch, on_hosts, opened, quick, read, real_rows, refusal, write
 from tests.support.datasets import mixed_table, read_for_prediction
 
 
@@ -101,6 +101,7 @@ def test_the_encoding_depends_on_neither_shards_nor_order(tmp_path):
 VALUES = st.floats(width=32, allow_infinity=False) | st.sampled_from([0, 1, np.nan])
 
 
+@pytest.mark.slow
 @quick
 @given(
     arrays(np.float32, st.tuples(st.integers(1, 9), st.just(2)), elements=VALUES), st.integers(0, 9)
@@ -256,7 +257,8 @@ def test_prediction_reads_a_mixed_table_as_training_did(tmp_path, rows, order, g
     frame = pd.DataFrame(rows, columns=["x", "p", "q"]).assign(label=np.arange(len(rows)) % 2)
     frame = frame.iloc[:, order]
     path = write(tmp_path / "t.csv", frame.to_csv(index=False, sep=gap))
-    features, table = read(path)[0], opened(path).schema
+    data = opened(path)
+    features, table = epoch(data)[0], data.schema
     assert len(features) == len(rows)
     again = frame[::-1].to_csv(index=False, sep=gap, header=has_header)
     assert read_for_prediction(write(path, again), table) == features[::-1]

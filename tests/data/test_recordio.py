@@ -52,6 +52,7 @@ def im2rec(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_im2recs_shuffled_list_and_records_equal_the_folders(tmp_path, clean, im2rec):
     made = tmp_path / "made"
     made.mkdir()
@@ -136,6 +137,7 @@ def test_whatever_mxnet_writes_is_read_back(tmp_path, records):
     assert [head for *_, head in found] == [record[:6] for record in records]
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 2), st.integers(0, 40), st.binary(max_size=6), st.integers(0, 3000))
 def test_no_damage_to_records_crashes(tmp_path, record, at, junk, cut):

@@ -195,6 +195,7 @@ def test_a_row_counter_is_no_feature(tmp_path, name, warns):
     ] * warns
 
 
+@pytest.mark.slow
 def test_two_columns_of_thousands_of_categories_are_both_used(tmp_path):
     rows = np.arange(60_000)
     frame = pd.DataFrame({"customer": rows % 4200, "product": rows % 6000}).astype(str).radd("k")

@@ -11,12 +11,17 @@ from hypothesis import strategies as st
 
 from mxtrain.serving.config import HandlerConfig
 from mxtrain.serving.handlers.table_rows import table_decoder
-from tests.data.helpers import opened, quick, read, refusal, write
+from tests.data.helpers import opened, quick, read, refusal, slow_except, write
 from tests.support.datasets import mixed_table, read_for_prediction
 from tests.support.table_files import WRITERS, save_as
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        WRITERS, "t.csv.gz", "german.csv", "titled.xlsx", "t.parquet", "t.jsonl", "split.json"
+    ),
+)
 def test_every_type_of_file_gives_the_samples_of_the_plain_csv(tmp_path, name):
     frame = mixed_table(60).assign(size=np.arange(60) % 9 / 4)
     assert read(save_as(frame, tmp_path, name).parent) == read(save_as(frame, tmp_path, "t.csv"))
@@ -38,7 +43,7 @@ FIRST_ROWS = [
 
 @settings(quick, max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(ROWS, max_size=8))
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", slow_except(WRITERS, "german.csv"))
 def test_training_predict_and_serve_read_a_row_alike(tmp_path, name, rows):
     frame = pd.DataFrame([*FIRST_ROWS, *rows], columns=["x", "n", "town", "member", "seen", "fee"])
     frame["seen"] = pd.to_datetime(frame["seen"]).dt.floor("min")

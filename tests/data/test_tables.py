@@ -15,6 +15,7 @@ from tests.data.helpers import (
     read_or_refused,
     real_rows,
     refusal,
+    slow_except,
     write,
 )
 
@@ -48,7 +49,12 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize(
+    "saved",
+    slow_except(
+        SAVED, "as it is", "utf-16 tabs", "a padded title", "thousands", "quotes", "comments"
+    ),
+)
 def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, saved):
     for text, expected in ((NAMED, BY_NAME), (BODY, BY_NAME), (PLAIN, BY_NUMBER)):
         assert read(write(tmp_path / "DATA.CSV", SAVED[saved](text))) == expected
@@ -176,6 +182,7 @@ def test_labels_stay_text(tmp_path):
 NUMBERS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.integers(1, 4).flatmap(lambda n: st.lists(st.tuples(*[NUMBERS] * n), min_size=2)),
@@ -199,6 +206,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path, rows, gap, encodi
 JUNK = st.binary(max_size=8) | st.text('\t\n\r"-.,;e19 #é').map(str.encode)
 
 
+@pytest.mark.slow
 @quick
 @given(st.sampled_from([NAMED, PLAIN, ""]), st.integers(0, 90), JUNK)
 def test_no_damage_to_a_table_crashes(tmp_path, text, at, junk):

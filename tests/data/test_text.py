@@ -6,7 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxtrain.data.text import read_lines
-from tests.data.helpers import images, logged, quick, read, refusal, write, write_folders
+from tests.data.helpers import (
+    images,
+    logged,
+    quick,
+    read,
+    refusal,
+    slow_except,
+    write,
+    write_folders,
+)
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 WESTERN = [("hyvä", "yö", "ääni"), ("ação", "não"), ("Größe", "µm"), ("crème brûlée", "pâté")]
@@ -35,7 +44,7 @@ def test_the_encoding_is_detected(tmp_path, names, encoding):
     assert text_of(write(tmp_path / "a", table(names).encode(encoding))) == table(names)
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("encoding", slow_except([*UNICODE, "cp1252"], "utf-8", "cp1252"))
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_an_accent_at_the_end_of_a_long_file(tmp_path, encoding, pack):
     text = table(["tea"], 20_000) + "1,2,Größe\n"
