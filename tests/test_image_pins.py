@@ -24,7 +24,7 @@ def test_the_stated_driver_is_that_of_the_pinned_cuda(flavour):
     requirements, driver = re.search(line, read("scripts/build-image")).groups()
     cuda = re.findall(r"^nvidia-cuda-runtime\S*==(\d+)", read(requirements), re.MULTILINE)
     assert driver == MINIMUM_DRIVERS[tuple(cuda)]
-    assert re.search(rf"build-image {flavour}`.*\| {driver} \|", read("docs/images.md"), re.I)
+    assert re.search(rf"build-image {flavour}`.*\| {driver} \|", read("docs/sagemaker.md"), re.I)
     assert (f"ARG MINIMUM_DRIVER={driver}\n" in read("Dockerfile")) == (flavour == "gpu")
 
 

@@ -3,6 +3,7 @@
 The channel `train` holds an NPZ file with x_train, y_train, x_test and y_test.
 """
 
+import argparse
 import json
 import os
 from pathlib import Path
@@ -31,24 +32,26 @@ def output_fn(digits, accept):
     return json.dumps({"digits": digits.tolist()}), "application/json"
 
 
-def train(channel, model_dir):
+def train(channel, model_dir, epochs):
     data = np.load(next(channel.glob("*.npz")))
     network = gluon.nn.HybridSequential()
     network.add(gluon.nn.HybridLambda(lambda _, pixels: pixels / 128 - 1))
     network.add(gluon.nn.Dense(64, "relu"), gluon.nn.Dense(10))
-    network.initialize(mx.init.Xavier())
+    device = mx.gpu() if int(os.environ["SM_NUM_GPUS"]) else mx.cpu()
+    network.initialize(mx.init.Xavier(), ctx=device)
     network.hybridize()
     trainer = gluon.Trainer(network.collect_params(), "adam", {"learning_rate": 0.01})
     loss_of = gluon.loss.SoftmaxCrossEntropyLoss()
     batches = mx.io.NDArrayIter(data["x_train"].astype("float32"), data["y_train"], 64, True)
-    for _ in range(10):
+    for _ in range(epochs):
         batches.reset()
         for batch in batches:
+            images, labels = (each[0].as_in_context(device) for each in (batch.data, batch.label))
             with mx.autograd.record():
-                loss = loss_of(network(batch.data[0]), batch.label[0])
+                loss = loss_of(network(images), labels)
             loss.backward()
             trainer.step(len(loss))
-    digits = predict_fn(mx.nd.array(data["x_test"]), network)
+    digits = predict_fn(mx.nd.array(data["x_test"], device), network)
     print(f"Validation-accuracy={np.mean(digits == data['y_test']):.6f}")
     network.export(f"{model_dir}/model")
     shapes = [{"name": "data", "shape": [1, *data["x_test"].shape[1:]]}]
@@ -56,4 +59,7 @@ def train(channel, model_dir):
 
 
 if __name__ == "__main__":
-    train(Path(os.environ["SM_CHANNEL_TRAIN"]), os.environ["SM_MODEL_DIR"])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--epochs", type=int, default=10)
+    epochs = parser.parse_args().epochs
+    train(Path(os.environ["SM_CHANNEL_TRAIN"]), os.environ["SM_MODEL_DIR"], epochs)

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Trains and serves in an image through the real SageMaker Python SDK, in local mode and with no AWS account:
 #   local_test/sdk/run.sh IMAGE [CASE...]
-# A CASE is v2:NAME, v2_mpi:NAME or v3:NAME, from that file; the default is all. Needs Docker Compose.
+# A CASE is FILE:NAME, such as v2:endpoint from v2.py; the default is all. Needs Docker Compose.
 #   SDK_VENVS  a folder in which to keep the SDKs' virtual environments (default: .venv-sdk)
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 image=${1:?usage: $0 IMAGE [CASE...]}
 shift
 [ $# -gt 0 ] || set -- v2:built_in v2:script v2:script_on_two v2:function_on_two \
-    v2:endpoint v2:script_endpoint v2_mpi:gluon v3:built_in v3:script_on_two
+    v2:endpoint v2:script_endpoint v2_cloud:tuning v2_mpi:gluon v3:built_in v3:script_on_two
 venvs=${SDK_VENVS:-$here/../../.venv-sdk}
 
 # Each has its own: they want different versions of sagemaker-core, and v2 a numpy that MXNet rejects.
@@ -44,6 +44,7 @@ for case in "$@"; do
     cp -r "$here/../examples" "$job/code"
     "$venvs/${case%%[:_]*}/bin/python" "$here/${case%%:*}.py" "${case#*:}" "$image" "$job" \
         > "$job/log" 2>&1 || { cat "$job/log"; exit 1; }
+    if [ "$case" = v2_cloud:tuning ]; then grep -a '^Tuned' "$job/log" && continue; fi
     grep -a 'Validation-accuracy' "$job/log" | tail -n 1
     grep -a '^Served' "$job/log" || true
     tar -xzf "$job/model.tar.gz" -C "$job/model"

@@ -6,8 +6,6 @@ FOLDER holds data/ and code/, and gets model.tar.gz. The serving cases run the m
 import functools
 import json
 import os
-import re
-import runpy
 import shutil
 import socket
 import sys
@@ -16,12 +14,12 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import sagemaker.mxnet
+from manual import for_local_mode, run_example
 from sagemaker.estimator import Estimator
 from sagemaker.local import LocalSession, local_session
 from sagemaker.local.image import _SageMakerContainer
 from sagemaker.mxnet import MXNet
-
-DOCS = Path(__file__).absolute().parents[2] / "docs"
 
 case, image, folder = sys.argv[1:]
 session = LocalSession(default_bucket="unused")
@@ -36,6 +34,7 @@ common = {
     "environment": {"AWS_EC2_METADATA_DISABLED": "true", "MXTRAIN_CPUS": "1"},
 }
 data = {"train": f"file://{folder}/data"}
+here = (folder, for_local_mode(image, folder, "local"))
 
 
 def built_in():
@@ -82,12 +81,13 @@ def endpoint():
     shutil.copy(photos[0], f"{folder}/photo.jpg")
     np.savetxt(f"{folder}/table.csv", images.reshape(len(images), -1), "%d", ",")
 
-    predictor = run_example("sagemaker.md", "estimator.deploy", estimator=estimator)["predictor"]
+    example = run_example("docs/sagemaker.md", "estimator.deploy", *here, estimator=estimator)
+    predictor = example["predictor"]
     served = {"endpoint": [int(predictor.predict(str(each))["classes"][0]) for each in photos]}
     predictor.delete_endpoint()
 
-    example = run_example("sagemaker.md", "estimator.transformer", estimator=estimator)
-    results = Path(folder, "predictions")
+    (results := Path(folder, "predictions")).mkdir()
+    example = run_example("docs/sagemaker.md", "estimator.transformer", *here, estimator=estimator)
     replies = [json.loads((results / f"{photo.name}.out").read_text()) for photo in photos]
     served["batch transform"] = [np.argmax(reply["prediction"]) for reply in replies]
 
@@ -104,12 +104,10 @@ def endpoint():
 
 
 def script_endpoint():
-    shutil.copytree(f"{folder}/code", f"{folder}/src")
-    shutil.copy(f"{folder}/code/with_handlers.py", f"{folder}/src/train.py")
+    shutil.copy(f"{folder}/code/with_handlers.py", f"{folder}/train.py")
     local = {key: common[key] for key in ("sagemaker_session", "output_path", "environment")}
-    given = {"image": image, "role": common["role"], "data": data}
-    given["MXNet"] = functools.partial(MXNet, **local)
-    predictor = run_example("aws-built-in.md", "estimator.deploy", **given)["predictor"]
+    sagemaker.mxnet.MXNet = functools.partial(MXNet, **local)
+    predictor = run_example("README.md", "estimator.deploy", *here)["predictor"]
     images, labels = validation_set()
     accuracy = np.mean(predictor.predict(images)["digits"] == labels)
     predictor.delete_endpoint()
@@ -120,17 +118,6 @@ def script_endpoint():
 def validation_set():
     with np.load(f"{folder}/data/digits.npz") as digits:
         return digits["x_test"], digits["y_test"]
-
-
-def run_example(page, words, **given):
-    """Runs the page's block that has these words on this machine, and returns its variables."""
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    (block,) = (each for each in blocks if words in each)
-    block = re.sub(r'"ml\.[\w.]+"', '"local"', block).replace("s3://BUCKET", f"file://{folder}")
-    Path(folder, "predictions").mkdir(exist_ok=True)
-    Path(folder, "example.py").write_text(block.replace("from sagemaker.mxnet import MXNet", ""))
-    os.chdir(folder)
-    return runpy.run_path("example.py", given)
 
 
 def keep_endpoints_on_loopback():

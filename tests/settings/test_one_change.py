@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -77,7 +78,7 @@ def resolved(data, given):
 
 def documented_effects():
     """Pairs of settings and the defaults that follow from them, as the manual lists them."""
-    page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
     rows = page.partition("What follows from a setting\n")[2].partition("\n#")[0]
     cells = (row.split("|")[1:3] for row in rows.splitlines() if row.startswith("| `"))
     return [[set(re.findall(r"`(\w+)`", cell)) for cell in row] for row in cells]
@@ -96,6 +97,7 @@ def test_giving_settings_the_values_that_were_chosen_changes_nothing(job, draws)
         assert again.values() == auto.values()
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(jobs(), st.sampled_from(sorted(OTHER_VALUES)), st.data())
 def test_another_value_changes_only_what_is_documented_to_follow(job, name, draws):

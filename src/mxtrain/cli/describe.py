@@ -65,7 +65,8 @@ def as_markdown() -> str:
         "# Hyperparameters",
         "",
         "These are the settings of the built-in algorithms and `mxtrain.fit`. A job warns about",
-        "any that you set where it has no effect. `mxtrain describe --format markdown` generates",
+        "any that you set where it has no effect. The Default column is for `recipe=plain`; the",
+        "automatic recipe may choose other values. `mxtrain describe --format markdown` generates",
         "this page.",
     ]
     for title, entries in _by_group().items():
