@@ -18,6 +18,7 @@ from mxtrain.inference.passes import row_width
 from mxtrain.inference.runner import Output
 from mxtrain.job.communicator import SingleHost
 from mxtrain.job.errors import UserError, some_of
+from mxtrain.job.progress import progress
 from mxtrain.tasks.task import Decoder
 
 
@@ -78,6 +79,13 @@ class Scoring:
             self.has_labels = self.evaluator.has_labels(rows_of(self._targets, samples.positions))
 
     def batches(self) -> Iterator[ScoredBatch]:
+        with progress("Predicting", len(self.inputs.samples)) as advance:
+            done = 0
+            for batch in self._scored_batches():
+                yield batch
+                advance(done := done + len(batch.positions))
+
+    def _scored_batches(self) -> Iterator[ScoredBatch]:
         for positions, batch in self._model.batches_of(self.inputs):
             outputs, labels = self._model.run(batch), [None] * len(positions)
             if self.evaluator:

@@ -61,9 +61,7 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
             if count := (unused := training["ignored_columns"])["count"]:
                 print(f"Columns not used ({count:,}): {', '.join(unused['first'])}")
         if not has_trained:
-            print(
-                "Nothing was trained: this job had already finished. To start over, add --fresh."
-            )
+            print("Nothing was trained: this job had already finished. To start over, add --fresh.")
         for line in _scores(task, final, settings):
             print(line)
         for estimate in content.get("held_out", ()):

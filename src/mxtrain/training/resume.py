@@ -94,8 +94,8 @@ def _check_same_job(folder: CheckpointFolder, before: Checkpoint, now: Checkpoin
         return
     if all(each.startswith("shape of") and "None" in each for each in differences):
         differences = [
-            f"the weights have different names ({differences[0]}). Gluon numbers each new block, so "
-            "give yours a prefix"
+            f"the weights have different names ({differences[0]}). Gluon numbers each new block, "
+            "so give yours a prefix"
         ]
     # A setting says more than the shapes and digests that follow from it.
     differences = list(dict.fromkeys([*changed_by_user(before, now), *differences]))

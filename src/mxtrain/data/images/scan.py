@@ -14,6 +14,7 @@ from mxtrain.data.gathering import all_gather_rows
 from mxtrain.data.images.signatures import SIGNATURE, THUMBNAIL_SIDE, signatures
 from mxtrain.data.skipped import BadSample
 from mxtrain.job.communicator import Communicator, all_gather_large
+from mxtrain.job.progress import progress
 
 _FACTS = np.dtype([("digest", np.uint64), ("range", np.int32, 2)])
 _IMAGES_OF_A_TASK, _TASKS_AT_ONCE = 64, 64
@@ -81,9 +82,13 @@ class Scanner:
                 found[part] = signatures(thumbnails.transpose(0, 3, 1, 2))
 
         tasks = iter(range(0, len(own), _IMAGES_OF_A_TASK))
-        while len(problems) <= allowed_bad and (some := [*itertools.islice(tasks, _TASKS_AT_ONCE)]):
-            list(self.workers.map(read, some))
-            self.show_progress()
+        with progress("Checking images", len(own)) as advance:
+            while len(problems) <= allowed_bad and (
+                some := [*itertools.islice(tasks, _TASKS_AT_ONCE)]
+            ):
+                for first, _ in zip(some, self.workers.map(read, some), strict=True):
+                    advance(first)
+                self.show_progress()
         first_problems = sorted(problems.items())[: allowed_bad + 1]
         facts, found = (all_gather_rows(replicas, each) for each in (facts, found))
         return Scan(

@@ -108,8 +108,9 @@ def wanted_by(
 def _find_file(name: str, channels: Channels) -> Path:
     others = (channel for channel in channels.by_name.values() if channel.name != "model")
     for channel in filter(None, [channels.get("model"), *others]):
-        if (channel.path / name).is_file():
-            return channel.path / name
+        # In `fit`, a channel may be the file itself.
+        if (file := channel.path if channel.path.name == name else channel.path / name).is_file():
+            return file
     if Path(name).is_file():
         return Path(name)
     raise UserError(
