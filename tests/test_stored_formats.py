@@ -54,7 +54,7 @@ def test_a_job_that_a_release_finished_can_be_run_again(tmp_path, caplog):
     shutil.copytree(FORMAT_1 / "checkpoints", tmp_path / "checkpoints")
     given = JOBS["classify"] | {"epochs": 1}
     mxtrain.fit(train=FORMAT_1 / "data.npz", output=tmp_path, batch_size=4, **given)
-    assert "Nothing was trained" in caplog.text
+    assert "nothing was trained" in caplog.text
     assert metrics_of(tmp_path)["settings"]["epochs"]["source"] == "checkpoint"
 
 

@@ -9,9 +9,9 @@ import pytest
 import mxtrain
 from mxtrain.api.datasets import samples_and_labels
 from mxtrain.runtime.mxnet_import import mx
-from tests.api.helpers import mostly_slow
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_identical
+from tests.support.marks import mostly_slow
 
 D, T = mx.gluon.data, mx.gluon.data.vision.transforms
 PIXELS = np.random.default_rng(0).integers(0, 256, (21, 6, 6, 3)).astype(np.uint8)

@@ -14,9 +14,9 @@ from mxtrain.cli.main import main
 from mxtrain.local.hosts import run_processes
 from mxtrain.local.layout import LocalJob
 from mxtrain.runtime.mxnet_import import mx
-from tests.api.helpers import mostly_slow
 from tests.support import own_losses as own
 from tests.support.jobs import assert_close, local, metrics_of, weights_of
+from tests.support.marks import mostly_slow
 from tests.support.own_losses import CLASSES, FLAGS, RECIPE, VALUES, L, S, X, block, scores
 
 YES, label = FLAGS[:, 0], S.var("the_label")

@@ -9,10 +9,10 @@ import pytest
 
 import mxtrain
 from mxtrain.runtime.mxnet_import import mx
-from tests.api.helpers import mostly_slow
 from tests.support import own_losses as own
 from tests.support import two_heads
 from tests.support.jobs import assert_close, assert_identical, local, weights_of
+from tests.support.marks import mostly_slow
 from tests.support.own_losses import CLASSES, L, S, X
 from tests.support.two_heads import INPUTS, LABELS, USERS, TwoHeads, fit
 

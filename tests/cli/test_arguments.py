@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mxtrain.cli.arguments import hyperparameters_of, parse_arguments
+from mxtrain.cli.arguments import hyperparameters_of, parse_arguments, script_of
 from mxtrain.cli.main import main
 from mxtrain.local.run import _output_for
 from mxtrain.tasks.registry import parse_hyperparameters
@@ -61,6 +61,35 @@ def test_a_script_gets_its_flags_as_they_were_typed():
     assert hyperparameters_of(options) == {"sagemaker_program": "a.py", "log-every": "-1"}
 
 
+def test_with_an_entry_point_no_flag_has_mxtrains_meaning():
+    line = "local --no-report x --entry-point run.sh --out o --source s --set hosts=9 --hosts 2"
+    options = parse_arguments([*line.split(), "--sagemaker-mpi-enabled", "true"])
+    assert (options.hosts, options.output, options.source_dir) == (2, None, None)
+    assert hyperparameters_of(options) == {
+        **{"sagemaker_program": "run.sh", "sagemaker_mpi_enabled": "true"},
+        **{"no-report": "x", "out": "o", "source": "s", "hosts": "9"},
+    }
+
+
+def test_a_flag_of_a_script_is_not_an_abbreviation_of_source_dir():
+    options = parse_arguments(["local", "photos", "--sagemaker-program", "a.py", "--source", "s"])
+    assert hyperparameters_of(options)["source"] == "s"
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "name"),
+    [
+        ("--entry-point src/bin/a.py", "src/bin/a.py", "a.py"),
+        ("--source-dir src --entry-point bin/a.py", "src", "bin/a.py"),
+        ("--source-dir src/ --entry-point ./src/bin/a.py", "src", "bin/a.py"),
+        ("--source-dir . --entry-point run.sh", "", "run.sh"),
+    ],
+)
+def test_a_script_is_named_from_its_folder_or_from_here(tmp_path, flags, code, name):
+    write(Path("src/bin/a.py"), "")
+    assert script_of(parse_arguments(["serve", *flags.split()])) == (tmp_path / code, name)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -69,7 +98,7 @@ def test_a_script_gets_its_flags_as_they_were_typed():
         ("a.yml", "# mine\nlr: 1e-3\nepochs: 9\nhidden_units:\n  - 4\n  - 2\nreport: no\n"),
     ],
 )
-def test_flags_overrule_a_config_file(name, text):
+def test_flags_override_a_config_file(name, text):
     write(Path(name), text)
     expected = {"learning_rate": 0.001, "epochs": 9, "hidden_units": (4, 2), "report": False}
     assert values(f"inspect photos --config {name}") == expected
@@ -80,13 +109,18 @@ def test_flags_overrule_a_config_file(name, text):
     ("line", "text", "message"),
     [
         ("--epocs 5", "", "'epocs' is not a hyperparameter; did you mean epochs"),
+        ("--entry-point a.py", "", "a.py does not exist"),
+        ("--entry-point photos", "", "is a folder. Use --source-dir"),
+        ("--entry-point ../run.sh --source-dir photos", "", "There is no ../run.sh in"),
+        ("--source-dir photos", "", "needs --entry-point"),
+        ("--entry-point run.sh --hybridize", "", "--hybridize needs a value"),
         ("--config b.yaml", "", "b.yaml.* does not exist"),
         ("--config a.yaml", "a: 1\n b: 2", "a.yaml cannot be read.*line 2"),
         ("--config a.yaml", "epochs=5", "must give a value for each name"),
         ("--config a.yaml", "a: &a [[1]]\nb: [*a, *a]", "'a' is nested"),
         ("--config a.yaml", "a: " + "1" * 2**20, "over the limit of 1 MiB"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_a_mistake_is_named_before_anything_is_written(capsys, line, text, message):
     write(Path("a.yaml"), text)
@@ -103,12 +137,16 @@ def test_all_missing_extras_are_named_before_any_work(capsys, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_output_folder_is_named_after_the_data(tmp_path, monkeypatch, blobs):
+def test_the_output_folder_is_named_after_the_data(blobs):
     assert main(["local", str(blobs), "--network", "mlp", "--epochs", "1", "--no-report"]) == 0
     assert metrics_of(Path("runs", blobs.name))["status"] == "completed"
+
+
+def test_the_default_output_folder_is_outside_every_channel(tmp_path, monkeypatch):
     assert _output_for({"train": "s3://bucket/sales.csv.gz"}) == Path("runs/sales")
     monkeypatch.chdir("photos")
     assert _output_for({"train": "."}) == tmp_path / "runs/photos"
+    assert _output_for({"train": "../table.csv", "code": "."}) == tmp_path / "runs/table"
 
 
 def test_describe_takes_a_name_an_alias_or_a_word(capsys):
@@ -123,7 +161,7 @@ def test_describe_takes_a_name_an_alias_or_a_word(capsys):
 
 
 @pytest.mark.parametrize(
-    ("flag", "start"), [("--help", "usage: mxtrain local photos"), ("--version", "mxtrain 0.")]
+    ("flag", "start"), [("--help", "usage: mxtrain COMMAND"), ("--version", "mxtrain 0.")]
 )
 def test_help_and_version(capsys, flag, start):
     with pytest.raises(SystemExit, match="0"):

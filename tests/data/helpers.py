@@ -28,12 +28,6 @@ quick = settings(
 )
 
 
-def slow_except(cases, *kept):
-    """The cases of a sweep, with all but `kept` marked slow."""
-    assert all(case in cases for case in kept)
-    return [case if case in kept else pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
 def pixels(seed, height=12, width=12):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
 

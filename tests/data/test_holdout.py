@@ -16,10 +16,10 @@ from tests.data.helpers import (
     opened,
     quick,
     refusal,
-    slow_except,
     warnings_of,
     write,
 )
+from tests.support.marks import slow_except
 
 RANDOM = np.random.default_rng(0)
 SHOTS = {

@@ -16,13 +16,13 @@ from tests.data.helpers import (
     read,
     real_rows,
     refusal,
-    slow_except,
     smooth,
     warnings_of,
     write,
     write_folders,
     write_records,
 )
+from tests.support.marks import slow_except
 
 
 def table(folder, labels, name="t.csv"):

@@ -14,10 +14,10 @@ from tests.data.helpers import (
     read,
     read_or_refused,
     refusal,
-    slow_except,
     write,
     write_folders,
 )
+from tests.support.marks import slow_except
 
 ENTRIES = [(name.replace("/", "/é "), *rest) for name, *rest in images(6)]
 TEXT = list_text(ENTRIES)

@@ -14,10 +14,10 @@ from mxtrain.data.samples import Labels, Samples
 from mxtrain.model.input import ModelInput
 from mxtrain.runtime.mxnet_import import mx
 from mxtrain.settings.data import DataSettings
-from tests.data.helpers import slow_except
 from tests.support import own_losses as own
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_close, assert_identical
+from tests.support.marks import slow_except
 
 nn, L, ROWS = mx.gluon.nn, mx.gluon.loss, 6
 TRANSFORMS = st.fixed_dictionaries(

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from mxtrain.serving.config import HandlerConfig
 from mxtrain.serving.handlers.table_rows import table_decoder
-from tests.data.helpers import opened, quick, read, refusal, slow_except, write
+from tests.data.helpers import opened, quick, read, refusal, write
 from tests.support.datasets import mixed_table, read_for_prediction
+from tests.support.marks import slow_except
 from tests.support.table_files import WRITERS, save_as
 
 

@@ -15,9 +15,9 @@ from tests.data.helpers import (
     read_or_refused,
     real_rows,
     refusal,
-    slow_except,
     write,
 )
+from tests.support.marks import slow_except
 
 ROWS = [[1.5, -2.25, 1000], [0.125, 4, 12500], [3, 0.5, 7], [8.75, 1, 2]]
 NAMES = ["thé", "café", "thé", "big cat"]

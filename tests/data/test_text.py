@@ -12,10 +12,10 @@ from tests.data.helpers import (
     quick,
     read,
     refusal,
-    slow_except,
     write,
     write_folders,
 )
+from tests.support.marks import slow_except
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 WESTERN = [("hyvä", "yö", "ääni"), ("ação", "não"), ("Größe", "µm"), ("crème brûlée", "pâté")]

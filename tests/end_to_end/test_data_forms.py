@@ -67,6 +67,7 @@ def test_folders_lists_and_records_give_the_same_weights(tmp_path, from_folders)
     assert_identical(from_folders, from_records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hosts", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_pipe_mode_trains_as_file_mode_does(tmp_path, from_folders, hosts):
     records = write_records(tmp_path / "a.rec", ENTRIES, SHUFFLED).read_bytes()

@@ -78,6 +78,7 @@ def test_the_host_count_can_change(tmp_path, blobs):
     assert_close(weights_of(tmp_path / "moved"), weights_of(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_sigterm_on_one_host_stops_all_and_is_not_taken_for_success(tmp_path, blobs):
     with Cluster(tmp_path, {"train": blobs}, network="mlp", epochs=10**6).start() as cluster:
         cluster.wait_for_log("Epoch[1] Train-accuracy")

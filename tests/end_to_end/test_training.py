@@ -17,18 +17,20 @@ from tests.support.jobs import (
     metrics_of,
     weights_of,
 )
+from tests.support.marks import mostly_slow
 
 ROOT = Path(__file__).parents[2]
-PLAIN_NET = {"network": "mlp", "global_batch_size": 25, "epochs": 3}
+PLAIN_NET = {"network": "mlp", "global_batch_size": 25, "epochs": 3, "report": False}
 
 
 @pytest.fixture(scope="module")
 def one_host(tmp_path_factory, blobs):
     output = tmp_path_factory.mktemp("one-host")
-    local(output, {"train": blobs}, **PLAIN_NET)
+    mxtrain.fit(train=blobs, output=output, **PLAIN_NET)
     return output
 
 
+@pytest.mark.slow
 def test_the_demo_trains_a_model_that_stock_mxnet_scores_alike(tmp_path):
     log = local(tmp_path, {}, extra=["--demo"], log_file=True)
     assert metrics_of(tmp_path)["final"]["validation_accuracy"] > 0.95
@@ -46,13 +48,16 @@ def test_the_demo_trains_a_model_that_stock_mxnet_scores_alike(tmp_path):
 
 @pytest.mark.parametrize(
     ("hosts", "given", "kvstore"),
-    [
-        (2, {}, "dist_sync (2 hosts with no GPU)"),
-        (3, {}, "dist_sync (3 hosts"),
-        (1, {"cpu_contexts": 2}, "local (one host"),
-        (2, {"cpu_contexts": 2, "kv_store": "dist_device_sync"}, "dist_device_sync (set by"),
-        pytest.param(12, {}, "dist_sync (12 hosts", marks=pytest.mark.slow),
-    ],
+    mostly_slow(
+        [
+            (2, {}, "dist_sync (2 hosts with no GPU)"),
+            (3, {}, "dist_sync (3 hosts"),
+            (1, {"cpu_contexts": 2}, "local (one host"),
+            (2, {"cpu_contexts": 2, "kv_store": "dist_device_sync"}, "dist_device_sync (set by"),
+            (12, {}, "dist_sync (12 hosts"),
+        ],
+        quick={0},
+    ),
 )
 def test_hosts_and_devices_do_not_change_the_weights(
     tmp_path, blobs, one_host, hosts, given, kvstore
@@ -113,23 +118,22 @@ def test_bad_data_fails_the_job_and_a_good_run_clears_the_failure(tmp_path, blob
         (["--demo", "--set", "checkpoint-dir=x"], "keeps its checkpoints in --output"),
     ],
 )
-def test_local_refuses_bad_arguments(tmp_path, arguments, message):
-    done = subprocess.run(
-        [*MXTRAIN, "local", *arguments], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+def test_local_refuses_bad_arguments(tmp_path, monkeypatch, command, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in command("local", *arguments, code=1).err
     assert not list(tmp_path.iterdir())
 
 
-def test_describe_and_its_page_are_current():
-    described = json.loads(subprocess.check_output([*MXTRAIN, "describe", "--json"]))
+def test_describe_and_its_page_are_current(command):
+    described = json.loads(command("describe", "--json").out)
     entry = next(each for each in described["hyperparameters"] if each["name"] == "epochs")
     assert (entry["default"], entry["type"]) == (10, "integer > 0")
-    assert b"  momentum = 0.9" in subprocess.check_output([*MXTRAIN, "describe"])
-    page = subprocess.check_output([*MXTRAIN, "describe", "--format", "markdown"])
-    assert (ROOT / "docs/hyperparameters.md").read_bytes() == page, "regenerate the page"
+    assert "  momentum = 0.9" in command("describe").out
+    page = command("describe", "--format", "markdown").out
+    assert (ROOT / "docs/hyperparameters.md").read_text() == page, "regenerate the page"
 
 
+@pytest.mark.slow
 def test_doctor():
     report = subprocess.check_output([*MXTRAIN, "doctor"], text=True)
     assert all(

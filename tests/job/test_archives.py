@@ -28,7 +28,7 @@ def write_tar(path, *members):
         ("link", tarfile.LNKTYPE, 0, "link"),
         ("fifo", tarfile.FIFOTYPE, 0, "plain files"),
         ("huge", tarfile.REGTYPE, 1 << 32, "limit"),
-        ("cut", tarfile.REGTYPE, 1 << 20, "not a whole"),
+        ("cut", tarfile.REGTYPE, 1 << 20, "not a complete"),
     ],
 )
 def test_archives_stay_within_their_folder_and_limits(tmp_path, name, kind, size, message):
@@ -54,7 +54,7 @@ def test_code_keeps_its_links_and_executable_bits(tmp_path, caplog):
     assert (out / "train.py").read_text() == "pass"
     assert (out / "lib/soft").read_text() == (out / "hard").read_text() == "echo"
     assert not os.path.lexists(out / "venv/python")
-    assert "'venv/python' is left out" in caplog.text
+    assert "'venv/python' is skipped" in caplog.text
 
 
 def test_a_tar_that_ends_with_a_zip_is_a_tar(tmp_path):

@@ -74,7 +74,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
                 "resourceconfig": {"hosts": ["a", "b"], "current_host": "a"},
                 "hyperparameters": {"kv_store": "device"},
             },
-            "a model of its own",
+            "a separate model",
         ),
     ],
 )

@@ -56,6 +56,7 @@ def start(folder, act="pass", steps=10**9):
     )
 
 
+@pytest.mark.slow
 def test_the_communicator_spans_all_ranks_and_sigterm_stops_them_together(tmp_path):
     with start(tmp_path, "print('stepping')") as job:
         job.wait_for_log("stepping", "algo-2").processes["algo-1"].terminate()
@@ -66,6 +67,7 @@ def test_the_communicator_spans_all_ranks_and_sigterm_stops_them_together(tmp_pa
     assert "Interrupted after step" in job.failure("algo-2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("act", "cause"),
     [("1 / 0", "raised ZeroDivisionError"), ("os.kill(os.getpid(), 9)", "was killed")],
@@ -82,6 +84,7 @@ def test_a_rank_freezes(tmp_path):
         assert_fails(job, "algo-2 (rank 4): the worker stalled")
 
 
+@pytest.mark.slow
 def test_a_restart_with_other_variables_happens_once(tmp_path):
     ask = "raise RestartNeeded('the capture failed.', {'CAPTURE': '0'})"
     with start(tmp_path / "cured", f"if 'CAPTURE' not in os.environ: {ask}", steps=5) as job:

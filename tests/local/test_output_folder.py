@@ -19,7 +19,7 @@ QUICK = {"network": "mlp", "epochs": 1, "report": False}
         ("model/model.onnx", [], "mxtrain did not write"),
         ("model/weights.h5", ["--set=sagemaker_program=a.py"], "mxtrain did not write"),
         ("checkpoints/a", ["--set=sagemaker_program=a.py", "--fresh"], "mxtrain did not write"),
-        ("model", [], "is a file, where the job needs a folder"),
+        ("model", [], "is a file, but the job needs a folder"),
     ],
 )
 def test_a_folder_with_the_users_own_files_is_refused(tmp_path, capsys, name, options, message):
@@ -46,6 +46,7 @@ def test_a_finished_job_stays_finished_until_it_is_started_afresh(tmp_path, blob
     assert metrics_of(tmp_path)["settings"]["seed"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_a_job_goes_on_in_silence_when_its_reader_leaves(tmp_path):
     command = [*MXTRAIN, "local", "--demo", f"--output={tmp_path}"]
     command += [f"--set={key}={value}" for key, value in QUICK.items()]
@@ -61,7 +62,7 @@ def test_a_full_disk_at_the_start_gives_one_line(tmp_path):
     limited = ["prlimit", "--fsize=0", *MXTRAIN, "local", "--demo", f"--output={tmp_path}"]
     done = subprocess.run(limited, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "has room" in done.stderr
+    assert "free disk space" in done.stderr
 
 
 def test_the_demo_knows_the_algorithm_however_it_is_spelled():
@@ -69,6 +70,7 @@ def test_the_demo_knows_the_algorithm_however_it_is_spelled():
     assert "num_clusters" in _with_demo_defaults({"Algorithm": "DEC"}, in_image=False)
 
 
+@pytest.mark.slow
 def test_fresh_empties_only_the_folders_that_were_empty_before_a_scripts_first_job(tmp_path):
     script = write(tmp_path / "code/job.py", "print('ran')")
     given = {"sagemaker_program": script.name, "sagemaker_submit_directory": script.parent}

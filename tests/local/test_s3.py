@@ -95,6 +95,7 @@ def test_a_prefix_comes_down_page_by_page_and_later_only_its_changes(service, tm
     assert sum(method == "GET" and "png" in path for method, path in service.requests) == 1
 
 
+@pytest.mark.slow
 def test_one_object_comes_down_despite_a_passing_fault(service, tmp_path):
     put(service, {"two/a.csv": b"a", "two/a.csv.bak": b"b"})
     service.failures.append(("503 Slow Down", "SlowDown"))

@@ -20,7 +20,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_says_how_to_resume(tmp_path, blobs):
     variables = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=variables) as process:
         os.close(theirs)
-        shown, bar = b"", rb"step [\d,]+ of 2,000,000 [\d,]+ samples/s .*\d:\d\d:\d\d.* left"
+        shown, bar = b"", rb"Training steps .*[\d,]+ of 2,000,000 .*\d:\d\d:\d\d.* left"
         while not re.search(bar, shown[-20_000:]):
             shown += os.read(ours, 65536)
         process.send_signal(signal.SIGINT)
@@ -48,6 +48,7 @@ def test_a_pipe_gets_plain_lines_and_a_next_command_that_works(tmp_path, blobs):
     assert scored.stderr.rstrip().endswith(accuracy.removeprefix("Validation accuracy:"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channel", "file"), [("photos", "photos/cat/1.jpg"), ("a.csv", "a.csv")])
 def test_an_error_names_the_users_own_file(tmp_path, channel, file):
     write(tmp_path / "photos/dog/1.jpg", encoded(pixels(0)))

@@ -53,10 +53,11 @@ def test_a_broken_symbol_file_is_named(tmp_path, harm):
         read_symbol(tmp_path / "net.json")
 
 
-def test_a_job_trains_a_symbol_from_a_channel(tmp_path, blobs, caplog):
+@pytest.mark.parametrize("file", ["", "my net.json"], ids=["a folder", "one file"])
+def test_a_job_trains_a_symbol_from_a_channel(tmp_path, blobs, caplog, file):
     (channel := tmp_path / "channel").mkdir()
     mx.sym.SoftmaxOutput(scores()).save(str(channel / "my net.json"))
-    given = {"start_from": channel, "epochs": 5, "batch_size": 16, "report": False}
+    given = {"start_from": channel / file, "epochs": 5, "batch_size": 16, "report": False}
     result = mxtrain.fit("my net.json", blobs, output=tmp_path / "job", **given)
     assert "Resizing the head" in caplog.text
     assert result.weights["fc_weight"].shape == (3, 64)

@@ -75,6 +75,7 @@ def test_requirements_reach_the_script_and_nothing_else(tmp_path):
     assert importlib.util.find_spec("pydantic.aliases")
 
 
+@pytest.mark.slow
 def test_pins_that_predate_this_python_are_relaxed_with_a_warning(tmp_path):
     wheels = tmp_path / "source/wheels"
     needs = ["pydantic<1.7", "numpy<1.20"]

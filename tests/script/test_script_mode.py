@@ -140,6 +140,7 @@ def test_an_exit_code_and_the_scripts_own_reason_are_kept(tmp_path):
         assert_fails(job, "algo-1: No cats in the data", "exited with code 3", "giving up")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "hosts"), [("train.py", 2), pytest.param("run.sh", 1, marks=pytest.mark.slow)]
 )

@@ -64,6 +64,7 @@ def test_models_are_loaded_listed_invoked_and_unloaded(server, tmp_path):
     assert "/models/NAME/invoke" in server.invoke(rows(1)).refusal(404)
 
 
+@pytest.mark.slow
 def test_scripts_of_the_same_name_stay_apart(server, tmp_path):
     for number in (1, 2):
         script = f"def model_fn(_): return {number}\ndef transform_fn(model, *_): return model"

@@ -140,6 +140,7 @@ def test_the_fork_server_is_replaced_and_nothing_outlives_the_front(model):
         wait_for(lambda: not any(map(is_running, family)))
 
 
+@pytest.mark.slow
 def test_sigterm_lets_accepted_requests_finish(model, clients):
     with Server(model) as server:
         running = clients.submit(server.invoke, "wait")

@@ -1,3 +1,5 @@
+"""Keeps a few cases of a sweep in the quick tests."""
+
 import pytest
 
 
@@ -10,3 +12,9 @@ def mostly_slow(cases, *, quick):
         )
         for index, case in enumerate(cases)
     ]
+
+
+def slow_except(cases, *kept):
+    """The cases of a sweep, with all but `kept` marked slow."""
+    assert all(case in cases for case in kept)
+    return [case if case in kept else pytest.param(case, marks=pytest.mark.slow) for case in cases]

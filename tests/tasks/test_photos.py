@@ -34,6 +34,12 @@ def published(monkeypatch, tmp_path):
     return install_tiny(monkeypatch, tmp_path / "weights")
 
 
+def test_the_default_job_logs_little(tmp_path, published, caplog):
+    result = fit(None, TRAIN, tmp_path / "job")
+    assert len(result.history) == 30 and "network=dinov2_small" in caplog.text
+    assert len(caplog.records) < 80  # `mxtrain local` adds about ten lines
+
+
 def choices(samples, shape=(3, 224, 224), dtype="uint8", hosts=1, gpus=0, **given):
     data = DataSummary(frozenset(), (samples,), False, {shape}, has_8bit_pixels=dtype == "uint8")
     config = resolve(parse_hyperparameters(given), Facts(hosts, gpus=gpus, data=data))

@@ -16,6 +16,7 @@ from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.state import Position, State
 from tests.support.data import make_blobs
 from tests.support.jobs import assert_close, assert_identical, metrics_of, weights_of
+from tests.support.marks import slow_except
 
 PAIR = make_blobs(40)
 
@@ -27,6 +28,7 @@ def at_step(step, size=10):
 
 def fit(output, pair=PAIR, **changes):
     settings = {"network": "mlp", "hidden_units": 4, "epochs": 3, "batch_size": 16, **changes}
+    settings.setdefault("report", False)
     return mxtrain.fit(train=pair, validation=pair, output=output, **settings)
 
 
@@ -71,7 +73,7 @@ def test_a_damaged_newest_checkpoint_falls_back(tmp_path, caplog, harm):
     newest = max((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(harm(newest.read_bytes()))
     assert_identical(fit(tmp_path).weights, whole)
-    assert f"Passing over the damaged checkpoint {newest}" in caplog.text
+    assert f"Skipping the damaged checkpoint {newest}" in caplog.text
     assert "Resuming after step 6" in caplog.text
 
 
@@ -107,7 +109,10 @@ def test_a_few_are_kept_and_none_is_deleted_while_it_uploads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["sgd", "adamw", "nadam", "lamb", "lars", "dcasgd", "sgld", "ftml"]
+    "optimizer",
+    slow_except(
+        ["sgd", "adamw", "nadam", "lamb", "lars", "dcasgd", "sgld", "ftml"], "sgd", "adamw"
+    ),
 )
 def test_optimizers_resume_exactly(tmp_path, optimizer):
     recipe = {"optimizer": optimizer, "dropout": 0.2, "mixup_alpha": 0.4, "keep_best": True}

@@ -90,6 +90,7 @@ def test_an_interrupted_pass_goes_on_where_it_stopped(start, tmp_path, monkeypat
     assert not list(tmp_path.glob("job/checkpoints/features-*"))
 
 
+@pytest.mark.slow
 def test_a_pass_on_onnx_runtime_matches_mxnet_and_resumes_exactly(
     start, tmp_path, monkeypatch, caplog
 ):
@@ -117,7 +118,7 @@ def test_a_pass_on_onnx_runtime_matches_mxnet_and_resumes_exactly(
         interrupted(tmp_path / "job")
         interrupted(tmp_path / "moved")
         assert_identical(frozen_job(start, tmp_path / "job").weights, whole.weights)
-    assert counter.calls == 0 and caplog.text.count("Resuming with the features") == 1
+    assert counter.calls == 0 and caplog.text.count("Resuming with the saved features") == 1
     assert_close(whole.weights, plain.weights)
     # Features from the two would differ in their last bits, so they are not mixed.
     assert_identical(frozen_job(start, tmp_path / "moved").weights, plain.weights)

@@ -28,8 +28,9 @@ def noise(tmp_path):
     return tmp_path / "noise.csv"
 
 
+@pytest.mark.slow
 def test_a_small_table_gets_a_figure_and_keeps_all_its_rows(noise, tmp_path, caplog):
-    given = {"ensemble_size": 1, "dropout": 0}
+    given = {"ensemble_size": 1, "dropout": 0, "log_interval": 50}
     result = mxtrain.fit(None, noise, output=tmp_path / "job", **given)
     (estimate,) = result.held_out
     assert result.final["train_accuracy"] > 0.95
@@ -65,7 +66,7 @@ def test_the_figure_says_whether_its_samples_chose_the_model(tmp_path, keep_best
     result = fit(None, TRAIN, tmp_path, VALIDATION, test=test, keep_best=keep_best, **QUICK)
     found = [(each["set"], each["samples"], each["chose_model"]) for each in result.held_out]
     assert found == [("validation", 10, keep_best), ("test", 20, False)]
-    assert ("also chose the model" in result.held_out[0]["text"]) == keep_best
+    assert ("also used to select the model" in result.held_out[0]["text"]) == keep_best
     assert result.held_out[0]["interval"][0] < 0.73  # ten samples prove little
 
 
@@ -80,7 +81,7 @@ def test_copies_of_training_samples_do_not_count(tmp_path):
     assert (estimate["value"], estimate["samples"], estimate["copies_left_out"]) == (0, 10, 30)
     (estimate,) = fit(None, TRAIN, tmp_path, TRAIN, **QUICK | {"epochs": 20}).held_out
     assert estimate["value"] is None
-    assert "all copies of training samples" in estimate["text"]
+    assert "all duplicate training samples" in estimate["text"]
 
 
 def test_intervals_of_independent_samples_are_the_textbook_ones():

@@ -56,7 +56,7 @@ def test_a_finished_job_shows_the_settings_that_made_its_weights(tmp_path, caplo
     fit(tmp_path, lr=0.5, report=True)
     assert metrics_of(tmp_path)["settings"]["learning_rate"]["value"] == 0.001
     assert "0.5<" not in (tmp_path / "output/data/report.html").read_text()
-    assert re.search("Nothing was trained.*--fresh", caplog.text)
+    assert re.search("nothing was trained.*--fresh", caplog.text)
     logged = last_logged(caplog, "Validation-accuracy")
     assert logged == pytest.approx(first.final["validation_accuracy"], abs=1e-6)
     fit(tmp_path, lr=0.002, epochs=3)
@@ -182,9 +182,10 @@ def test_a_second_block_is_told_about_prefix_and_fresh(tmp_path):
     assert fit(tmp_path, mx.gluon.nn.Dense(3), normalization="data", fresh=True).step == 10
 
 
+@pytest.mark.slow
 def test_quick_epochs_do_not_each_rewrite_a_long_history(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(throttle, "_SECONDS_AN_EPOCH", 1000)
-    fit(tmp_path, validation=None, epochs=120, batch_size=40)
+    monkeypatch.setattr(throttle, "_SECONDS_PER_EPOCH", 1000)
+    fit(tmp_path, validation=None, epochs=120, batch_size=40, log_interval=50)
     assert caplog.text.count("Saved checkpoint") == 51
     assert len(metrics_of(tmp_path)["history"]) == 120
     shutil.rmtree(tmp_path / "model")

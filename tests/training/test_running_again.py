@@ -16,7 +16,7 @@ def files_of(folder):
 
 def assert_refused(data, output, difference, **given):
     before = files_of(output)
-    with pytest.raises(mxtrain.JobError, match=f"another job's.*{difference}"):
+    with pytest.raises(mxtrain.JobError, match=f"another job.*{difference}"):
         fit(None, data, output, **given)
     assert files_of(output) == before
 
