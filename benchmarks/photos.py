@@ -56,7 +56,7 @@ def with_mxtrain(data, settings=(), source=None):
     with tempfile.TemporaryDirectory() as output:
         command = [sys.executable, "-m", "mxtrain", "local", "--output", output]
         command += [f"--channel={name}={data / name}" for name in ("train", "validation")]
-        command += [f"--set={each}" for each in ("image_shape=112", *settings)]
+        command += [f"--set={each}" for each in ("image_shape=112", "log_interval=50", *settings)]
         return timed(command, source and {"PYTHONPATH": str(source / "src")})
 
 

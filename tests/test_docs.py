@@ -220,17 +220,17 @@ class TwoOutputs(mx.gluon.HybridBlock):
 @pytest.mark.slow
 def test_the_examples_of_fit(home):
     nn, digits = mx.gluon.nn, np.load(DIGITS)
-    images, labels = digits["x_test"].reshape(-1, 1, 8, 8), digits["y_test"]
+    images, labels = digits["x_train"].reshape(-1, 1, 8, 8), digits["y_train"]
     block = nn.HybridSequential()
     block.add(nn.HybridLambda(lambda F, x: x / 255), nn.Dense(10))
     found = run_python(
         "python-api.md",
-        **{"gluon": mx.gluon, "block": block, "images": images[:300], "labels": labels[:300]},
-        **{"other_images": images[300:], "other_labels": labels[300:]},
+        **{"gluon": mx.gluon, "block": block, "images": images[:1200], "labels": labels[:1200]},
+        **{"other_images": images[1200:], "other_labels": labels[1200:]},
         two_heads=TwoOutputs(nn.Dense(1), nn.Dense(10)),
-        prices=labels[:300] / 10,
+        prices=labels[:1200] / 10,
         segmenter=TwoOutputs(nn.Conv2D(2, 1), nn.Conv2D(2, 1)),
-        masks=(images[:300, 0] > 100).astype(int),
+        masks=(images[:1200, 0] > 100).astype(int),
     )
     assert found["result"].final["validation_accuracy"] > 0.7
     for output in ("quantile", "heads", "masks"):

@@ -71,9 +71,11 @@ def test_with_an_entry_point_no_flag_has_mxtrains_meaning():
     }
 
 
-def test_a_flag_of_a_script_is_not_an_abbreviation_of_source_dir():
-    options = parse_arguments(["local", "photos", "--sagemaker-program", "a.py", "--source", "s"])
-    assert hyperparameters_of(options)["source"] == "s"
+def test_without_an_entry_point_source_dir_may_be_a_scripts_flag():
+    options = parse_arguments(
+        ["local", "photos", "--sagemaker-program", "a.py", "--source-dir", "s"]
+    )
+    assert hyperparameters_of(options)["source-dir"] == "s"
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,7 @@ def test_a_flag_of_a_script_is_not_an_abbreviation_of_source_dir():
         ("--entry-point src/bin/a.py", "src/bin/a.py", "a.py"),
         ("--source-dir src --entry-point bin/a.py", "src", "bin/a.py"),
         ("--source-dir src/ --entry-point ./src/bin/a.py", "src", "bin/a.py"),
+        ("--source_dir=src --entry_point bin/a.py", "src", "bin/a.py"),
         ("--source-dir . --entry-point run.sh", "", "run.sh"),
     ],
 )

@@ -157,6 +157,11 @@ def test_a_first_row_of_missing_values_is_not_a_title(tmp_path, row, rest):
     assert read_for_prediction(new, schema) == [[4, 5, 6], [1, 2, 3], [1, 2, 3]]
 
 
+def test_in_training_a_first_row_with_no_value_is_a_title(tmp_path):
+    path = write(tmp_path / "t.csv", "-,,,\n4,5,6,0\n7,8,9,1\n1,3,2,1\n")
+    assert opened(path, label_column="-1").train.size == 3
+
+
 def test_class_names_that_are_numbers_are_matched_as_names(tmp_path):
     train = table(tmp_path, "a,label", lambda n: f"{noise()},{'123AJAJ'[n % 7]}")
     for labels in ("123", "1233A"):

@@ -1,6 +1,7 @@
 import io
 import re
 import sys
+import types
 
 import pytest
 
@@ -34,6 +35,13 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
     assert re.search(r"Reading \[b\].*1,200 of 2,000", shown)
     assert shown.rfind("\x1b[?25h") > shown.rfind("\x1b[?25l") >= 0
     assert isinstance(sys.stderr, Terminal)
+
+
+def test_a_program_may_replace_its_streams_with_plain_writers(monkeypatch):
+    writer = types.SimpleNamespace(write=len, flush=int, getvalue=str)
+    monkeypatch.setattr(sys, "stdout", writer)
+    assert "1,200 of 2,000" in fail_midway(monkeypatch, Terminal())
+    assert fail_midway(monkeypatch, writer) == ""
 
 
 def test_a_pipe_and_a_short_pass_get_nothing(monkeypatch):

@@ -34,7 +34,7 @@ def test_a_finished_job_stays_finished_until_it_is_started_afresh(tmp_path, blob
     channels = {"train": blobs}
     assert "Nothing was trained" not in local(tmp_path, channels, **QUICK)
     log = local(tmp_path, channels, expect=1, extra=["--fresh"], epochz=1)
-    assert "is as it was" in log
+    assert "are intact" in log
     assert ((tmp_path / "output/success").exists(), (tmp_path / "output/failure").exists()) == (
         True,
         False,

@@ -141,9 +141,7 @@ def test_an_exit_code_and_the_scripts_own_reason_are_kept(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("program", "hosts"), [("train.py", 2), pytest.param("run.sh", 1, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("program", "hosts"), [("train.py", 2), ("run.sh", 1)])
 def test_sigterm_reaches_the_script_which_has_time_to_save(tmp_path, program, hosts):
     script = """
         import signal

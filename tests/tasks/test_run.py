@@ -28,7 +28,7 @@ from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.task import Task
 from mxtrain.training.batch_source import BatchSource
 from mxtrain.training.context import FitOptions, JobContext
-from mxtrain.training.plan import Figure, Stage, StepInput, TrainingPlan, Validation
+from mxtrain.training.plan import MainMetric, Stage, StepInput, TrainingPlan, Validation
 from mxtrain.training.update_rule import update_rule
 from tests.data.helpers import write
 from tests.support.data import make_blobs
@@ -103,7 +103,7 @@ class LinePlanner:
             card=ModelCard(inputs=data.inputs, normalization=UNSCALED, **about),
             report_sections=lambda weights: [],
             selection_metric=LOSS,
-            figure=Figure(
+            main_metric=MainMetric(
                 "loss", "mean", lambda batch, out: (out[0] - batch.targets["value"]) ** 2
             ),
         )

@@ -1,4 +1,4 @@
-"""The figure that a job ends with, and its interval."""
+"""The expected score that a job ends with, and its interval."""
 
 import json
 import re
@@ -10,8 +10,8 @@ from scipy import stats
 
 import mxtrain
 from mxtrain.runtime.mxnet_import import mx
-from mxtrain.training.held_out import NO_FIGURE
-from mxtrain.training.intervals import figure_and_interval
+from mxtrain.training.held_out import NO_ESTIMATE
+from mxtrain.training.intervals import score_and_interval
 from tests.support.data import make_blobs
 from tests.support.fitting import StopAfter, fit
 from tests.support.jobs import assert_identical, local, metrics_of
@@ -44,7 +44,7 @@ def test_a_small_table_gets_a_figure_and_keeps_all_its_rows(noise, tmp_path, cap
     assert metrics_of(tmp_path / "job")["held_out"] == json.loads(json.dumps([estimate]))
     without = fit(None, noise, tmp_path / "without", validation_folds=0, **given)
     assert_identical(without.weights, result.weights)
-    assert NO_FIGURE in caplog.text
+    assert NO_ESTIMATE in caplog.text
 
 
 def test_a_finished_job_repeats_its_figure_and_one_that_trains_on_measures_again(tmp_path, caplog):
@@ -86,16 +86,16 @@ def test_copies_of_training_samples_do_not_count(tmp_path):
 
 def test_intervals_of_independent_samples_are_the_textbook_ones():
     right, values = (np.arange(80) < 60) * 1.0, RANDOM.normal(size=80)
-    found = figure_and_interval("share", np.ones(80), right[:, None], are_periods=False)[1]
+    found = score_and_interval("share", np.ones(80), right[:, None], are_periods=False)[1]
     assert found == pytest.approx(stats.binomtest(60, 80).proportion_ci(method="wilson"), abs=0.005)
-    found = figure_and_interval("mean", np.ones(80), values[:, None], are_periods=False)[1]
+    found = score_and_interval("mean", np.ones(80), values[:, None], are_periods=False)[1]
     assert found == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
 
 
 def test_copies_within_a_set_do_not_narrow_its_interval():
     right = (np.arange(20) < 15) * 1.0
-    once = figure_and_interval("share", np.ones(20), right[:, None], are_periods=False)
-    tenfold = figure_and_interval("share", np.full(20, 10), 10 * right[:, None], are_periods=False)
+    once = score_and_interval("share", np.ones(20), right[:, None], are_periods=False)
+    tenfold = score_and_interval("share", np.full(20, 10), 10 * right[:, None], are_periods=False)
     assert tenfold[1] == pytest.approx(once[1])
 
 
@@ -104,7 +104,7 @@ def test_the_interval_of_an_error_covers_what_it_is_for(are_periods):
     covered = 0
     for _ in range(400):
         squares = np.square(RANDOM.normal(0, 3, (9, 20))).sum(axis=1, keepdims=True)
-        _, (low, high) = figure_and_interval(
+        _, (low, high) = score_and_interval(
             "root", np.full(8, 20), squares[1:], are_periods=are_periods
         )
         covered += low < (np.sqrt(squares[0, 0] / 20) if are_periods else 3) < high

@@ -6,7 +6,10 @@ import re
 
 import pytest
 
+from mxtrain.job.errors import UserError
 from mxtrain.job.logs import log
+from mxtrain.job.paths import Paths
+from mxtrain.launch.job_spec import read_job
 from mxtrain.tasks.registry import parse_hyperparameters
 from mxtrain.training import throttle
 from tests.support.data import make_blobs
@@ -40,6 +43,16 @@ def test_which_epochs_are_logged(tmp_path, caplog, monkeypatch, given, seconds, 
     assert float(last) == pytest.approx(result.final["validation_loss"], abs=1e-6)
 
 
+@pytest.mark.parametrize(("given", "interval"), [({}, 50), ({"disp_batches": "0"}, 0)])
+def test_a_tuning_jobs_trial_logs_every_epoch(tmp_path, given, interval):
+    (config := Paths(tmp_path).config).mkdir(parents=True)
+    (config / "hyperparameters.json").write_text(
+        json.dumps({"_tuning_objective_metric": "a", **given})
+    )
+    settings = read_job(Paths(tmp_path)).config.run
+    assert settings.is_set("log_interval") and settings.log_interval == interval
+
+
 def test_every_setting_is_in_a_file_that_describes_the_weights(tmp_path, caplog):
     file = tmp_path / "output/data/resolved-settings.json"
     fit("mlp", PAIR, tmp_path, epochs=1, lr=0.02, **JOB)
@@ -49,7 +62,11 @@ def test_every_setting_is_in_a_file_that_describes_the_weights(tmp_path, caplog)
     assert settings["xavier_magnitude"] == {"value": 2.0, "source": "default"}
     assert parse_hyperparameters(dict.fromkeys(settings)).values == {}  # all are declared
     fit("mlp", PAIR, tmp_path, epochs=1, lr=0.5, **JOB)  # it has finished, so nothing trains
+    with pytest.raises(UserError, match="NaN"):
+        fit("mlp", PAIR, tmp_path, epochs=2, lr=1e30, **JOB)
     assert json.loads(file.read_text()) == settings
+    fit("mlp", PAIR, tmp_path, epochs=2, lr=0.01, **JOB)
+    assert json.loads(file.read_text())["learning_rate"]["value"] == 0.01
 
 
 def test_fit_keeps_the_level_that_a_program_set(tmp_path, capsys, monkeypatch):

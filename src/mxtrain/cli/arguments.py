@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from mxtrain.cli.parser import make_parser, own_flags
 from mxtrain.job.access import check_reachable
 from mxtrain.job.errors import UserError, excerpt
 
-_SCRIPT_FLAGS = ("--entry-point", "--source-dir")
+_SCRIPT_FLAG = re.compile(r"^--(entry[-_]point|source[-_]dir)(?==|$)")
+_NO_ENTRY_POINT = "--source-dir needs --entry-point, to name the script in that folder."
 _TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
 
@@ -18,9 +20,15 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     end = words.index("--") if "--" in words else len(words)
     head, tail = words[:end], words[end:]
     unknown: list[str] = []
-    if own := own_flags(parser, words[0] if words else ""):
-        has_script = any(word.partition("=")[0] == "--entry-point" for word in head)
-        head = list(_script_flags(head, own) if has_script else _flags_as_set(head, own, unknown))
+    own = own_flags(parser, words[0] if words else "")
+    # The SDK spells these flags with underscores.
+    respelled = [_SCRIPT_FLAG.sub(lambda flag: flag[0].replace("_", "-"), word) for word in head]
+    has_script = any(word.partition("=")[0] == "--entry-point" for word in respelled)
+    if has_script and words[0] in ("local", "serve"):
+        head = list(_script_flags(respelled, own)) if own else respelled
+    elif own:
+        own = [flag for flag in own if not _SCRIPT_FLAG.match(flag)]
+        head = list(_flags_as_set(head, own, unknown))
     is_local = words[:1] == ["local"]
     options = parser.parse_args(head if is_local else head + tail)
     if options.version:
@@ -58,6 +66,8 @@ def hyperparameters_of(options: argparse.Namespace) -> dict[str, str]:
         given["sagemaker_program"] = script_of(options)[1]
     if "sagemaker_program" in stored | given:  # a script has its own hyperparameters
         return stored | given
+    if any(_SCRIPT_FLAG.match(f"--{name}") for name in options.unknown_flags):
+        raise UserError(_NO_ENTRY_POINT)
     if mistakes := SCHEMA.parse(dict.fromkeys(options.unknown_flags))[1]:
         raise UserError(" ".join(mistakes))
     given = {key.replace("-", "_"): value for key, value in given.items()}  # the last one counts
@@ -69,7 +79,7 @@ def script_of(options: argparse.Namespace) -> tuple[Path, str]:
     """The code to copy and the script's name in it, as the SDK's estimators take them."""
     script, folder = options.entry_point, options.source_dir
     if not script:
-        raise UserError("--source-dir needs --entry-point, to name the script in that folder.")
+        raise UserError(_NO_ENTRY_POINT)
     if not folder:
         check_reachable(script, "--entry-point: ")
         if script.is_dir():
@@ -116,8 +126,7 @@ def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Itera
             if key.startswith("no-") and SCHEMA.is_switch(key[3:]) and not equals:
                 yield f"--set={key[3:]}=false"
                 continue
-            # argparse accepts abbreviations.
-            if any(each.startswith(flag) for each in own if each not in _SCRIPT_FLAGS):
+            if any(each.startswith(flag) for each in own):  # argparse accepts abbreviations
                 yield word
                 continue
             unknown.append(key)

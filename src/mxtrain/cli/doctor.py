@@ -25,7 +25,7 @@ _LIBRARIES = (
 )
 _COLUMNS = ("Engine", "Device", "Precision", "Error vs CPU", "Limit", "Accuracy", "Images/s", "")
 # A broken device gives 1 or more. float32 gets float16's limit, as GPUs convolve in TensorFloat-32.
-_GAP_LIMITS = {"float32": 0.15, "float16": 0.15, "bfloat16": 0.4}
+_ERROR_LIMITS = {"float32": 0.15, "float16": 0.15, "bfloat16": 0.4}
 _LEAST_ACCURACY = 0.9
 _TRIAL_TIMEOUT = 300
 
@@ -67,9 +67,20 @@ def _train(survey: GpuSurvey) -> int:
             cells = [str(given["engine"]), where, precision]
             try:
                 found = _run_trial(Path(folder), given)
-                gap, accuracy, limit = found["gap"], found["accuracy"], _GAP_LIMITS[precision]
-                figures = [f"{gap:.1e}", f"{limit}", f"{accuracy:.2f}", f"{found['speed']:,.0f}"]
-                problem = "" if gap <= limit and accuracy >= _LEAST_ACCURACY else "wrong results"
+                distance, accuracy, limit = (
+                    found["error"],
+                    found["accuracy"],
+                    _ERROR_LIMITS[precision],
+                )
+                figures = [
+                    f"{distance:.1e}",
+                    f"{limit}",
+                    f"{accuracy:.2f}",
+                    f"{found['speed']:,.0f}",
+                ]
+                problem = (
+                    "" if distance <= limit and accuracy >= _LEAST_ACCURACY else "wrong results"
+                )
             except JobError as error:
                 figures, problem = [""] * 4, str(error)
             print(

@@ -69,9 +69,9 @@ def main(folder: str, hyperparameters: str) -> None:
     if not (file := Path(folder, "reference.npy")).exists():
         np.save(file, probe.change)
     reference = np.load(file)
-    gap = float(np.linalg.norm(probe.change - reference) / np.linalg.norm(reference))
+    distance = float(np.linalg.norm(probe.change - reference) / np.linalg.norm(reference))
     accuracy = result.final["validation_accuracy"]
-    print(json.dumps({"gap": gap, "accuracy": accuracy, "speed": probe.speed}))
+    print(json.dumps({"error": distance, "accuracy": accuracy, "speed": probe.speed}))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from mxtrain.local.run import run_local
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.entry_point or options.source_dir:
+    if options.entry_point:
         options.channel = [*options.channel, f"code={script_of(options)[0]}"]
     return run_local(
         pairs("--channel", "NAME=PATH", options.channel),

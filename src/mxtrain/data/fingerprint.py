@@ -72,7 +72,7 @@ def _digests_of_all(arrays: Iterable[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _words(rows: NDArray[Any], *, as_floats: bool = False) -> NDArray[Any]:
-    """The bits of each value as a float32, plus whatever that rounds off an integer."""
+    """The bits of each value as a float32, plus the rounding remainder of a large integer."""
     with np.errstate(over="ignore", invalid="ignore"):
         floats = rows.astype(np.float32, order="C")
         if as_floats or rows.dtype.name not in INTEGERS:

@@ -43,12 +43,12 @@ class Executor(mx.executor.Executor):
         pending = iter(arguments), iter(aux_states)
         self._inputs = [next(pending[each]) for each in order]
         indices = [index for index, each in enumerate(order) if not each]
-        learnt = [
+        trainable = [
             (index, grad, request)
             for index, grad, request in zip(indices, grads or (), requests, strict=False)
             if grad is not None and request != "null"
         ]
-        self._learnt = learnt
+        self._trainable = trainable
         self._moved = moved_indices(self._inputs, self._place)
         self._fixed = set(range(len(self._inputs))) - self._moved
         self._tape: tuple[list[Tensor], list[Tensor], list[Tensor]] | None = None
@@ -57,7 +57,7 @@ class Executor(mx.executor.Executor):
 
         self._twin: HostTwin | None = None
         self._reason_for_host = self._graph.reason_for_host
-        if any(map(is_sparse, [*self._inputs, *(grad for _, grad, _ in learnt)])):
+        if any(map(is_sparse, [*self._inputs, *(grad for _, grad, _ in trainable)])):
             self._reason_for_host = "sparse arrays are not supported on PyTorch"
         if self._reason_for_host:
             self.outputs = [copies.on_place(x, self._place) for x in self._host_twin().real.outputs]
@@ -87,7 +87,7 @@ class Executor(mx.executor.Executor):
     @functools.cached_property
     def _differentiates_integers(self) -> bool:
         """Whether integer gradients must be computed. Plain indices get zeros, as in MXNet."""
-        if all(np.dtype(grad.dtype).kind == "f" for _, grad, _ in self._learnt):
+        if all(np.dtype(grad.dtype).kind == "f" for _, grad, _ in self._trainable):
             return False
         casts = any(
             node["op"] == "Cast" or node["op"].startswith("_np") for node in self._graph.nodes
@@ -131,15 +131,15 @@ class Executor(mx.executor.Executor):
         tensors = tape.tensors_of(self._inputs, self._place)
         if taped:
             tensors = [x.data for x in tensors]
-            for index, _, _ in self._learnt:
+            for index, _, _ in self._trainable:
                 tensors[index].requires_grad_(tensors[index].is_floating_point())
         return tensors
 
     def _forward(self) -> list[Tensor]:
         # A fallback may draw random numbers or keep state, so its forward pass is never repeated.
-        taped = bool(self._learnt) and (self._training or self._graph.has_fallbacks)
+        taped = bool(self._trainable) and (self._training or self._graph.has_fallbacks)
         inputs, device = self._tensors(taped=taped), self._place.device
-        self._random_state = devices.random_state(device) if self._learnt else None
+        self._random_state = devices.random_state(device) if self._trainable else None
         outputs, losses, changed = self._graph.run(inputs, self._fixed, device, self._training)
         for index in (
             self._moved if self._graph.has_fallbacks else self._moved.intersection(changed)
@@ -164,7 +164,7 @@ class Executor(mx.executor.Executor):
                     "its gradients are integers or do not match the outputs",
                 )
             self._host_twin().backward(heads, is_train)
-        elif self._learnt:
+        elif self._trainable:
             self._backward(heads)
 
     def _backward(self, heads: Sequence[Array]) -> None:
@@ -184,9 +184,9 @@ class Executor(mx.executor.Executor):
             for output, head in zip(outputs, heads, strict=False)
         ]
         pairs = list(zip(outputs, [*seeds, *[None] * len(outputs)], strict=False))
-        wanted = [index for index, _, _ in self._learnt if inputs[index].requires_grad]
+        wanted = [index for index, _, _ in self._trainable if inputs[index].requires_grad]
         found = gradients.differentiate(pairs, losses, [inputs[n] for n in wanted], retain=retain)
-        indices, targets, requests = zip(*self._learnt, strict=True)
+        indices, targets, requests = zip(*self._trainable, strict=True)
         gradients.store(
             targets, [*map(dict(zip(wanted, found, strict=True)).get, indices)], requests
         )

@@ -25,7 +25,7 @@ def update(stock: Callable[..., None], metric: Any, labels: Any, preds: Any) -> 
 
 
 def _batch(stock: Callable[..., None], metric: Any, labels: Any, preds: Any) -> Any:
-    """What `_settle` needs, or None if the batch is unusual or large."""
+    """The batch's arguments for `_settle`, or None if the batch is unusual or large."""
     kind = stock.__qualname__.partition(".")[0]
     labels = [] if kind == "Loss" else labels
     if not all(isinstance(each, NDArray | list | tuple) for each in (labels, preds)):

@@ -19,8 +19,11 @@ _DELAY_SECONDS = 1.0
 _INTERVAL_SECONDS = 0.2
 
 
-def is_terminal(stream: TextIO | None) -> bool:
-    return bool(stream and stream.isatty()) and os.environ.get("TERM") != "dumb"
+def is_terminal(stream: Any) -> bool:
+    try:
+        return bool(stream.isatty()) and os.environ.get("TERM") != "dumb"
+    except (AttributeError, ValueError):  # a program's own logger, or a closed file
+        return False
 
 
 class Bars:

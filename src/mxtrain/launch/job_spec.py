@@ -14,6 +14,7 @@ from mxtrain.runtime.extras import require_extras
 from mxtrain.settings.cluster import ClusterSettings
 from mxtrain.settings.config import Config, Facts
 from mxtrain.settings.resolve import UserSettings, resolve
+from mxtrain.settings.run import RunSettings
 from mxtrain.tasks.registry import SCHEMA, of_other_tasks, parse_hyperparameters, task_of
 
 
@@ -50,6 +51,9 @@ def read_job(
 ) -> JobSpec:
     hosts = read_hosts(paths)
     given = read_config(paths, "hyperparameters")
+    if "_tuning_objective_metric" in given and "log_interval" not in SCHEMA.names_of(given):
+        # Setting it logs every epoch, which a tuner's early stopping needs.
+        given["log_interval"] = RunSettings().log_interval
     # In a script's job, the keys that the task does not know, such as loss, are the script's own.
     theirs = [None, *of_other_tasks(task_of({**given, **(overrides or {})}))] if in_script else []
     dropped = {*SCHEMA.names_of(overrides or {}), *theirs}

@@ -77,7 +77,7 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
 
 def suggest_serving(paths: Paths, code: Path, script: str) -> None:
     """Print the command that serves a script's model, with any handlers in that script."""
-    if any(paths.model.iterdir()) and script.endswith(".py") and code.exists():
+    if any(paths.model.glob("*")) and script.endswith(".py") and code.exists():
         if code.is_dir():
             flags = f"--source-dir {_quoted(code)} --entry-point {_quoted(script)}"
         else:

@@ -100,7 +100,7 @@ class IdCheck:
         return {name for lookup in large for name in lookup.inputs}
 
     def problem(self, inputs: Mapping[str, NDArray[Any]]) -> str | None:
-        """What is wrong with these samples' ids, as the words that follow "the"."""
+        """Describe an invalid id in these samples, as a message fragment to follow "the"."""
         for lookup in self._lookups:
             ids, count = self._ids(lookup, inputs), int(lookup.layer["attrs"]["input_dim"])
             lowest, highest = ids.min(), ids.max()

@@ -38,7 +38,7 @@ def for_inference(symbol: Any, weights: Collection[str]) -> Any:
 
 
 def _over_all_axes(softmax: Node, nodes: list[Node]) -> None:
-    """SoftmaxOutput normalizes over all of a sample's values, whatever their shape."""
+    """Make a softmax normalize over all of a sample's values, as SoftmaxOutput does."""
     name, (source,), at = softmax["name"], softmax["inputs"], len(nodes)
     nodes.append({"op": "Flatten", "name": f"{name}_flat", "inputs": [source]})
     nodes.append({"op": "softmax", "name": f"{name}_shares", "inputs": [[at, 0, 0]]})

@@ -23,7 +23,7 @@ INDEX_INPUT = {"Embedding": 0, "one_hot": 0, "pick": 1, "take": 1}
 ONE_LOGIT = "two_scores"
 """The name of the node that expands the positive class's logit into scores for both classes."""
 UNSTATED_ROUNDING = "__unstated_rounding__"
-"""Marks the pooling of a symbol from before `pooling_convention`, which may have rounded up."""
+"""Marks the pooling of a symbol that predates `pooling_convention`, which may have rounded up."""
 
 
 @dataclass

@@ -35,7 +35,7 @@ class SavedModel:
 
 
 def read_model_channel(path: Path, load_epoch: int | None, prefix: str | None = None) -> SavedModel:
-    """With a `prefix`, the folder's other models are left out."""
+    """Read the model in a channel. A `prefix` chooses among several in one folder."""
     files = visible_files(path) if prefix is None else _files_of_prefix(path, prefix)
     archives = [file for file in files if is_tar(file)]
     if len(archives) == 1 and not _weight_files(files):
@@ -73,7 +73,7 @@ def _read_files(origin: Path, files: list[Path], load_epoch: int | None) -> Save
 
 
 def _part_of(weights: Path, name: str, files: list[Path]) -> Path | None:
-    """The file of that name beside the weights or, in a model packed by hand, anywhere else."""
+    """Find the model's file called `name`: beside the weights, or else anywhere in `files`."""
     named = [file for file in files if file.name.lower() == name.lower()]
     if beside := [file for file in named if file.parent == weights.parent]:
         return beside[-1]

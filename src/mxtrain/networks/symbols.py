@@ -168,7 +168,7 @@ def _main_output(name: str, symbol: Any) -> Any:
 
 
 def to_float32(node: Node) -> None:
-    """Weights are float32 here, whatever the symbol was exported in."""
+    """Make a node use float32, whatever type the symbol was exported in."""
     node["attrs"].pop("__dtype__", None)
     if node["attrs"].get("dtype") == "float16":
         node["attrs"]["dtype"] = "float32"

@@ -1,4 +1,4 @@
-"""What the front and a worker send each other, and how it is framed on their socket."""
+"""The messages between the HTTP process and a worker, and their framing on the socket."""
 
 import errno
 import json

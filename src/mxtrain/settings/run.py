@@ -106,8 +106,8 @@ class RunSettings(Group):
     log_interval: int = setting(
         50,
         "Number of steps between the log's speed lines; 0 turns them off. Unless you set it, a "
-        "stage of more than 10 epochs logs at most one speed line and one epoch's metrics every "
-        "10 s.",
+        "stage of more than 10 epochs logs its first two epochs, its last, and otherwise one epoch "
+        "and one speed line every 10 s. A tuning job's trial logs every epoch.",
         "disp_batches",
         ge=0,
     )

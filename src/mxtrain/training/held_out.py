@@ -15,10 +15,10 @@ from mxtrain.job.escaping import escaped
 from mxtrain.job.metrics import Metrics, as_text
 from mxtrain.training.evaluation import Scores
 from mxtrain.training.gathering import all_gather_arrays
-from mxtrain.training.intervals import Interval, figure_and_interval
-from mxtrain.training.plan import Figure, Outputs, Validation
+from mxtrain.training.intervals import Interval, score_and_interval
+from mxtrain.training.plan import MainMetric, Outputs, Validation
 
-NO_FIGURE = (
+NO_ESTIMATE = (
     "No data was held out, so there is no estimate of the score on new data. Add validation "
     "data, or set validation_split or validation_folds."
 )
@@ -43,8 +43,10 @@ class Estimate:
 class Measurement:
     """Accumulates scores on held-out samples. All hosts make the same calls."""
 
-    def __init__(self, figure: Figure, engine: Engine, comm: Communicator, beat: Heartbeat) -> None:
-        self._figure, self._engine, self._comm, self._heartbeat = figure, engine, comm, beat
+    def __init__(
+        self, metric: MainMetric, engine: Engine, comm: Communicator, beat: Heartbeat
+    ) -> None:
+        self._metric, self._engine, self._comm, self._heartbeat = metric, engine, comm, beat
         self._scores: Scores | None = None
         self._models = 0
         self._totals: Any = 0.0
@@ -54,7 +56,7 @@ class Measurement:
         """Score one model on its samples."""
 
         def add_batch(batch: Batch, outputs: Outputs) -> None:
-            values = self._figure.of_rows(batch, outputs).reshape(len(batch.real), -1)[batch.real]
+            values = self._metric.of_rows(batch, outputs).reshape(len(batch.real), -1)[batch.real]
             if not np.ndim(self._totals):
                 self._totals = np.zeros((BLOCKS + 1, 1 + values.shape[1]))
             rows = np.column_stack([np.ones(len(values)), values])
@@ -72,8 +74,8 @@ class Measurement:
         blocks = totals[:-1][totals[:-1, 0] > 0]
         value, interval = None, None
         if len(blocks):
-            value, interval = figure_and_interval(
-                self._figure.kind,
+            value, interval = score_and_interval(
+                self._metric.kind,
                 blocks[:, 0],
                 blocks[:, 1:],
                 are_periods=held_out.is_later,
@@ -82,7 +84,7 @@ class Measurement:
         samples, copies = int(blocks[:, 0].sum()), int(totals[-1, 0])
         value = value if value is None or math.isfinite(value) else None
         estimate = Estimate(
-            name, self._figure.name, value, interval, samples, held_out.method, copies, chose_model
+            name, self._metric.name, value, interval, samples, held_out.method, copies, chose_model
         )
         return self._scores.metrics(), replace(estimate, text=_in_words(estimate, held_out))
 

@@ -10,24 +10,24 @@ Interval = tuple[float, float]
 _OVERLAP_OF_A_FOLD = 0.125
 
 
-def figure_and_interval(
+def score_and_interval(
     kind: str, counts: NDArray[Any], sums: NDArray[Any], *, are_periods: bool, folds: int = 1
 ) -> tuple[float, Interval | None]:
-    """Return a metric and its interval. `kind` is a `Figure`'s, and `sums` has a row per block.
+    """Return a metric and its interval. `kind` is a `MainMetric`'s, and `sums` has a row per block.
 
     The standard error is the jackknife's. If the blocks `are_periods`, the interval is for one more
     period and not for the mean of all, since a model's score drifts with time.
     """
     from scipy.special import stdtrit
 
-    def figure(means: NDArray[Any]) -> NDArray[Any]:
+    def score(means: NDArray[Any]) -> NDArray[Any]:
         return (np.sqrt(means.clip(0)) if kind == "root" else means).mean(axis=-1)
 
     samples, blocks = counts.sum(), len(counts)
-    value = float(figure(sums.sum(axis=0) / samples))
+    value = float(score(sums.sum(axis=0) / samples))
     if blocks < 2 or not math.isfinite(value):
         return value, None
-    without_one = figure((sums.sum(axis=0) - sums) / (samples - counts)[:, None])
+    without_one = score((sums.sum(axis=0) - sums) / (samples - counts)[:, None])
     variance = float(without_one.var()) * (blocks - 1) * (blocks + 1 if are_periods else 1)
     # Folds train on each other's samples, so their errors are correlated.
     overlap = 1 if are_periods else 1 + _OVERLAP_OF_A_FOLD * (folds - 1)
@@ -38,7 +38,7 @@ def figure_and_interval(
         return value, _wilson(
             value, min(effective, samples) / overlap, t if effective < samples else 1.96
         )
-    if kind == "root" and are_periods and (each := figure(sums / counts[:, None])).all():
+    if kind == "root" and are_periods and (each := score(sums / counts[:, None])).all():
         # One bad period would dominate the jackknife.
         logs = np.log(each)
         margin = t * float(logs.std(ddof=1)) * math.sqrt(1 + 1 / blocks)

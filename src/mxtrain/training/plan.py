@@ -51,7 +51,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class Figure:
+class MainMetric:
     """The metric that sums up a model on held-out samples, and gets an interval."""
 
     name: str
@@ -102,7 +102,7 @@ class TrainingPlan:
     """HTML about the exported weights. All hosts call it together; the leader's result counts."""
     selection_metric: Metric | None = None
     """The validation metric by which the best epoch is kept, and training stops early."""
-    figure: Figure | None = None
+    main_metric: MainMetric | None = None
     test: Validation | None = None
     """The test set, on which only the exported model is scored."""
     fixed_weights: Arrays = field(default_factory=dict)

@@ -24,8 +24,8 @@ from mxtrain.settings.run import RunSettings
 from mxtrain.training.checkpoint_format import Checkpoint
 from mxtrain.training.checkpoints import CheckpointFolder
 from mxtrain.training.context import JobContext, Result
-from mxtrain.training.final_figures import FOLD_SETTINGS, FinalFigures
-from mxtrain.training.held_out import NO_FIGURE
+from mxtrain.training.final_scores import FOLD_SETTINGS, FinalScores
+from mxtrain.training.held_out import NO_ESTIMATE
 from mxtrain.training.loop import LoopContext, train
 from mxtrain.training.migration import BEGAN_OLD
 from mxtrain.training.plan import TrainingPlan
@@ -63,10 +63,11 @@ class Session:
         self._checkpoints = CheckpointFolder(job.checkpoint_dir, config.run.checkpoint_keep)
         self._events = EventFile(job.tensorboard_dir)
         self._changes: list[str] = []
+        self._wrote_settings = False
         self._metrics_throttle = HistoryThrottle()
         hooks = (self._save_checkpoint, self._record_epoch)
         self._context = LoopContext(config.run, config.data.seed, job, engine, *hooks)
-        self._figures = FinalFigures(plan, plan_for, data, self._context, config.data)
+        self._scores = FinalScores(plan, plan_for, data, self._context, config.data)
         scaling = plan.card.normalization
         self._identity = plan.identity | {
             "algorithm": config.algorithm,
@@ -93,7 +94,7 @@ class Session:
             final = plan.finalize(state) if plan.finalize else self._measure(state, resumed_epochs)
         except Interrupted:
             interrupted = True
-            final = {} if plan.finalize else _epoch_figures(state, resumed_epochs)
+            final = {} if plan.finalize else _epoch_metrics(state, resumed_epochs)
         step, history = plan.steps_done(state), state.position.history
         weights, final = self._exported_weights(state), {"step": step, **final}
         has_model = job.comm.all_gather((job.model_dir / CARD_NAME).exists())[0]
@@ -106,7 +107,7 @@ class Session:
             self._checkpoints.clear_features()
         job.comm.all_gather(None)  # no host returns before the files are complete
         job.heartbeat.beat("idle")
-        held_out = list(map(dataclasses.asdict, self._figures.estimates))
+        held_out = list(map(dataclasses.asdict, self._scores.estimates))
         return Result(
             interrupted, step, plan.steps, history, final, weights, job.model_dir, held_out
         )
@@ -136,9 +137,9 @@ class Session:
             log.info("%s", statement)
 
     def _statements(self, status: str) -> list[str]:
-        if status != "completed" or not self._plan.figure:
+        if status != "completed" or not self._plan.main_metric:
             return []
-        return [estimate.text for estimate in self._figures.estimates] or [NO_FIGURE]
+        return [estimate.text for estimate in self._scores.estimates] or [NO_ESTIMATE]
 
     def _resume_or_reset(self) -> Checkpoint:
         plan, job, settings = self._plan, self._job, self._config.run
@@ -191,16 +192,14 @@ class Session:
             *checkpoint.changes,
             *(f"After step {resumed_step}: {each}" for each in changes),
         ]
-        self._write_settings(config.values())
-        if self._is_leader:
-            log.info("All settings are in %s", (self._job.output_dir / SETTINGS_NAME).resolve())
+        if not resumed_step:
+            self._write_settings()
         ending = train(plan, state, self._context)
         if had_finished := plan.steps_done(state) == resumed_step > 0:
             self._shown_settings, self._changes = (
                 _settings_of(checkpoint, config),
                 list(checkpoint.changes),
             )
-            self._write_settings(checkpoint.settings)
             if self._is_leader:
                 log.info(
                     "This job had already finished, so nothing was trained and changed settings "
@@ -215,15 +214,15 @@ class Session:
         if (
             ending != "stopped by callback"
             and not differs
-            and self._figures.cross_validate(state)
+            and self._scores.cross_validate(state)
             and self._is_leader
         ):
             self._checkpoints.save(checkpoint if had_finished else now)
 
     def _measure(self, state: State, resumed_epochs: int) -> Metrics:
-        self._figures.measure(state)
-        of_epoch = _epoch_figures(state, resumed_epochs)
-        return of_epoch | self._figures.metrics | of_epoch  # in its order, and as it was logged
+        self._scores.measure(state)
+        of_epoch = _epoch_metrics(state, resumed_epochs)
+        return of_epoch | self._scores.metrics | of_epoch  # in its order, and as it was logged
 
     def _export(self, state: State, weights: Arrays, *, complete: bool) -> None:
         plan, settings, folder = self._plan, self._config.run, self._job.model_dir
@@ -233,14 +232,16 @@ class Session:
         with_onnx = complete and settings.export_onnx
         export_model(folder, plan.exported_symbol, weights, card, snapshots, with_onnx=with_onnx)
 
-    def _write_settings(self, values: dict[str, Any]) -> None:
-        if self._is_leader:
-            sources = {name: source for name, _, source in self._shown_settings}
+    def _write_settings(self) -> None:
+        if self._is_leader and not self._wrote_settings:
+            values, sources = self._config.values(), self._config.sources
             content = {
                 name: {"value": values[name], "source": sources.get(name, "default")}
                 for name in sorted(values)
             }
-            write_whole(self._job.output_dir / SETTINGS_NAME, json_bytes(content))
+            write_whole(file := self._job.output_dir / SETTINGS_NAME, json_bytes(content))
+            log.info("All settings are in %s", file.resolve())
+            self._wrote_settings = True
 
     def _write_metrics(self, status: str, history: list[Metrics], final: Metrics) -> None:
         settings = {
@@ -252,7 +253,7 @@ class Session:
             **self._description.as_json(),
         }
         details["recipe"] = self._config.choices()
-        details["held_out"] = list(map(dataclasses.asdict, self._figures.estimates))
+        details["held_out"] = list(map(dataclasses.asdict, self._scores.estimates))
         write_metrics(self._job.output_dir, status, history, final, details)
 
     def _report(self, status: str, history: list[Metrics], final: Metrics, weights: Arrays) -> None:
@@ -293,6 +294,7 @@ class Session:
         )
 
     def _save_checkpoint(self, state: State) -> str | None:
+        self._write_settings()  # a resumed job's settings count once it has saved something
         return self._checkpoints.save(self._checkpoint_of(state)).name if self._is_leader else None
 
     def _record_epoch(self, state: State) -> None:
@@ -332,7 +334,7 @@ def _log_final_metrics(
         log_epoch(int(final.get("epoch", max(last, 0))), split, own, settings.selection_metric)
 
 
-def _epoch_figures(state: State, resumed_epochs: int) -> Metrics:
+def _epoch_metrics(state: State, resumed_epochs: int) -> Metrics:
     """The metrics of the epoch that produced the exported weights, if there is one."""
     position = state.position
     index = len(position.history) - 1 if position.best_epoch is None else position.best_epoch

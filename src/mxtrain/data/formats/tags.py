@@ -13,7 +13,7 @@ from mxtrain.data.tables.cells import as_text, cells_of
 
 _SEPARATORS = r"[|;,\n]"
 _RARER_SEPARATORS = "#+/& "
-"""These also occur in names (C#, hot dog), so the other labels must show them to be separators."""
+"""Separators that also occur in names (C#, hot dog), so the other labels must confirm them."""
 _SET, _UNSET = {"1", "true", "yes", "x"}, {"0", "false", "no"}
 _NO_CLASS = re.compile(
     r"(?i)[\W_]*(no[\W_]?labels?|not[\W_]?labell?ed|to[\W_]?label|un(labell?ed|tagged|sorted))[\W_]*|\{\}"

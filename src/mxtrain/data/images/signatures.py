@@ -1,4 +1,4 @@
-"""Short vectors that are alike for copies of an image, whatever their size or compression."""
+"""Short vectors that are similar for duplicates of an image, whatever their size or compression."""
 
 from typing import Any
 

@@ -12,7 +12,7 @@ from mxtrain.data.text import composed
 Row = list[str]
 
 BLANKS = ("", "n/a", "#n/a", "nan", "null", "?", "<na>")
-"""These are missing values in any column, labels included."""
+"""Cells that count as missing values in any column, labels included."""
 MISSING_WORDS = ("na", "none", "nat", "nil", "-", "missing", "unlabeled", "unlabelled")
 """Missing values among numbers and dates, which may be classes: NA is also North America."""
 _MISSING = frozenset((*BLANKS, *MISSING_WORDS, ".", "\\n", "--", "\u2013", "\u2014", "0000-00-00"))

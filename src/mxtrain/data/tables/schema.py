@@ -39,7 +39,7 @@ class Transformed(NamedTuple):
 class TableSchema:
     layout: Layout
     columns: tuple[Annotated[Column, Field(discriminator="kind")], ...]
-    """One for each of the layout's features."""
+    """The column type of each of the layout's features."""
     missing_values: tuple[str, ...] = ()
 
     @classmethod

@@ -18,19 +18,19 @@ from mxtrain.tasks.supervised.error_analysis import ErrorAnalysis
 from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.plan import SupervisedPlanner
 from mxtrain.training.context import JobContext
-from mxtrain.training.plan import Figure, Outputs
+from mxtrain.training.plan import MainMetric, Outputs
 
 _OF_THE_BUILT_IN_LOSS = ("label_smoothing", "mixup_alpha", "class_weights", "use_weighted_loss")
 
 
-def _right_decisions(batch: Batch, outputs: Outputs) -> NDArray[Any]:
+def _correct_predictions(batch: Batch, outputs: Outputs) -> NDArray[Any]:
     labels = batch.targets["label"]
     return (decisions(outputs[0], labels.ndim == 2) == labels).reshape(len(labels), -1).mean(axis=1)
 
 
 class ClassifyPlanner(SupervisedPlanner):
     selection_metric, learns_classes = ACCURACY, True
-    figure = Figure(ACCURACY.name, "share", _right_decisions)
+    main_metric = MainMetric(ACCURACY.name, "share", _correct_predictions)
 
     def __init__(self, config: Config, job: JobContext) -> None:
         super().__init__(config, job)

@@ -20,12 +20,12 @@ from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.plan import SupervisedPlanner
 from mxtrain.training.context import JobContext, MetricFunction
 from mxtrain.training.gathering import GatheringScorer
-from mxtrain.training.plan import Figure, Outputs, StepInput, Validation
+from mxtrain.training.plan import MainMetric, Outputs, StepInput, Validation
 
 
 class CustomPlanner(SupervisedPlanner):
     selection_metric = LOSS
-    figure = Figure(
+    main_metric = MainMetric(
         LOSS.name,
         "mean",
         lambda batch, outputs: outputs[-1].reshape(len(batch.real), -1).sum(axis=1),

@@ -16,14 +16,14 @@ from mxtrain.tasks.supervised.error_analysis import ErrorAnalysis
 from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.plan import SupervisedPlanner
 from mxtrain.training.context import JobContext
-from mxtrain.training.plan import Figure
+from mxtrain.training.plan import MainMetric
 
 _LIKE_UNITS = 5
 
 
 class RegressPlanner(SupervisedPlanner):
     selection_metric = RMSE
-    figure = Figure(
+    main_metric = MainMetric(
         RMSE.name, "root", lambda batch, outputs: (outputs[0] - batch.targets["label"]) ** 2
     )
 

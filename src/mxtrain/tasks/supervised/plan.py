@@ -34,7 +34,7 @@ from mxtrain.tasks.supervised.outputs import OutputSpec
 from mxtrain.tasks.supervised.own_loss import OwnLossTraining
 from mxtrain.training.batch_source import BatchSource, graph_inputs
 from mxtrain.training.context import JobContext
-from mxtrain.training.plan import Figure, Stage, TrainingPlan
+from mxtrain.training.plan import MainMetric, Stage, TrainingPlan
 from mxtrain.training.resume import BUILT_IN_LOSS
 from mxtrain.training.schedule import schedule
 from mxtrain.training.update_rule import update_rule
@@ -42,7 +42,7 @@ from mxtrain.training.update_rule import update_rule
 
 class SupervisedPlanner(abc.ABC):
     selection_metric: Metric
-    figure: Figure
+    main_metric: MainMetric
     learns_classes = False
 
     def __init__(self, config: Config, job: JobContext) -> None:
@@ -190,7 +190,7 @@ class SupervisedPlanner(abc.ABC):
             ),
             test=loss.validation(predicting, data.test, None) if data.test else None,
             selection_metric=self.selection_metric,
-            figure=self.figure,
+            main_metric=self.main_metric,
         )
 
     def _transfer(

@@ -95,7 +95,8 @@ class HeaderFinder:
             filled = [pair for pair in pairs if self._options.is_old or not is_missing(pair[0])]
             are_values = [self._is_value(cell) for cell, _ in filled]
             fits = any(are_values) and are_values == [mostly(self._is_value, c) for _, c in filled]
-            is_all_missing = bool(pairs) and not filled
+            # Such a row has no label, so it is a sample only for a trained model.
+            is_all_missing = bool(pairs and self._options.schema) and not filled
             if self._has_class_name(pairs) or ((fits or is_all_missing) and len(row) >= width):
                 return Header(None, index, width)
             doubtful = index if fits else doubtful

@@ -20,7 +20,7 @@ FOLD_SETTINGS = ("validation_folds", "split_by")
 
 
 @dataclass
-class FinalFigures:
+class FinalScores:
     """Scores the final model on validation and test data. All hosts make the same calls."""
 
     plan: TrainingPlan
@@ -74,8 +74,10 @@ class FinalFigures:
                 self.data.description.warn(f"The test data was not scored. {error}")
 
     def _measurement(self, comm: Communicator) -> Measurement:
-        assert self.plan.figure
-        return Measurement(self.plan.figure, self.context.engine, comm, self.context.job.heartbeat)
+        assert self.plan.main_metric
+        return Measurement(
+            self.plan.main_metric, self.context.engine, comm, self.context.job.heartbeat
+        )
 
     def _score(
         self, name: str, samples: Validation, state: State, comm: Communicator, *, chose_model: bool
