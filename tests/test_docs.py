@@ -127,9 +127,7 @@ def serve_and_ask(serve, curl):
 def test_the_readmes_first_screen(home):
     local, serve, curl = commands("mxtrain ", "curl ")[:3]
     *_, following = run_command(local[1:]).splitlines()
-    assert shlex.split(following)[2:] == [
-        *("serve", str(home / "out/model"), "--entry-point", str(home / "train.py"))
-    ]
+    assert shlex.split(following)[2:] == ["serve", str(home / "out/model")]
     stock = mx.gluon.SymbolBlock.imports(
         "out/model/model-symbol.json", "data", "out/model/model-0000.params"
     )

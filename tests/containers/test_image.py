@@ -17,7 +17,7 @@ def run(*command, options=(), expect=0):
 def test_a_bare_run_needs_only_the_data(blobs):
     log = run(options=["--volume", f"{blobs}:/opt/ml/input/data/train:ro", "--cpus=1"])
     assert "Epoch[9] Validation-accuracy=" in log
-    assert "with 1 CPU threads" in log
+    assert "CPU threads: 1\n" in log
 
 
 def test_photos_get_the_pretrained_backbone_with_no_network_and_as_any_user(tmp_path):

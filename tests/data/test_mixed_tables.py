@@ -136,8 +136,8 @@ def test_a_typo_makes_no_categories(tmp_path, numbers, typo):
             "read as a missing value",
         ),
         ([f"{n % 40} kg" for n in range(120)], "a number in 'kg'", ""),
-        ([None] * 250 + ["a", "b"] * 5, "3 categories", ""),
-        (["None", "Some", ""] * 9, "3 categories", ""),
+        ([None] * 250 + ["a", "b"] * 5, "2 categories ('a', 'b') and missing values", ""),
+        (["None", "Some", ""] * 9, "('None', 'Some') and missing values", ""),
         ([None] * 9, "empty", ""),
         (
             [n / 7 if n % 3 == 0 else "unknown" for n in range(120)],

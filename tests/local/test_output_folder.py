@@ -39,9 +39,7 @@ def test_a_finished_job_stays_finished_until_it_is_started_afresh(tmp_path, blob
         True,
         False,
     )
-    assert "this job had finished. To start it again, add --fresh" in local(
-        tmp_path, channels, **QUICK
-    )
+    assert "had already finished. To start over, add --fresh" in local(tmp_path, channels, **QUICK)
     assert "Resuming" not in local(tmp_path, channels, extra=["--fresh"], seed=1, **QUICK)
     assert metrics_of(tmp_path)["settings"]["seed"]["value"] == 1
 

@@ -32,7 +32,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_says_how_to_resume(tmp_path, blobs):
     text = shown.decode()
     assert "Epoch[0] Train-accuracy" in text
     assert not re.search("Batch|tick", text)
-    assert text.rstrip().endswith(f"run the same command with --output '{tmp_path}/my job'")
+    assert text.rstrip().endswith("To resume, run the same command")
     assert list((tmp_path / "my job/checkpoints").glob("checkpoint-*"))
 
 

@@ -97,7 +97,7 @@ def job_of(folder, given, overrides=None):
 
 def test_injected_keys_pass_and_no_secret_is_shown(tmp_path):
     injected = {"sagemaker_job_name": "hunter2", "_tuning_objective_metric": "a", "_ps_port": 1}
-    assert job_of(tmp_path, {**injected, "epochs": 1}).summary == "epochs=1"
+    assert job_of(tmp_path, {**injected, "epochs": 1}).summary == "epochs=1, log_interval=50"
     assert "hunter2" not in refusal(hf_token="hunter2")
 
 

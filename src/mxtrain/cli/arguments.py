@@ -103,8 +103,8 @@ def _script_flags(words: list[str], own: list[str]) -> Iterator[str]:
             continue
         if not equals and (not rest or rest[-1].startswith("--")):
             raise UserError(
-                f"{flag} needs a value, because SageMaker passes every hyperparameter to a script "
-                f"as --NAME VALUE. If your script takes one, write {flag} true."
+                f"{flag} needs a value. SageMaker cannot pass a flag without one, so "
+                f"action='store_true' does not work. Make the script accept a value: {flag} true"
             )
         value = value if equals else rest.pop()
         key = flag[2:].replace("-", "_") if flag.startswith("--sagemaker") else flag[2:]

@@ -8,7 +8,7 @@ from mxtrain.serving.config import MODEL_OPTIONS
 _ANY_FLAG = "Any hyperparameter is also a flag, such as --batch-size 32; see `mxtrain describe`."
 _EXAMPLES = """examples:
   mxtrain local --entry-point train.py --channel train=data --output out    run your script
-  mxtrain serve out --entry-point train.py                                  serve its model
+  mxtrain serve out                                                         serve its model
   mxtrain local photos                                                      one folder per class
   mxtrain local sales.xlsx --label-column churned                           a table"""
 _MODEL_OPTION_HELP = {
@@ -71,8 +71,7 @@ def make_parser() -> argparse.ArgumentParser:
         "command",
         nargs="*",
         metavar="DATA",
-        help="the training data: a folder, a file or an s3:// address. PROGRAM is a command that "
-        "calls mxtrain.fit, and runs on each host",
+        help="the train channel: a folder, a file or an s3:// address",
     )
     take_script(local, "your training script; default: a built-in algorithm")
     local.add_argument(
@@ -85,12 +84,16 @@ def make_parser() -> argparse.ArgumentParser:
     take_hyperparameters(local)
     local.epilog = (
         "Any other flag is a hyperparameter, such as --batch-size 32. A script gets it as an "
-        "argument; `mxtrain describe` lists those of the built-in algorithms."
+        "argument; `mxtrain describe` lists those of the built-in algorithms. After --, PROGRAM "
+        "is a command that calls mxtrain.fit, and runs on each host."
     )
     local.add_argument("--hosts", type=int, default=1, metavar="N", help="simulate N hosts")
     local.add_argument("--image", metavar="TAG", help="run each host as a container of this image")
     local.add_argument(
-        "--output", type=Path, metavar="DIR", help="the results' folder; default: runs/DATA"
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the results' folder; default: in runs/, named after the data",
     )
     local.add_argument("--upload", metavar="S3_URI", help="upload model.tar.gz to this address")
     local.add_argument(
@@ -157,7 +160,11 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="MODEL",
         help="a folder or a model.tar.gz; default: /opt/ml/model",
     )
-    take_script(serve, "a script with model_fn or other handlers; default: MODEL/code/inference.py")
+    take_script(
+        serve,
+        "a script with model_fn or other handlers; default: MODEL/code/inference.py, or the "
+        "script that trained the model in a local job",
+    )
     serve.add_argument("--host", metavar="H", help="default: 127.0.0.1, or 0.0.0.0 in an image")
     serve.add_argument("--port", type=int, metavar="P", help="default: 8080; 0 picks a free port")
     loading = serve.add_argument_group(
@@ -172,7 +179,7 @@ def make_parser() -> argparse.ArgumentParser:
         "command", nargs="*", help="after --: a program that calls mxtrain.fit, run as the worker"
     )
 
-    launch = add("launch", "run a script as the job; for SDK v3's SourceCode(command=...)")
+    launch = add("launch", "inside a SageMaker container: run a script for SDK v3")
     launch.add_argument("program", help="the script, relative to the working directory")
     launch.add_argument(
         "arguments", nargs=argparse.REMAINDER, help="passed to the script after the hyperparameters"

@@ -201,7 +201,7 @@ class DatasetBuilder(contextlib.ExitStack):
         settings, is_dated = self._settings, training_set.is_dated
         how = "held out" if settings.validation_split else "in cross-validation"
         if is_dated:
-            how += f", each later by column {settings.split_by} than those trained on"
+            how += f", which are later in {settings.split_by} than the training rows"
         elif training_set.key:
             how += f", each with a value of {settings.split_by} that was not trained on"
         if training_set.is_old and settings.validation_split:

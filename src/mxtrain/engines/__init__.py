@@ -18,7 +18,7 @@ def open_engine(
     """Pick this host's engine and devices, and log the choice. All ranks call this together."""
     choice = choose_engine(settings)
     _agree(choice, HostCommunicator(comm))
-    log.info("Engine: %s, with %d CPU threads", choice, available_threads())
+    log.info("Engine: %s; CPU threads: %d", choice, available_threads())
     if choice.engine == "torch":
         try:
             importlib.import_module("torch")

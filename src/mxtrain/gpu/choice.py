@@ -50,5 +50,5 @@ def obstacle(gpus: Sequence[Gpu], *, cuda_build: bool, torch: bool) -> str | Non
 def refusal(reason: str) -> str:
     return (
         f"mx.gpu() needs PyTorch here, because {reason}, and PyTorch is not installed. "
-        f"{_GET_TORCH} The GPU image runs MXNet's own kernels on p3, p4, g4dn and g5 instances."
+        f"{_GET_TORCH} On p3, p4, g4dn and g5 instances, the GPU image also works."
     )

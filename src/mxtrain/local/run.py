@@ -12,7 +12,8 @@ from mxtrain.launch.job_spec import check_extras
 from mxtrain.local.earlier_results import EarlierResults, check_output
 from mxtrain.local.hosts import run_containers, run_processes
 from mxtrain.local.layout import LocalJob
-from mxtrain.local.terminal import progress_bar, suggest_serving, summarize
+from mxtrain.local.scripts import hint_for, keep_script
+from mxtrain.local.terminal import progress_bar, summarize
 from mxtrain.runtime.extras import require_extras
 from mxtrain.tasks.registry import SCHEMA, task_of
 
@@ -41,6 +42,8 @@ def run_local(
         hyperparameters = _with_demo_defaults(hyperparameters, in_image=bool(image))
     if not sources and not command:
         raise UserError("There is no data. Pass a folder or a file, or try --demo.")
+    if not is_script and (script := sources.get("train", "")).endswith(".py"):
+        raise UserError(f"{script} is not data. To run a script, use --entry-point {script}")
     if is_script and not image:
         require_extras(sagemaker="A script")
     elif not image:
@@ -49,6 +52,7 @@ def run_local(
         raise UserError(f"--hosts must be from 1 to {MAX_HOSTS}.")
     if not is_script and "checkpoint_dir" in SCHEMA.names_of(hyperparameters):
         raise UserError("A local job keeps its checkpoints in --output. Remove checkpoint_dir.")
+    is_temporary = demo and not output
     if not output:
         output = Path(tempfile.mkdtemp(prefix="mxtrain-demo-")) if demo else _output_for(sources)
 
@@ -68,15 +72,20 @@ def run_local(
                 else:
                     code = run_processes(job, command, show)
         job.collect()
+        failure = job.paths.failure
+        hint = failure.exists() and hint_for(failure.read_text(errors="replace"), channels)
         if code and earlier.restore_success():
             print(
                 f"This run failed; the reason is above. The earlier results in {output} are intact."
             )
         else:
             task = None if is_script else task_of(hyperparameters)
-            summarize(job.paths, code, task, has_trained=earlier.has_trained)
-            if is_script and not code and "code" in channels:
-                suggest_serving(job.paths, channels["code"], hyperparameters["sagemaker_program"])
+            keep_script(job, hyperparameters.get("sagemaker_program"))
+            summarize(
+                job.paths, code, task, has_trained=earlier.has_trained, is_temporary=is_temporary
+            )
+        if hint:
+            print(hint)
         if upload and code == 0:
             from mxtrain.local import s3
 

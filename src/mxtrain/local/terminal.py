@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import sys
@@ -14,6 +15,7 @@ from mxtrain.job.metrics import as_text
 from mxtrain.job.paths import Paths
 from mxtrain.job.progress import TICK, Bars, is_terminal
 from mxtrain.local.hosts import LineHandler
+from mxtrain.runtime.gpus import SIMULATED_VARIABLE
 from mxtrain.supervisor.outcome import EXIT_INTERRUPTED
 from mxtrain.tasks.registry import TASKS
 from mxtrain.tasks.task import Task
@@ -42,15 +44,24 @@ def progress_bar(*, wanted: bool) -> Iterator[LineHandler]:
         bars.display.stop()
 
 
-def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) -> None:
+def summarize(
+    paths: Paths, code: int, task: Task | None, *, has_trained: bool, is_temporary: bool
+) -> None:
     """Print the result and where the files are. `task` is None for a script."""
     metrics, report = paths.output_data / "metrics.json", paths.output_data / "report.html"
     if code == EXIT_INTERRUPTED:
-        print(f"Interrupted. To resume, run the same command with --output {_quoted(paths.root)}")
+        again = "resume" if task else "start the script again, with its checkpoints"
+        # Each run of the demo gets a new folder unless it names one.
+        where = f" with --output {_quoted(paths.root)}" if is_temporary else ""
+        print(f"Interrupted. To {again}, run the same command{where}")
     elif code:
         print(f"The job failed; the reason is above and in {paths.failure}")
     elif not task or not metrics.exists():
         print(f"Model:   {paths.model}")
+        if any(paths.model.glob("*")):
+            gpus = os.environ.get(SIMULATED_VARIABLE)
+            variable = f"{SIMULATED_VARIABLE}={_quoted(gpus)} " if gpus else ""
+            print(f"Next:    {variable}{_program()} serve {_quoted(paths.model)}")
     else:
         content = json.loads(metrics.read_text())
         final, settings = content["final"], content.get("settings", {})
@@ -61,7 +72,7 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
             if count := (unused := training["ignored_columns"])["count"]:
                 print(f"Columns not used ({count:,}): {', '.join(unused['first'])}")
         if not has_trained:
-            print("Nothing was trained: this job had already finished. To start over, add --fresh.")
+            print("Nothing was trained: training had already finished. To start over, add --fresh.")
         for line in _scores(task, final, settings):
             print(line)
         for estimate in content.get("held_out", ()):
@@ -73,16 +84,6 @@ def summarize(paths: Paths, code: int, task: Task | None, *, has_trained: bool) 
         if report.exists():
             print(f"Report:  {report}")
         print(f"Next:    {_program()} predict {_quoted(paths.model)} FILE_OR_FOLDER")
-
-
-def suggest_serving(paths: Paths, code: Path, script: str) -> None:
-    """Print the command that serves a script's model, with any handlers in that script."""
-    if any(paths.model.glob("*")) and script.endswith(".py") and code.exists():
-        if code.is_dir():
-            flags = f"--source-dir {_quoted(code)} --entry-point {_quoted(script)}"
-        else:
-            flags = f"--entry-point {_quoted(code)}" if code.name == script else ""
-        print(f"Next:    {_program()} serve {_quoted(paths.model)} {flags}".rstrip())
 
 
 def _scores(task: Task, final: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:

@@ -22,8 +22,12 @@ def held_out_defaults(config: Config) -> Config:
     if not data or data.came_with_validation:
         return config
     if not (config.facts.is_old and config.data.validation_split):
-        kind = "later rows" if data.is_dated else "different ids"
-        reason = f"New data will have {kind} than the training data, so the held-out rows do too."
+        reason = (
+            "The table has dates, so the latest rows are held out. If time does not matter, set "
+            "split_by=random."
+            if data.is_dated
+            else "Rows with the same id stay together, so the score is for new ids."
+        )
         config = config.with_choice(reason, split_by=data.split_by)
     wants_no_choices = config.run.recipe == "plain" and config.sources["recipe"] == "user"
     if wants_no_choices or config.data.validation_split or config.data.validation_folds:

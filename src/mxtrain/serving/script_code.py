@@ -34,6 +34,11 @@ _DEFAULT_PROGRAM = "inference.py"
 _HANDLER = re.compile(rf"\b({'|'.join(HANDLER_FUNCTIONS)})\b".encode())
 
 
+def has_handlers(script: Path) -> bool:
+    """Whether a script mentions a handler function. It is not imported to find out."""
+    return bool(_HANDLER.search(script.read_bytes()))
+
+
 async def find_script(
     model: Path, config: ServerConfig, scratch: Scratch
 ) -> tuple[Path, Script | None]:
@@ -76,7 +81,7 @@ def _packed_by_hand(
         for file in files
         if file.suffix == ".py"
         and (file.name == name or file.parent in near or file.parent.name == "code")
-        and (is_named or _HANDLER.search(file.read_bytes()))
+        and (is_named or has_handlers(file))
     ]
     found = [file for file in scripts if file.name == name]
     if len(found) == 1:

@@ -202,7 +202,7 @@ class Session:
             )
             if self._is_leader:
                 log.info(
-                    "This job had already finished, so nothing was trained and changed settings "
+                    "Training had already finished, so nothing was trained and changed settings "
                     "do not apply. To train further, raise %s. To start again, %s.",
                     *(plan.length_setting, START_AFRESH),
                 )

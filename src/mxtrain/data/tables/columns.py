@@ -180,7 +180,9 @@ class Category:
         return numbers | loose | exact
 
     def describe(self) -> str:
-        return f"{len(self.names):,} categories ({some_of(list(map(excerpt, self.names)), 3)})"
+        names = [excerpt(name) for name in self.names if name]
+        blank = " and missing values" if "" in self.names else ""
+        return f"{len(names):,} categories ({some_of(names, 3)}){blank}"
 
 
 def category_name(cell: Any, missing_values: Sequence[str]) -> str:
