@@ -8,6 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 "${PYTHON:-python3}" -m venv venv
+venv/bin/pip install --quiet --upgrade pip # older ones misread a git+file URL with extras
 venv/bin/pip wheel --quiet --no-deps "$checkout"
 for source in "$(echo ./mxtrain-*.whl)[sagemaker]" "mxtrain[sagemaker] @ git+file://$checkout"; do
     venv/bin/pip install --quiet --no-compile "$source"
