@@ -115,7 +115,7 @@ def run_command(words, variables=()):
         [*MXTRAIN, *words], env=os.environ | dict(variables), capture_output=True, timeout=TIMEOUT
     )
     assert done.returncode == 0, (words, (done.stdout + done.stderr).decode())
-    return done.stdout.decode()
+    return (done.stderr + done.stdout).decode()
 
 
 def serve_and_ask(serve, curl):

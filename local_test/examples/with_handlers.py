@@ -33,6 +33,8 @@ def output_fn(digits, accept):
 
 
 def train(channel, model_dir, epochs):
+    mx.random.seed(0)
+    np.random.seed(0)
     data = np.load(next(channel.glob("*.npz")))
     network = gluon.nn.HybridSequential()
     network.add(gluon.nn.HybridLambda(lambda _, pixels: pixels / 128 - 1))

@@ -24,11 +24,12 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     # The SDK spells these flags with underscores.
     respelled = [_SCRIPT_FLAG.sub(lambda flag: flag[0].replace("_", "-"), word) for word in head]
     has_script = any(word.partition("=")[0] == "--entry-point" for word in respelled)
-    if has_script and words[0] in ("local", "serve"):
-        head = list(_script_flags(respelled, own)) if own else respelled
-    elif own:
+    if has_script:
+        head = respelled
+    else:  # with --sagemaker-program, --source-dir may be the script's own flag
         own = [flag for flag in own if not _SCRIPT_FLAG.match(flag)]
-        head = list(_flags_as_set(head, own, unknown))
+    if own:
+        head = list(_flags_as_set(head, own, unknown, has_script=has_script))
     is_local = words[:1] == ["local"]
     options = parser.parse_args(head if is_local else head + tail)
     if options.version:
@@ -93,25 +94,9 @@ def script_of(options: argparse.Namespace) -> tuple[Path, str]:
     raise UserError(f"There is no {script} in {folder}. Check --entry-point and --source-dir.")
 
 
-def _script_flags(words: list[str], own: list[str]) -> Iterator[str]:
-    """Rewrite a script's `--name value` as --set's pair, whatever the name means to mxtrain."""
-    rest = words[::-1]
-    while rest:
-        flag, equals, value = (word := rest.pop()).partition("=")
-        if not flag.startswith("--") or flag in own:
-            yield word
-            continue
-        if not equals and (not rest or rest[-1].startswith("--")):
-            raise UserError(
-                f"{flag} needs a value. SageMaker cannot pass a flag without one, so "
-                f"action='store_true' does not work. Make the script accept a value: {flag} true"
-            )
-        value = value if equals else rest.pop()
-        key = flag[2:].replace("-", "_") if flag.startswith("--sagemaker") else flag[2:]
-        yield f"--set={key}={value}"
-
-
-def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Iterator[str]:
+def _flags_as_set(
+    words: list[str], own: list[str], unknown: list[str], *, has_script: bool
+) -> Iterator[str]:
     """Rewrite `--epochs 5`, `--random-flip` and `--no-report` as --set's pairs."""
     rest = words[::-1]
     while rest:
@@ -122,7 +107,7 @@ def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Itera
         from mxtrain.tasks.registry import SCHEMA
 
         key, following = flag[2:], rest[-1] if rest else "--"
-        if not SCHEMA.name_of(key):
+        if not has_script and not SCHEMA.name_of(key):
             if key.startswith("no-") and SCHEMA.is_switch(key[3:]) and not equals:
                 yield f"--set={key[3:]}=false"
                 continue
@@ -131,8 +116,16 @@ def _flags_as_set(words: list[str], own: list[str], unknown: list[str]) -> Itera
                 continue
             unknown.append(key)
         if not equals:
-            stands_alone = SCHEMA.is_switch(key) and following.lower() not in _TRUTH_VALUES
-            value = "true" if stands_alone or following.startswith("--") else rest.pop()
+            is_switch = not has_script and SCHEMA.is_switch(key)
+            is_bare = following.startswith("--") or (
+                is_switch and following.lower() not in _TRUTH_VALUES
+            )
+            if is_bare and has_script:
+                raise UserError(
+                    f"{flag} needs a value. SageMaker cannot pass a flag without one, so "
+                    f"action='store_true' does not work. Make the script accept one: {flag} true"
+                )
+            value = "true" if is_bare else rest.pop()
         # The SDK's own keys, such as sagemaker_program, are looked up as they are written.
         yield f"--set={key.replace('-', '_') if key.startswith('sagemaker') else key}={value}"
 
