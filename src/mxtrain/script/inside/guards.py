@@ -149,6 +149,7 @@ def _guard_kvstores(mx: Any, status_dir: StatusDir) -> None:
         # Otherwise a worker that raised waits at exit for the others, which wait for its gradients.
         mx.base.check_call(mx.base._LIB.MXKVStoreSetBarrierBeforeExit(store.handle, 0))
         _count_calls(store, status_dir, synchronous="_async" not in name.lower())
+        _finish_sparse_pulls(store)
         return store
 
     mx.kvstore.create = mx.kvstore.base.create = guarded
@@ -160,6 +161,25 @@ def _free_stores(mx: Any) -> None:
     for store in reversed(_stores):
         handle, store.handle = store.handle, ctypes.c_void_p()
         mx.base.check_call(mx.base._LIB.MXKVStoreFree(handle))
+
+
+def _finish_sparse_pulls(store: Any) -> None:
+    """Make `row_sparse_pull` wait for its rows.
+
+    MXNet keeps one list of rows for each key. A later push or pull of that key can overwrite it
+    while this pull is still in flight, which aborts the worker or the server.
+    """
+    pull = store.row_sparse_pull
+
+    def wait(arrays: Any) -> None:
+        for each in arrays if isinstance(arrays, list | tuple) else [arrays]:
+            wait(each) if isinstance(each, list | tuple) else each.wait_to_read()
+
+    def waiting(key: Any, out: Any = None, *args: Any, **kwargs: Any) -> None:
+        pull(key, out, *args, **kwargs)
+        wait(out)
+
+    store.row_sparse_pull = waiting
 
 
 def _count_calls(store: Any, status_dir: StatusDir, *, synchronous: bool) -> None:
