@@ -4,8 +4,8 @@ from typing import Any
 
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
-from mxtrain.settings.data import DEFAULT_BATCH, MAX_CHANNELS
 from mxtrain.settings.network import PRETRAINED_NETWORK, PRETRAINED_SHAPE, TRANSFORMER_MODELS
+from mxtrain.settings.samples import DEFAULT_BATCH, MAX_CHANNELS
 from mxtrain.settings.summary import SMALL_IMAGE_SIDE
 
 _CROP = {"random_crop": True, "random_flip": True}

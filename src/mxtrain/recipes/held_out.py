@@ -5,7 +5,7 @@ import math
 from mxtrain.recipes.auto import spells_out_recipe
 from mxtrain.recipes.inputs import network_input
 from mxtrain.settings.config import Config
-from mxtrain.settings.data import FOLDS
+from mxtrain.settings.samples import FOLDS
 
 LEAST_TO_SPLIT = 10_000
 """A smaller table needs all its rows for training. scikit-learn's boosting uses the same limit."""

@@ -16,7 +16,7 @@ from mxtrain.data.tables.column_types import as_words
 from mxtrain.data.tables.numbers import parse_number, read_amount
 from mxtrain.job.communicator import Communicator
 from mxtrain.job.errors import UserError, excerpt, some_of
-from mxtrain.settings.data import MAX_CLASSES
+from mxtrain.settings.samples import MAX_CLASSES
 from mxtrain.tasks.class_names import spelling_keys
 
 _SAMPLES_TO_JUDGE = 10

@@ -15,7 +15,7 @@ from mxtrain.job.communicator import Communicator, all_gather_large
 from mxtrain.job.errors import UserError, excerpt, some_of
 from mxtrain.job.logs import log
 from mxtrain.settings.config import Config
-from mxtrain.settings.data import MAX_CLASSES
+from mxtrain.settings.samples import MAX_CLASSES
 from mxtrain.tasks.class_checks import check_classes
 from mxtrain.tasks.class_names import are_codes, are_numeric_codes, merged_spellings, spelling_keys
 

@@ -14,7 +14,7 @@ from mxtrain.data.samples import ABSENT, Labels, LazySamples, Samples, no_sample
 from mxtrain.data.text import composed
 from mxtrain.job.errors import UserError
 from mxtrain.runtime.memory import half_the_memory
-from mxtrain.settings.data import MAX_CHANNELS
+from mxtrain.settings.samples import MAX_CHANNELS
 
 
 def array_samples(

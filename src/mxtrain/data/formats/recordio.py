@@ -24,7 +24,7 @@ from mxtrain.data.skipped import BadSample
 from mxtrain.data.tables.numbers import parse_number
 from mxtrain.data.text import read_lines
 from mxtrain.job.errors import UserError, some_of
-from mxtrain.settings.data import MAX_CLASSES
+from mxtrain.settings.samples import MAX_CLASSES
 
 # How many labels follow (0: only the inline label), the inline label, the list index, a spare id.
 _HEADER = struct.Struct("<IfQQ")

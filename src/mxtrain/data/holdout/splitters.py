@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxtrain.data.randomness import SPLIT, random_stream
-from mxtrain.settings.data import FOLDS
+from mxtrain.settings.samples import FOLDS
 
 BLOCKS = 200
 """The maximum blocks in a held-out set. Their independent scores give the confidence interval."""

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mxtrain.recipes.clustering import MAX_SPECTRAL_CLUSTERS
-from mxtrain.settings.data import ON_IMAGES
 from mxtrain.settings.declare import Group, setting, with_setting
 from mxtrain.settings.network import TRANSFORMER_MODELS
+from mxtrain.settings.samples import ON_IMAGES
 
 MAX_CLUSTERS = 10_000
 _Width = Annotated[int, Field(gt=0, le=100_000)]
