@@ -19,6 +19,7 @@ from mxtrain.networks.pretrained import REVISIONS
 from mxtrain.runtime.mxnet_import import mx
 from tests.serving.helpers import Server
 from tests.support.containers import docker, image
+from tests.support.ecr import path_with_stand_ins
 from tests.support.jobs import MXTRAIN, TIMEOUT
 from tests.support.manual import DIGITS, PAGES, ROOT, blocks, commands, write_inputs
 from tests.support.timm import write_timm_weights
@@ -86,13 +87,9 @@ def test_no_example_escapes_the_tests():
 
 
 def test_the_push_to_ecr(tmp_path):
-    manifest = "application/vnd.docker.distribution.manifest.v2+json"
-    for name, then in (("aws", f"echo {manifest}"), ("docker", "cat")):
-        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >> {tmp_path}/calls\n{then}\n')
-        (tmp_path / name).chmod(0o755)
     (text,) = (text for *_, text in blocks("sh") if "push-image" in text)
     text = text.replace("ACCOUNT", "111122223333").replace("REGION", "eu-west-1")
-    variables = {"PATH": f"{tmp_path}:{os.defpath}"}
+    variables = {"PATH": path_with_stand_ins(tmp_path)}
     subprocess.run(["bash", "-e", "-c", text], cwd=ROOT, env=variables, input=b"", check=True)
     uri = "111122223333.dkr.ecr.eu-west-1.amazonaws.com/mxtrain:gpu"
     calls = (tmp_path / "calls").read_text()

@@ -1,24 +1,25 @@
 """The last step of buildspec.yml, with programs that record their arguments as aws and docker."""
 
-import os
 import subprocess
 from pathlib import Path
 
 import yaml
 
+from tests.support.ecr import DOCKERS_OWN, path_with_stand_ins
+
 ROOT = Path(__file__).parents[1]
 REGISTRY = "123456789012.dkr.ecr.cn-north-1.amazonaws.com.cn"
-DOCKERS_OWN = "application/vnd.docker.distribution.manifest.v2+json"
 
 
 def push(folder, image, manifest=DOCKERS_OWN):
-    for name, then in (("aws", f"echo {manifest}"), ("docker", "cat")):
-        (folder / name).write_text(f'#!/bin/sh\necho {name} "$@" >> {folder}/calls\n{then}\n')
-        (folder / name).chmod(0o755)
     command = yaml.safe_load((ROOT / "buildspec.yml").read_text())["phases"]["build"]["commands"][
         -1
     ]
-    variables = {"PATH": f"{folder}:{os.defpath}", "IMAGE": image, "AWS_REGION": "us-east-1"}
+    variables = {
+        "PATH": path_with_stand_ins(folder, manifest),
+        "IMAGE": image,
+        "AWS_REGION": "us-east-1",
+    }
     return subprocess.run(
         ["bash", "-c", command], cwd=ROOT, env=variables, input="", capture_output=True, text=True
     )

@@ -15,6 +15,6 @@ def mostly_slow(cases, *, quick):
 
 
 def slow_except(cases, *kept):
-    """The cases of a sweep, with all but `kept` marked slow."""
-    assert all(case in cases for case in kept)
-    return [case if case in kept else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+    """The same for a sweep of one parameter, whose quick cases are given by value."""
+    cases = list(cases)
+    return mostly_slow([(case,) for case in cases], quick=set(map(cases.index, kept)))

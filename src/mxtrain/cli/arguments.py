@@ -48,6 +48,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
                     "--channel NAME=PATH, a script with --entry-point, and a program after --"
                 )
             options.channel = [f"train={data}", *options.channel]
+        if options.entry_point:
+            code, program = script_of(options)
+            options.channel = [*options.channel, f"code={code}"]
+            options.set = [*options.set, f"sagemaker_program={program}"]
         options.command = tail[1:]
     options.unknown_flags = unknown
     return options
@@ -63,8 +67,6 @@ def hyperparameters_of(options: argparse.Namespace) -> dict[str, str]:
         from mxtrain.cli.config_file import read_config_file
 
         stored = read_config_file(options.config)
-    if getattr(options, "entry_point", None):
-        given["sagemaker_program"] = script_of(options)[1]
     if "sagemaker_program" in stored | given:  # a script has its own hyperparameters
         return stored | given
     if any(_SCRIPT_FLAG.match(f"--{name}") for name in options.unknown_flags):

@@ -2,13 +2,11 @@
 
 import argparse
 
-from mxtrain.cli.arguments import hyperparameters_of, pairs, script_of
+from mxtrain.cli.arguments import hyperparameters_of, pairs
 from mxtrain.local.run import run_local
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.entry_point:
-        options.channel = [*options.channel, f"code={script_of(options)[0]}"]
     return run_local(
         pairs("--channel", "NAME=PATH", options.channel),
         hyperparameters_of(options),
