@@ -53,5 +53,24 @@ def test_the_model_is_served_by_the_code_that_trained_it(tmp_path, blobs, code):
     assert model_and_script(out) == (out / "model", None)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("written", "answer"), [("checkpoints/epoch", 1), ("model/weights", 22)])
+def test_a_failed_run_replaces_the_handlers_only_with_the_model(
+    tmp_path, blobs, code, written, answer
+):
+    out, script = tmp_path / "out", ["--entry-point=fit.py", f"--source-dir={code}"]
+    local(out, {"training": blobs}, extra=script)
+    helper = f"""
+        import os
+        ANSWER = 22
+        if "SM_CHANNEL_TRAIN" in os.environ:
+            open({str(out / written)!r}, "w").write("training")
+    """
+    write_code(code, {"helper.py": helper})
+    local(out, {"train": blobs}, extra=script, expect=1)
+    with Server(out) as server:
+        assert server.invoke("[]").json == ["training", answer]
+
+
 def test_a_script_given_as_data_is_recognized(command, code):
     assert "use --entry-point" in command("local", code / "fit.py", code=1).err

@@ -72,6 +72,8 @@ def run_local(
                 else:
                     code = run_processes(job, command, show)
         job.collect()
+        if code == 0 or earlier.has_changed_model:  # an earlier model keeps its own handlers
+            keep_script(job, hyperparameters.get("sagemaker_program"))
         failure = job.paths.failure
         hint = failure.exists() and hint_for(failure.read_text(errors="replace"), channels)
         if code and earlier.restore_success():
@@ -80,7 +82,6 @@ def run_local(
             )
         else:
             task = None if is_script else task_of(hyperparameters)
-            keep_script(job, hyperparameters.get("sagemaker_program"))
             summarize(
                 job.paths, code, task, has_trained=earlier.has_trained, is_temporary=is_temporary
             )
