@@ -66,6 +66,21 @@ def test_a_rank_that_ends_first_finishes_its_queued_operations(tmp_path, last_li
     assert (tmp_path / "out/model/total.json").read_text() == "3"
 
 
+@pytest.mark.parametrize("call", ["broadcast(ones, 0)", "alltoall(ones)"])
+def test_an_operation_may_finish_before_the_thread_that_queued_it_runs_again(tmp_path, call):
+    # On one CPU, Horovod's thread wakes often and preempts the others. Stock Horovod segfaults.
+    script = f"""
+        os.environ["HOROVOD_CYCLE_TIME"] = "0.01"
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import horovod.mxnet as hvd, mxnet as mx
+        hvd.init()
+        ones = mx.nd.ones(1)
+        print("Total:", sum(int(hvd.{call}.asscalar()) for _ in range(5000)))
+    """
+    code = write_code(tmp_path / "source", {"train.py": script})
+    assert "Total: 5000" in run(tmp_path / "out", "train.py", 1, 1, code)
+
+
 def test_a_queued_operation_that_no_other_rank_calls_does_not_hang_the_job(tmp_path):
     script = """
         import horovod.mxnet as hvd, mxnet as mx
