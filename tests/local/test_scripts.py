@@ -1,11 +1,13 @@
 """A local script job's handlers, and hints for its usual mistakes."""
 
+import subprocess
+
 import pytest
 
 from mxtrain.local.scripts import model_and_script
 from tests.script.helpers import write_code
 from tests.serving.helpers import Server
-from tests.support.jobs import local
+from tests.support.jobs import MXTRAIN, local
 
 TRAINER = """
 import os
@@ -54,22 +56,31 @@ def test_the_model_is_served_by_the_code_that_trained_it(tmp_path, blobs, code):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("written", "answer"), [("checkpoints/epoch", 1), ("model/weights", 22)])
-def test_a_failed_run_replaces_the_handlers_only_with_the_model(
-    tmp_path, blobs, code, written, answer
+@pytest.mark.parametrize("ending", ["", "raise SystemExit(1)", "time.sleep(600)"])
+@pytest.mark.parametrize(("folder", "answer"), [("checkpoints", 1), ("model", 22)])
+def test_a_later_run_replaces_the_handlers_only_with_the_model(
+    tmp_path, blobs, code, folder, answer, ending
 ):
     out, script = tmp_path / "out", ["--entry-point=fit.py", f"--source-dir={code}"]
     local(out, {"training": blobs}, extra=script)
-    helper = f"""
-        import os
-        ANSWER = 22
-        if "SM_CHANNEL_TRAIN" in os.environ:
-            open({str(out / written)!r}, "w").write("training")
-    """
-    write_code(code, {"helper.py": helper})
-    local(out, {"train": blobs}, extra=script, expect=1)
-    with Server(out) as server:
-        assert server.invoke("[]").json == ["training", answer]
+    writes = f"import time; open('{out / folder}/weights', 'w').close(); print('Saved'); {ending}"
+    later = TRAINER.replace("__main__", "unused") + f"if __name__ == '__main__': {writes}"
+    write_code(code, {"fit.py": later, "helper.py": "ANSWER = 22"})
+    command = [*MXTRAIN, "local", f"--output={out}", *script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
+        assert "Saved\n" in run.stdout
+        if "sleep" in ending:
+            run.kill()
+        run.stdout.read()  # until its hosts have gone too
+
+    def served():
+        with Server(out) as server:
+            return server.invoke("[]").json[1]
+
+    assert served() == answer
+    write_code(code, {"fit.py": "print('It only evaluates')"})
+    local(out, {}, extra=script)
+    assert served() == answer
 
 
 def test_a_script_given_as_data_is_recognized(command, code):

@@ -41,7 +41,6 @@ class EarlierResults:
         self._succeeded = paths.success.exists()
         self._versions = self._current_versions()
         self._checkpoints = _versions(paths.checkpoints)
-        self._model = _versions(paths.model)
 
     @contextlib.contextmanager
     def discarded(self, *, wanted: bool, is_script: bool) -> Iterator[None]:
@@ -68,10 +67,6 @@ class EarlierResults:
     @property
     def has_trained(self) -> bool:
         return _versions(self._paths.checkpoints) != self._checkpoints
-
-    @property
-    def has_changed_model(self) -> bool:
-        return _versions(self._paths.model) != self._model
 
     def restore_success(self) -> bool:
         """After a run that failed and changed nothing, a finished job is still finished."""

@@ -12,7 +12,7 @@ from mxtrain.launch.job_spec import check_extras
 from mxtrain.local.earlier_results import EarlierResults, check_output
 from mxtrain.local.hosts import run_containers, run_processes
 from mxtrain.local.layout import LocalJob
-from mxtrain.local.scripts import hint_for, keep_script
+from mxtrain.local.scripts import hint_for, keeping_script
 from mxtrain.local.terminal import progress_bar, summarize
 from mxtrain.runtime.extras import require_extras
 from mxtrain.tasks.registry import SCHEMA, task_of
@@ -64,16 +64,15 @@ def run_local(
         if upload or any(source.startswith("s3://") for source in sources.values()):
             _prepare_s3(sources, channels, upload)
         earlier = EarlierResults(job.paths)
-        with earlier.discarded(wanted=fresh, is_script=is_script):
-            job.lay_out(channels, hyperparameters, linked=not image)
-            with progress_bar(wanted=not is_script and not command) as show:
-                if image:
-                    code = run_containers(job, channels, image, command, show)
-                else:
-                    code = run_processes(job, command, show)
-        job.collect()
-        if code == 0 or earlier.has_changed_model:  # an earlier model keeps its own handlers
-            keep_script(job, hyperparameters.get("sagemaker_program"))
+        with keeping_script(job.paths.root, hyperparameters.get("sagemaker_program", "")):
+            with earlier.discarded(wanted=fresh, is_script=is_script):
+                job.lay_out(channels, hyperparameters, linked=not image)
+                with progress_bar(wanted=not is_script and not command) as show:
+                    if image:
+                        code = run_containers(job, channels, image, command, show)
+                    else:
+                        code = run_processes(job, command, show)
+            job.collect()
         failure = job.paths.failure
         hint = failure.exists() and hint_for(failure.read_text(errors="replace"), channels)
         if code and earlier.restore_success():
