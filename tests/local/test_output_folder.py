@@ -56,11 +56,12 @@ def test_a_job_goes_on_in_silence_when_its_reader_leaves(tmp_path):
     assert metrics_of(tmp_path)["status"] == "completed"
 
 
-def test_a_full_disk_at_the_start_gives_one_line(tmp_path):
-    limited = ["prlimit", "--fsize=0", *MXTRAIN, "local", "--demo", f"--output={tmp_path}"]
+@pytest.mark.parametrize(("room", "remedy"), [(0, "free some space"), (32, "free disk space")])
+def test_a_full_disk_at_the_start_gives_one_line(tmp_path, room, remedy):
+    limited = ["prlimit", f"--fsize={room}", *MXTRAIN, "local", "--demo", f"--output={tmp_path}"]
     done = subprocess.run(limited, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "free disk space" in done.stderr
+    assert remedy in done.stderr
 
 
 def test_the_demo_knows_the_algorithm_however_it_is_spelled():
