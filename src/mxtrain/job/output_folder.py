@@ -85,3 +85,9 @@ def _has_version(file: Path) -> bool:
     with contextlib.suppress(UserError):
         return isinstance(content := read_json(file), dict) and "format_version" in content
     return False
+
+
+def file_versions(folder: Path, pattern: str = "*") -> dict[str, int]:
+    """When each file in a folder last changed, by its path within the folder."""
+    files = (file for file in folder.rglob(pattern) if file.name != FRESH_MARKER)
+    return {str(file.relative_to(folder)): file.lstat().st_mtime_ns for file in files}

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from mxtrain.job.output_folder import FRESH_MARKER, check_replaceable, not_ours
+from mxtrain.job.output_folder import FRESH_MARKER, check_replaceable, file_versions, not_ours
 from mxtrain.job.paths import Paths
 from mxtrain.tasks.registry import TASK_FILES
 
@@ -40,7 +40,7 @@ class EarlierResults:
         self._paths = paths
         self._succeeded = paths.success.exists()
         self._versions = self._current_versions()
-        self._checkpoints = _versions(paths.checkpoints)
+        self._checkpoints = file_versions(paths.checkpoints)
 
     @contextlib.contextmanager
     def discarded(self, *, wanted: bool, is_script: bool) -> Iterator[None]:
@@ -66,7 +66,7 @@ class EarlierResults:
 
     @property
     def has_trained(self) -> bool:
-        return _versions(self._paths.checkpoints) != self._checkpoints
+        return file_versions(self._paths.checkpoints) != self._checkpoints
 
     def restore_success(self) -> bool:
         """After a run that failed and changed nothing, a finished job is still finished."""
@@ -75,12 +75,7 @@ class EarlierResults:
             self._paths.success.touch()
         return unharmed
 
-    def _current_versions(self) -> list[tuple[Path, int]]:
+    def _current_versions(self) -> list[dict[str, int]]:
         paths = self._paths
-        metrics = [each for each in _versions(paths.output_data) if each[0].name == "metrics.json"]
-        return [*_versions(paths.model), *_versions(paths.checkpoints), *metrics]
-
-
-def _versions(folder: Path) -> list[tuple[Path, int]]:
-    files = (file for file in folder.rglob("*") if file.name != FRESH_MARKER)
-    return sorted((file, file.lstat().st_mtime_ns) for file in files)
+        metrics = file_versions(paths.output_data, "metrics.json")
+        return [file_versions(paths.model), file_versions(paths.checkpoints), metrics]

@@ -64,14 +64,16 @@ def run_local(
         if upload or any(source.startswith("s3://") for source in sources.values()):
             _prepare_s3(sources, channels, upload)
         earlier = EarlierResults(job.paths)
-        with keeping_script(job.paths.root, hyperparameters.get("sagemaker_program", "")):
-            with earlier.discarded(wanted=fresh, is_script=is_script):
-                job.lay_out(channels, hyperparameters, linked=not image)
-                with progress_bar(wanted=not is_script and not command) as show:
-                    if image:
-                        code = run_containers(job, channels, image, command, show)
-                    else:
-                        code = run_processes(job, command, show)
+        with (
+            keeping_script(job.paths.root, hyperparameters.get("sagemaker_program", "")),
+            earlier.discarded(wanted=fresh, is_script=is_script),
+        ):
+            job.lay_out(channels, hyperparameters, linked=not image)
+            with progress_bar(wanted=not is_script and not command) as show:
+                if image:
+                    code = run_containers(job, channels, image, command, show)
+                else:
+                    code = run_processes(job, command, show)
             job.collect()
         failure = job.paths.failure
         hint = failure.exists() and hint_for(failure.read_text(errors="replace"), channels)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mxtrain.job.files import json_bytes, write_whole
+from mxtrain.job.output_folder import file_versions
 from mxtrain.local.layout import LocalJob
 
 _CODE, _NAME, _OPEN_RUN = ".mxtrain/code", ".mxtrain/entry-point", ".mxtrain/open-run.json"
@@ -21,7 +22,7 @@ Script = tuple[Path, str]
 def keeping_script(root: Path, program: str) -> Iterator[None]:
     """Keep the code that makes the model. As after the SDK's `deploy`, its handlers serve it."""
     _close_run(root)  # an earlier run may have been killed
-    write_whole(root / _OPEN_RUN, json_bytes([program, _model_versions(root)]))
+    write_whole(root / _OPEN_RUN, json_bytes([program, file_versions(root / "model")]))
     yield
     _close_run(root)
 
@@ -39,7 +40,7 @@ def _script_of_model(root: Path) -> Script | None:
     """The kept script, or that of a running or killed job that has written to the model."""
     if (root / _OPEN_RUN).exists():
         program, earlier = json.loads((root / _OPEN_RUN).read_bytes())
-        if not earlier or earlier != _model_versions(root):
+        if not earlier or earlier != file_versions(root / "model"):
             job = LocalJob(root, 1)
             code = job.trees[job.leader].code
             is_python = program.endswith(".py") and (code / program).is_file()
@@ -57,11 +58,6 @@ def _close_run(root: Path) -> None:
             code.rename(root / _CODE)
             (root / _NAME).write_text(program)
     (root / _OPEN_RUN).unlink(missing_ok=True)
-
-
-def _model_versions(root: Path) -> dict[str, int]:
-    files = (root / "model").rglob("*")
-    return {str(file.relative_to(root)): file.lstat().st_mtime_ns for file in files}
 
 
 def hint_for(failure: str, channels: Mapping[str, Path]) -> str | None:
